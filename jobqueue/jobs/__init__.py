@@ -1,0 +1,1 @@
+"""What users write: jobs, guards, workflows, schedules and listeners."""

@@ -1,0 +1,54 @@
+"""The errors that jobqueue raises, and those that it hands to failure hooks."""
+
+
+class JobQueueError(Exception):
+    """The base of every error that jobqueue raises to its caller."""
+
+
+class ConfigError(JobQueueError, ValueError):
+    """A setting, option or argument breaks a rule."""
+
+
+class PayloadError(JobQueueError, ValueError):
+    """A value is too large, or would not come back from Redis as it was sent."""
+
+
+class Unavailable(JobQueueError):
+    """Redis is out of reach, or cannot take the request now."""
+
+
+class IncompatibleFormat(JobQueueError):
+    """The namespace was written in a format that this release does not know."""
+
+
+class NotFound(JobQueueError, LookupError):
+    """No job, queue, guard or result goes by that name."""
+
+
+class WrongState(JobQueueError):
+    """The job exists, but the action does not apply to it now."""
+
+
+class JobFailed(JobQueueError):
+    """A failure known from its record alone, because it happened in another process."""
+
+    def __init__(self, type: str, message: str, traceback: str = "", reason: str = "error") -> None:
+        super().__init__(type, message, traceback, reason)
+        self.type = type
+        self.message = message
+        self.traceback = traceback
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+class ResultTimeout(JobQueueError, TimeoutError):
+    """The job did not finish while its caller waited."""
+
+
+class JobTimeout(BaseException):
+    """Raised inside a job that has run past its timeout.
+
+    Like `asyncio.CancelledError` it is no `Exception`, so `except Exception` lets it through.
+    """

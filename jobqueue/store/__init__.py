@@ -1,0 +1,1 @@
+"""Everything that knows Redis: keys, the connection, transitions and queries."""

@@ -1,0 +1,55 @@
+"""The exceptions that a job raises to choose what happens to it next."""
+
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from jobqueue.model.durations import Duration, format_duration, to_seconds
+
+
+class Retry(Exception):
+    """Spend a try and wait `after`, or the job's backoff when it is None.
+
+    `after` may be the value of an HTTP Retry-After header: digits or a date.
+    """
+
+    def __init__(self, after: Duration | None = None) -> None:
+        self.after = None if after is None else _seconds_from_now(after, "Retry's after")
+        super().__init__(self.after)
+
+    def __str__(self) -> str:
+        wait = "" if self.after is None else f" after {format_duration(self.after)}"
+        return f"asked for another try{wait}"
+
+
+class Release(Exception):
+    """Wait `after` without spending a try. Like `Retry`, it takes a Retry-After value."""
+
+    def __init__(self, after: Duration = 1) -> None:
+        self.after = _seconds_from_now(after, "Release's after")
+        super().__init__(self.after)
+
+    def __str__(self) -> str:
+        return f"asked to wait {format_duration(self.after)}"
+
+
+class Fail(Exception):
+    """Fail now, whatever tries are left."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def _seconds_from_now(after: Duration, what: str) -> float:
+    if isinstance(after, str) and (date := _http_date(after)):
+        after = max(0.0, (date - datetime.now(UTC)).total_seconds())
+    return to_seconds(after, what)
+
+
+def _http_date(text: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    # HTTP's asctime form names no zone, and means GMT.
+    return date if date.tzinfo else date.replace(tzinfo=UTC)

@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
 from jobqueue.model.errors import ConfigError
@@ -100,8 +100,9 @@ def to_backoff(spec: BackoffSpec, what: str = "backoff") -> Backoff:
         return spec
     if not callable(spec):
         return Ladder(to_steps(spec, what))
-    if spec in (exponential, ladder):
-        raise ConfigError(f"{what} is the function {spec.__name__}. Call it: {spec.__name__}(...).")
+    for factory in (exponential, ladder):
+        if spec is factory:
+            raise ConfigError(f"{what} must be called, as in {factory.__name__}(...).")
     if inspect.iscoroutinefunction(spec) or not _takes_one_argument(spec):
         raise ConfigError(
             f"{what} {spec!r} must be a plain function of the try number alone, "
@@ -112,7 +113,7 @@ def to_backoff(spec: BackoffSpec, what: str = "backoff") -> Backoff:
 
 def to_steps(spec: StepsSpec, what: str) -> tuple[float, ...]:
     """Read a duration, a list of them or a ladder such as "1s 5 min, 1h30m" as seconds."""
-    steps: Sequence[Duration]
+    steps: Sequence[Any]
     if isinstance(spec, str):
         # A unit belongs to the number before it; every other gap separates two steps.
         steps = re.sub(r"(?<=\d)\s+(?=[A-Za-z])", "", spec).replace(",", " ").split()

@@ -1,0 +1,183 @@
+"""The settings of this process.
+
+A flag wins, then `configure()`, the environment, `[tool.jobqueue]` in pyproject.toml, the default.
+"""
+
+import difflib
+import os
+import re
+import threading
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from jobqueue.model.errors import ConfigError
+from jobqueue.model.text import mask_urls
+
+_LARGEST_REDIS_STRING = 512 * 2**20
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    url: str = "redis://localhost:6379/0"
+    namespace: str = "jobqueue"
+    app: tuple[str, ...] = ()
+    max_payload: int = 8 * 2**20
+
+    def __repr__(self) -> str:
+        return (
+            f"Settings(url={mask_urls(self.url)!r}, namespace={self.namespace!r}, "
+            f"app={self.app!r}, max_payload={self.max_payload})"
+        )
+
+
+_lock = threading.RLock()
+_flags: dict[str, Any] = {}
+_configured: dict[str, Any] = {}
+_current: Settings | None = None
+
+# A fork waits for the lock, so that no child inherits it from a thread that the child lacks.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def current() -> Settings:
+    """The settings in force: one object until `configure`, `override` or `reset` is called."""
+    return _current or _resolve()
+
+
+def configure(
+    url: str | None = None,
+    *,
+    namespace: str | None = None,
+    app: str | Sequence[str] | None = None,
+    max_payload: int | str | None = None,
+) -> None:
+    """Set the default connection. A setting that is left out keeps its value."""
+    _update(_configured, url=url, namespace=namespace, app=app, max_payload=max_payload)
+
+
+def override(
+    url: str | None = None,
+    *,
+    namespace: str | None = None,
+    app: str | Sequence[str] | None = None,
+    max_payload: int | str | None = None,
+) -> None:
+    """Apply command-line flags, which beat `configure()`. None or no modules means no flag."""
+    _update(_flags, url=url, namespace=namespace, app=app or None, max_payload=max_payload)
+
+
+def reset() -> None:
+    """Forget `configure` and `override`, and read the environment and pyproject.toml anew."""
+    global _current
+    with _lock:
+        _flags.clear()
+        _configured.clear()
+        _current = None
+
+
+def check_namespace(text: object, what: str = "namespace") -> str:
+    """Return the trimmed namespace. It goes into a hash tag, so its alphabet is narrow."""
+    if isinstance(text, str) and re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", text.strip()):
+        return text.strip()
+    raise ConfigError(
+        f"{what} is {text!r:.80}. "
+        'Use 1 to 64 letters, digits and the signs _ . : - as in "shop-staging".'
+    )
+
+
+def _check_url(value: object, what: str) -> str:
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise ConfigError(f'{what} is {mask_urls(repr(value))}. Use text such as "{Settings.url}".')
+
+
+def _check_app(value: object, what: str) -> tuple[str, ...]:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if isinstance(names, Sequence) and all(isinstance(n, str) and n.strip() for n in names):
+        return tuple(dict.fromkeys(name.strip() for name in names))
+    raise ConfigError(f'{what} is {value!r:.80}. Use module names, such as "shop.jobs, mail".')
+
+
+def _check_size(value: object, what: str) -> int:
+    refusal = ConfigError(
+        f'{what} is {value!r:.80}. Use a size from 1 byte to 512MiB, such as 65536 or "8MiB".'
+    )
+    # ByteSize ignores whatever follows a size, and would read "8,000" as 8.
+    if not re.fullmatch(r"\s*\d{1,20}(\.\d+)?\s*[A-Za-z]*\s*", str(value)):
+        raise refusal
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(str(value)))
+    except ValidationError:
+        raise refusal from None
+    if not 0 < size <= _LARGEST_REDIS_STRING:
+        raise refusal
+    return size
+
+
+_CHECKS: dict[str, Callable[[object, str], object]] = {
+    "url": _check_url,
+    "namespace": check_namespace,
+    "app": _check_app,
+    "max_payload": _check_size,
+}
+# Where two variables give one setting, the later one wins.
+_VARIABLES = {"REDIS_URL": "url"} | {f"JOBQUEUE_{name.upper()}": name for name in _CHECKS}
+
+
+def _update(layer: dict[str, Any], **values: object) -> None:
+    global _current
+    checked = {
+        name: _CHECKS[name](value, name) for name, value in values.items() if value is not None
+    }
+    with _lock:
+        layer.update(checked)
+        _current = None
+
+
+def _resolve() -> Settings:
+    global _current
+    with _lock:
+        if _current is None:
+            _current = Settings(**(_from_pyproject() | _from_environment() | _configured | _flags))
+        return _current
+
+
+def _from_environment() -> dict[str, Any]:
+    return {
+        name: _CHECKS[name](value, variable)
+        for variable, name in _VARIABLES.items()
+        if (value := os.environ.get(variable, "").strip())
+    }
+
+
+def _from_pyproject() -> dict[str, Any]:
+    folder = Path.cwd()
+    candidates = (parent / "pyproject.toml" for parent in (folder, *folder.parents))
+    path = next(filter(os.path.isfile, candidates), None)
+    if path is None:
+        return {}
+    table = _read_table(path)
+    for key in table:
+        if key not in _CHECKS:
+            close = difflib.get_close_matches(key.lower(), _CHECKS, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(_CHECKS)}."
+            raise ConfigError(f"[tool.jobqueue] in {path} has no setting {key!r}. {remedy}")
+    return {key: _CHECKS[key](value, f"{key} in {path}") for key, value in table.items()}
+
+
+def _read_table(path: Path) -> Mapping[str, object]:
+    try:
+        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read settings from {path}: {error}. Fix that file.") from None
+    table = tools.get("jobqueue", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        raise ConfigError(f"tool.jobqueue in {path} is no table. Head it with [tool.jobqueue].")
+    return table

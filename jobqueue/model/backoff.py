@@ -100,9 +100,9 @@ def to_backoff(spec: BackoffSpec, what: str = "backoff") -> Backoff:
         return spec
     if not callable(spec):
         return Ladder(to_steps(spec, what))
-    for factory in (exponential, ladder):
-        if spec is factory:
-            raise ConfigError(f"{what} must be called, as in {factory.__name__}(...).")
+    factories: tuple[object, ...] = (exponential, ladder)
+    if spec in factories:
+        raise ConfigError(f"{what} must be called, as in {spec.__name__}(...).")
     if inspect.iscoroutinefunction(spec) or not _takes_one_argument(spec):
         raise ConfigError(
             f"{what} {spec!r} must be a plain function of the try number alone, "

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from redis.connection import AbstractConnection
 
-from jobqueue.model.errors import JobQueueError, Unavailable
+from jobqueue.model.errors import Unavailable
 from jobqueue.store.topology import Primary, topology_of
 from jobqueue.store.url import Address, Url
 from jobqueue.store.wire import (
@@ -113,9 +113,9 @@ class Link:
     ) -> Any:
         if self._pid != os.getpid():
             self._start_afresh()
-        deadline = time.monotonic() + patience
+        # A command that is cut off late in a long block still deserves to be sent again.
+        deadline = time.monotonic() + (max(patience, blocks + BRIEF) if blocks else patience)
         pause = _FIRST_PAUSE
-        give_up = deadline + blocks
         while True:
             try:
                 return self._attempt(command, script, durable, blocks, deadline)
@@ -126,8 +126,8 @@ class Link:
                 now = time.monotonic()
                 if isinstance(setback, Absent) and self._url.kind in ("plain", "unix"):
                     # No failover will help, and most often Redis was never started.
-                    give_up = min(give_up, now + patience / 4)
-                if now + pause >= give_up:
+                    deadline = min(deadline, now + patience / 4)
+                if now + pause >= deadline:
                     raise self._unavailable(str(setback)) from None
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
@@ -154,7 +154,7 @@ class Link:
                 reply = _exchange(wire, command, script, allowance(deadline) + blocks)
                 if durable and primary.replicas:
                     self._await_replicas(wire, primary, deadline)
-            except JobQueueError:
+            except Rejected:
                 self._idle.append(wire)
                 raise
             except BaseException:

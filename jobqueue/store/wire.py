@@ -82,21 +82,29 @@ def allowance(deadline: float, most: float = SILENCE) -> float:
 class Wire:
     """A connection that raises only `Setback` and our own errors.
 
-    It stays usable after a `JobQueueError`, which is a complete reply. After anything else it
-    must be closed, or a late reply would be taken for the answer to the next request.
+    It stays usable after `Rejected` and `UnknownScript`. After anything else it must be closed:
+    a late reply would be taken for the next one, or redis-py would reconnect without logging in.
+
+    `timeout` is the one that the connection was made with, or None to leave its timeouts alone.
     """
 
-    def __init__(self, connection: AbstractConnection, url: Url, address: Address) -> None:
+    def __init__(
+        self,
+        connection: AbstractConnection,
+        url: Url,
+        address: Address,
+        timeout: float | None = None,
+    ) -> None:
         self.address = address
         self.role = b""
         self._connection: Any = connection
         self._url = url
-        self._timeout: float | None = None
+        self._timeout = timeout
 
     @classmethod
     def open(cls, url: Url, address: Address, timeout: float, *, sentinel: bool = False) -> Self:
         """Connect, log in, and check that the server is of the kind that the URL says."""
-        wire = cls(_connection(url, address, timeout), url, address)
+        wire = cls(_connection(url, address, timeout), url, address, timeout)
         try:
             wire._log_in(url.sentinel_login if sentinel else url.login, timeout, sentinel)
             hello = wire.ask(("HELLO", 2), timeout)
@@ -115,8 +123,7 @@ class Wire:
         connection = self._connection
         request = hiredis.pack_command(command)
         try:
-            if timeout != self._timeout:
-                connection.connect()
+            if timeout != self._timeout and self._timeout is not None:
                 connection.update_current_socket_timeout(timeout)
                 self._timeout = timeout
             connection.send_packed_command(

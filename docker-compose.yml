@@ -1,7 +1,6 @@
 # Redis, two workers running an example app, and the dashboard on http://127.0.0.1:8765:
 #   export JOBQUEUE_DASHBOARD_PASSWORD=...
 #   docker compose up --build
-name: jobqueue
 
 x-environment: &environment
   JOBQUEUE_URL: redis://redis:6379/0

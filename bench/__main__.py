@@ -1,0 +1,67 @@
+"""Measure jobqueue beside its peers and print a Markdown report. Needs Linux and redis-server.
+
+Peers are installed under .venv-bench/ on first use; delete that folder to get their latest
+versions. The exit code is 1 if a trial failed, as when a job was lost, repeated or never
+acknowledged. A missed target is only reported.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import chart, queues
+from bench.lines import LINES
+from bench.report import report
+from bench.run import run
+
+
+def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.lower().replace("_", "-").replace(",", " ").split()
+        if not names or not set(names) <= set(known):
+            raise argparse.ArgumentTypeError(f"got {text!r}; choose from {', '.join(known)}")
+        return list(dict.fromkeys(names))
+
+    return parse
+
+
+def parse_arguments() -> argparse.Namespace:
+    present = [name for name in queues.available() if name != "bare"]
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="lines:\n" + "\n".join(f"  {name:17}{line.title}" for name, line in LINES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--only", type=names_among(LINES), default=list(LINES), metavar="LINE,...")
+    add("--queues", type=names_among(present), default=present, help=",".join(present))
+    add("--rounds", type=int, default=3, help="figures are the medians of this many (default: 3)")
+    add("--seconds", type=float, default=1.5, help="rough length of a timed run (default: 1.5)")
+    add("--chart", type=Path, metavar="PATH", help="draw the headline figures as SVG")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.seconds < 0.1:
+        parser.error("--rounds must be at least 1, and --seconds at least 0.1")
+    if arguments.chart and not set(arguments.only) & set(chart.LINES_DRAWN):
+        parser.error(f"--chart needs one of these lines: {', '.join(chart.LINES_DRAWN)}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    results = run(arguments.only, arguments.queues, arguments.rounds, arguments.seconds)
+    raw = queues.ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S.json")
+    raw.parent.mkdir(parents=True, exist_ok=True)
+    raw.write_text(json.dumps(asdict(results), indent=1))
+    print(f"Raw figures: {raw}", file=sys.stderr)
+    print(report(results))
+    if arguments.chart:
+        chart.draw(results, arguments.chart)
+    return 1 if results.failures else 0
+
+
+sys.exit(main())

@@ -1,0 +1,32 @@
+"""Dramatiq, with a deep prefetch: one thread, or one for each slot."""
+
+import dramatiq
+from dramatiq.brokers.redis import RedisBroker
+from redis import Redis
+
+from bench.probe import JOB_NAME, SCENARIO, URL, work
+
+redis = Redis.from_url(URL, max_connections=1000)
+dramatiq.set_broker(RedisBroker(client=redis))
+
+
+@dramatiq.actor(actor_name=JOB_NAME)
+def job(n, padding=""):
+    work(n)
+
+
+def worker_command():
+    settings = [
+        "dramatiq_queue_prefetch=1000",
+        f"dramatiq_worker_timeout={5 if SCENARIO.polling == 'tight' else 1000}",
+    ]
+    threads = SCENARIO.slots or 1
+    return ["env", *settings, "dramatiq", __name__, "--processes", 1, "--threads", threads]
+
+
+def send(payload, delay):
+    job.send_with_options(kwargs=payload, delay=round(delay * 1000) or None)
+
+
+def unfinished():
+    return redis.hlen("dramatiq:default.msgs") + redis.hlen("dramatiq:default.DQ.msgs")

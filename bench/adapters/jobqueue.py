@@ -1,0 +1,99 @@
+"""jobqueue, with default settings unless the scenario names others."""
+
+import json
+import subprocess
+
+import jobqueue
+from bench.probe import JOB_NAME, SCENARIO, awork, work
+
+# Limits so wide that they admit every job.
+GUARDS = {
+    "rate": jobqueue.RateLimit("gateway", "1000000/s"),
+    "breaker": jobqueue.CircuitBreaker("gateway"),
+    "concurrency": jobqueue.Concurrency("gateway", 10_000),
+}
+
+
+class Sync(jobqueue.Job):
+    n: int
+
+    job_name = JOB_NAME
+    guards = [GUARDS[SCENARIO.guard]] if SCENARIO.guard else []
+
+    def handle(self):
+        work(self.n)
+
+
+class Async(jobqueue.Job):
+    n: int
+
+    async def handle(self):
+        await awork(self.n)
+
+
+class Padded(jobqueue.Job):
+    n: int
+    padding: str
+
+    def handle(self):
+        work(self.n)
+
+
+class Retried(jobqueue.Job):
+    n: int
+
+    backoff = 0
+
+    def handle(self):
+        work(2 * self.n + self.attempt.number - 1)
+        if self.attempt.number == 1:
+            raise ConnectionError("the first try always fails")
+
+
+class Failing(jobqueue.Job):
+    n: int
+
+    tries = 1
+
+    def handle(self):
+        work(self.n)
+        raise ConnectionError("the only try always fails")
+
+
+if SCENARIO.asynchronous:
+    job_class = Async
+elif SCENARIO.padding:
+    job_class = Padded
+else:
+    job_class = {"succeed": Sync, "retry": Retried, "fail": Failing}[SCENARIO.outcome]
+
+
+def worker_command():
+    # A retry or a failure is logged above the level of a success.
+    quiet = "warning" if SCENARIO.outcome == "succeed" else "critical"
+    logs = ["info", "--log-format", "json"] if SCENARIO.logs else [quiet]
+    slots = ["--concurrency", SCENARIO.slots] if SCENARIO.slots else []
+    processes = ["--processes", SCENARIO.processes]
+    return ["jobqueue", "work", __name__, *processes, *slots, "--log-level", *logs]
+
+
+def send(payload, delay):
+    job_class(**payload).dispatch(delay=delay or None)
+
+
+def send_many(payloads):
+    jobs = (job_class(**payload) for payload in payloads)
+    if SCENARIO.queues == 1:
+        jobqueue.dispatch_many(jobs, delay=SCENARIO.delay or None)
+        return
+    listed = list(jobs)
+    for n in range(SCENARIO.queues):
+        jobqueue.dispatch_many(listed[n :: SCENARIO.queues], queue=f"queue-{n}")
+
+
+def unfinished():
+    status = json.loads(subprocess.check_output(["jobqueue", "status", "--json"]))
+    states = ("ready", "delayed", "waiting", "running")
+    held = sum(queue[state] for queue in status["queues"].values() for state in states)
+    expected_failures = SCENARIO.count if SCENARIO.outcome == "fail" else 0
+    return held + abs(status["failed"] - expected_failures)

@@ -1,0 +1,52 @@
+"""The headline figures as one SVG, in colours that read on light and dark pages alike."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bench.measures import METRICS, Figures
+from bench.report import number, title
+from bench.run import Results
+
+INK, OURS, OTHERS = "#768390", "#2f81f7", "#8b949e88"
+STYLE = {"font.size": 9, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "bench"}
+PANELS = [
+    ("noop", "rate", "No-op jobs a second"),
+    ("slow", "rate", "10 ms jobs a second, 100 slots"),
+    ("dispatch", "rate", "Single dispatches a second"),
+    ("bulk", "rate", "Bulk dispatches a second"),
+    ("pickup", "p50_ms", "Median pickup, ms (less is better)"),
+    ("bytes", "bytes", "Redis bytes a job (less is better)"),
+]
+LINES_DRAWN = [line for line, _, _ in PANELS]
+
+
+def draw(results: Results, path: Path) -> None:
+    panels = [panel for panel in PANELS if panel[0] in results.samples]
+    rows = max(1, (len(panels) + 1) // 2)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(8.5, 1.9 * rows), layout="constrained")
+        for place, (line, metric, heading) in enumerate(panels, 1):
+            _bars(figure.add_subplot(rows, 2, place), results.medians(line), metric, heading)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, format="svg", transparent=True, metadata={"Date": None})
+
+
+def _bars(axes: Axes, figures: dict[str, Figures], metric: str, heading: str) -> None:
+    values = {name: found[metric] for name, found in figures.items()}
+    # Bars are drawn from the bottom up, and the best belongs on top.
+    names = sorted(values, key=values.__getitem__, reverse=not METRICS[metric].higher_is_better)
+    bars = axes.barh(
+        [title(name) for name in names],
+        [values[name] for name in names],
+        color=[OURS if name == "jobqueue" else OTHERS for name in names],
+        height=0.7,
+    )
+    axes.bar_label(bars, [number(values[name]) for name in names], padding=3)
+    axes.set_title(heading, loc="left", fontsize=10, fontweight="bold")
+    axes.margins(x=0.22, y=0.02)
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

@@ -1,0 +1,185 @@
+"""The ways to take figures from a trial. Each returns them under the names in `METRICS`."""
+
+import random
+import statistics
+import time
+from typing import NamedTuple
+
+from bench.trial import Trial
+
+Figures = dict[str, float]
+
+MIB = 2**20
+IDLE_SECONDS = 5
+MEMORY_SAMPLE_JOBS = 100_000
+
+
+class Metric(NamedTuple):
+    title: str
+    higher_is_better: bool = False
+
+
+METRICS = {
+    "rate": Metric("Jobs/s", higher_is_better=True),
+    "job_us": Metric("µs a job"),
+    "redis_us": Metric("Redis µs a job"),
+    "fill_us": Metric("Dispatch µs a job"),
+    "fill_redis_us": Metric("Redis µs a dispatch"),
+    "flush_us": Metric("Flush µs a job"),
+    "script_ms": Metric("Longest script, ms"),
+    "bytes": Metric("Bytes a job"),
+    "earliest_ms": Metric("Earliest, ms", higher_is_better=True),
+    "p50_ms": Metric("p50, ms"),
+    "p99_ms": Metric("p99, ms"),
+    "wake_ms": Metric("Pickup after the spell, ms"),
+    "commands": Metric("Commands/s"),
+    "cpu_percent": Metric("% of a core"),
+    "rss": Metric("Peak RSS, MiB"),
+    "pss": Metric("Peak PSS, MiB"),
+    "rss_growth": Metric("RSS growth, MiB"),
+    "pss_growth": Metric("PSS growth, MiB"),
+}
+
+
+def drain(trial: Trial) -> Figures:
+    """Fill the queue, then let one worker empty it. The first tenth is warm-up, and not timed."""
+    scenario = trial.scenario
+    redis_empty = _redis_cpu(trial)
+    fill_seconds = trial.ask("fill", 0, scenario.count)
+    time.sleep(scenario.delay)
+    redis_before = _redis_cpu(trial)
+    trial.start_worker()
+
+    warm = _wait_for_warm_up(trial)
+    memory = [_memory(trial)]
+    started, untimed = time.monotonic(), trial.finished()
+    for mark in range(warm + MEMORY_SAMPLE_JOBS, scenario.runs, MEMORY_SAMPLE_JOBS):
+        trial.wait_for_runs(mark)
+        memory.append(_memory(trial))
+    trial.wait_for_runs(scenario.runs)
+    seconds = time.monotonic() - started
+    redis_seconds = _redis_cpu(trial) - redis_before
+    memory.append(_memory(trial))
+    trial.verify()
+    if untimed > scenario.runs / 2:
+        raise trial.failure("the run was too short to time; raise --seconds")
+
+    rate = scenario.count * (1 - untimed / scenario.runs) / seconds
+    rss, pss = zip(*memory, strict=True)
+    return {
+        "rate": rate,
+        "job_us": 1e6 / rate,
+        "redis_us": 1e6 * redis_seconds / scenario.count,
+        "fill_us": 1e6 * fill_seconds / scenario.count,
+        "fill_redis_us": 1e6 * (redis_before - redis_empty) / scenario.count,
+        "script_ms": _longest_script(trial),
+        "rss": max(rss),
+        "pss": max(pss),
+        "rss_growth": rss[-1] - rss[0],
+        "pss_growth": pss[-1] - pss[0],
+    }
+
+
+def fail_and_flush(trial: Trial) -> Figures:
+    """Let every job fail, then look at the failures and delete them as an operator would."""
+    figures = drain(trial)
+    trial.run("jobqueue", "failed")
+    started = time.monotonic()
+    trial.run("jobqueue", "flush", "--yes")
+    flush_us = 1e6 * (time.monotonic() - started) / trial.scenario.count
+    return figures | {"flush_us": flush_us, "script_ms": _longest_script(trial)}
+
+
+def dispatch(trial: Trial) -> Figures:
+    """Dispatch with no worker running, after a first job has made the connection."""
+    count = trial.scenario.count
+    trial.ask("fill", 0, 1)
+    before = trial.redis.info("memory")["used_memory"]
+    seconds = trial.ask("fill", 1, count)
+    grown = trial.redis.info("memory")["used_memory"] - before
+    if (stored := trial.ask("unfinished")) != count:
+        raise trial.failure(f"{stored:,} of {count:,} jobs were stored")
+    return {"rate": (count - 1) / seconds, "bytes": grown / (count - 1)}
+
+
+def pickup(trial: Trial) -> Figures:
+    """Time from the call to dispatch until the handler starts, for jobs about 10 ms apart."""
+    draw = random.Random(1).uniform
+    _start_idle_worker(trial)
+    plan = [(draw(0.004, 0.012), 0.0) for _ in range(1, trial.scenario.count)]
+    return _spread(_lateness(trial, plan))
+
+
+def delays(trial: Trial) -> Figures:
+    """Signed lateness of delayed jobs, due at times that do not line up with any poller."""
+    draw = random.Random(1).randint
+    longest = round(1000 * trial.scenario.delay)
+    _start_idle_worker(trial)
+    plan = [(0.0, draw(longest // 4, longest) / 1000) for _ in range(1, trial.scenario.count)]
+    return _spread(_lateness(trial, plan))
+
+
+def idle(trial: Trial) -> Figures:
+    """What a worker costs with nothing to do, and how soon it then starts a job."""
+    _start_idle_worker(trial)
+    time.sleep(0.5)
+    processes = trial.worker_processes()
+    cpu_before = sum(sum(process.cpu_times()[:2]) for process in processes)
+    trial.redis.config_resetstat()
+    time.sleep(IDLE_SECONDS)
+    # These statistics count the commands inside scripts as well as the scripts.
+    calls = trial.redis.info("commandstats")
+    del calls["cmdstat_config|resetstat"]
+    cpu = sum(sum(process.cpu_times()[:2]) for process in processes) - cpu_before
+    rss, pss = _memory(trial)
+    return {
+        "commands": sum(command["calls"] for command in calls.values()) / IDLE_SECONDS,
+        "cpu_percent": 100 * cpu / IDLE_SECONDS,
+        "rss": rss,
+        "pss": pss,
+        "wake_ms": _lateness(trial, [(0.0, 0.0)])[0],
+    }
+
+
+def _wait_for_warm_up(trial: Trial) -> int:
+    """Wait for a tenth of the runs, in whatever order the queue takes them."""
+    tenth = trial.scenario.runs // 10
+    trial.wait_for_zero(lambda: max(0, tenth - trial.finished()), "did not run")
+    return tenth
+
+
+def _start_idle_worker(trial: Trial) -> None:
+    """The first job proves that the worker is up, and is not measured."""
+    trial.start_worker()
+    trial.ask("fill", 0, 1)
+    trial.wait_for_runs(1)
+
+
+def _lateness(trial: Trial, plan: list[tuple[float, float]]) -> list[float]:
+    due = trial.ask("pace", 1, plan)
+    trial.verify()
+    starts = memoryview(trial.starts[:]).cast("d")[1:]
+    return [1000 * (start - moment) for start, moment in zip(starts, due, strict=True)]
+
+
+def _spread(milliseconds: list[float]) -> Figures:
+    percentiles = statistics.quantiles(milliseconds, n=100, method="inclusive")
+    return {"earliest_ms": min(milliseconds), "p50_ms": percentiles[49], "p99_ms": percentiles[98]}
+
+
+def _memory(trial: Trial) -> tuple[float, float]:
+    """RSS and PSS in MiB, each summed over all the worker's processes."""
+    usage = [process.memory_full_info() for process in trial.worker_processes()]
+    return sum(one.rss for one in usage) / MIB, sum(one.pss for one in usage) / MIB
+
+
+def _redis_cpu(trial: Trial) -> float:
+    cpu = trial.redis.info("cpu")
+    return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+
+
+def _longest_script(trial: Trial) -> float:
+    """Zero when none reached the slow log's threshold."""
+    entries = trial.redis.slowlog_get(-1)
+    scripts = [entry for entry in entries if entry["command"].upper().startswith(b"EVAL")]
+    return max((entry["duration"] for entry in scripts), default=0) / 1000

@@ -1,0 +1,65 @@
+"""The handlers that every queue runs.
+
+Each run adds one to its own byte of a shared file. That costs every queue the same, keeps the
+counting away from Redis, and shows afterwards whether any job was missed or repeated.
+"""
+
+import asyncio
+import json
+import mmap
+import os
+import time
+from pathlib import Path
+
+from bench.scenario import Scenario
+
+JOB_NAME = "app.jobs.SendEmail"
+URL = os.environ["BENCH_URL"]
+SCENARIO = Scenario(**json.loads(os.environ["BENCH_SCENARIO"]))
+
+
+def _shared(name: str) -> memoryview:
+    with Path(os.environ["BENCH_FOLDER"], name).open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0))
+
+
+_runs = _shared("runs")
+_starts = _shared("starts").cast("d")
+
+
+def noop(n: int) -> None:
+    _runs[n] += 1
+
+
+def sleep(n: int) -> None:
+    time.sleep(0.01)
+    _runs[n] += 1
+
+
+def uneven(n: int) -> None:
+    """Take 5 to 15 ms, so that jobs which start together do not finish together."""
+    time.sleep(0.005 + n * 37 % 101 / 10_000)
+    _runs[n] += 1
+
+
+def compute(n: int) -> None:
+    sum(i * i for i in range(50_000))
+    _runs[n] += 1
+
+
+def stamp(n: int) -> None:
+    _starts[n] = time.monotonic()
+    _runs[n] += 1
+
+
+work = {handler.__name__: handler for handler in (noop, sleep, uneven, compute, stamp)}[
+    SCENARIO.work
+]
+
+
+async def awork(n: int) -> None:
+    if work is sleep:
+        await asyncio.sleep(0.01)
+        _runs[n] += 1
+    else:
+        work(n)

@@ -1,0 +1,106 @@
+"""The results of a run as Markdown."""
+
+from collections.abc import Iterable, Iterator
+
+from bench.lines import LINES
+from bench.measures import METRICS, Figures
+from bench.queues import QUEUES
+from bench.run import Results
+from bench.targets import Target
+
+OUTCOMES = {True: "met", False: "**missed**", None: ""}
+
+
+def report(results: Results) -> str:
+    sections = [
+        "# Benchmark",
+        f"{results.machine}. Rounds: {results.rounds}; figures are their medians. "
+        f"The run took {results.seconds:.0f} s. Only ratios within one run compare. "
+        "The best peer is the best crash-safe Python queue on that line.",
+        *(f"## Failed trial\n\n```\n{failure}\n```" for failure in results.failures),
+        *(part for name in LINES for part in _line(name, results.medians(name))),
+        *_capacity(results),
+        "## Versions",
+        _table(
+            ["Queue", "Packages"],
+            (
+                [title, ", ".join(f"{name} {version}" for name, version in packages.items())]
+                for title, packages in results.versions.items()
+            ),
+        ),
+    ]
+    return "\n\n".join(sections)
+
+
+def number(value: float) -> str:
+    """Three significant digits, which is more than a second run would repeat."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{round(rounded, 3):g}"
+
+
+def title(entrant: str) -> str:
+    return QUEUES[entrant].title if entrant in QUEUES else entrant
+
+
+def _line(name: str, figures: dict[str, Figures]) -> Iterator[str]:
+    if not figures:
+        return
+    line = LINES[name]
+    yield f"## {line.title} (`{name}`{', one round' if line.once else ''})"
+    yield _table(
+        ["Queue", *(METRICS[metric].title for metric in line.metrics)],
+        (
+            [title(entrant), *(number(figures[entrant][metric]) for metric in line.metrics)]
+            for entrant in sorted(figures, key=lambda label: not label.startswith("jobqueue"))
+        ),
+    )
+    if line.targets:
+        yield _table(
+            ["Measure", "Ours", "Against", "Ratio", "Target", "Result"],
+            (_target(target, figures) for target in line.targets),
+        )
+
+
+def _target(target: Target, figures: dict[str, Figures]) -> list[str]:
+    measure = METRICS[target.metric].title + target.entrant.replace("jobqueue", "")
+    times = "x" if target.against else ""
+    rule = f"{target.rule} {target.bound:g}{times}" if target.rule else "none"
+    verdict = target.judge(figures)
+    if verdict is None:
+        return [measure, "", title(target.against or ""), "", rule, "not measured"]
+    against = ratio = ""
+    if verdict.reference:
+        other, value = verdict.reference
+        against, ratio = f"{title(other)}: {number(value)}", f"{number(verdict.compared)}x"
+    return [measure, number(verdict.ours), against, ratio, rule, OUTCOMES[verdict.met]]
+
+
+def _capacity(results: Results) -> Iterator[str]:
+    """Every kind of job beside the plain no-op, to show what is out of proportion."""
+    plain = results.medians("noop").get("jobqueue")
+    rows = [
+        [
+            line.title + entrant.replace("jobqueue", ""),
+            number(figures["rate"]),
+            f"{number(figures['rate'] / plain['rate'])}x" if plain else "",
+            number(figures["redis_us"]),
+            number(1e6 / figures["redis_us"]),
+            number(1e6 / (figures["redis_us"] + figures["fill_redis_us"])),
+        ]
+        for name, line in LINES.items()
+        for entrant, figures in results.medians(name).items()
+        if entrant.startswith("jobqueue") and "redis_us" in line.metrics and not line.once
+    ]
+    if rows:
+        yield "## What one Redis node can carry"
+        yield (
+            "Redis's CPU time, user and system, for each job that jobqueue works off, and the "
+            "rate at which that would fill the one core that runs Redis's commands. Fast jobs "
+            "share their calls; slow jobs that finish one at a time cannot."
+        )
+        header = ["Jobs", "Jobs/s", "Of no-op", "Redis µs a job", "Jobs/s a node"]
+        yield _table([*header, "With their bulk dispatch"], rows)
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

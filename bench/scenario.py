@@ -1,0 +1,33 @@
+"""What one trial runs. It reaches workers and producers through their environment."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Scenario:
+    work: Literal["noop", "sleep", "uneven", "compute", "stamp"] = "noop"
+    outcome: Literal["succeed", "retry", "fail"] = "succeed"
+    asynchronous: bool = False
+    guard: Literal["rate", "breaker", "concurrency"] | None = None
+    padding: int = 0
+    queues: int = 1
+    delay: float = 0
+    bulk: bool = True
+
+    # No number of slots means jobqueue's default, and a peer's best for no-op jobs.
+    slots: int | None = None
+    processes: int = 1
+    logs: bool = False
+    # For peers that poll: as shipped, tuned for throughput, or tuned for latency.
+    polling: Literal["default", "brisk", "tight"] = "brisk"
+    link_delay: float = 0
+
+    # No count means enough jobs to keep the queue busy, at `top_rate` jobs a second at most.
+    count: int = 0
+    top_rate: float = 1_000_000
+
+    @property
+    def runs(self) -> int:
+        """How many times a handler must run in all."""
+        return self.count * (2 if self.outcome == "retry" else 1)

@@ -7,6 +7,7 @@ acknowledged. A missed target is only reported.
 
 import argparse
 import json
+import signal
 import sys
 import time
 from collections.abc import Callable, Collection
@@ -53,6 +54,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = parse_arguments()
+    # Unwinding is what stops the workers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results = run(arguments.only, arguments.queues, arguments.rounds, arguments.seconds)
     raw = queues.ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S.json")
     raw.parent.mkdir(parents=True, exist_ok=True)

@@ -5,13 +5,13 @@ from pathlib import Path
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from bench.measures import METRICS, Figures
 from bench.report import number, title
 from bench.run import Results
 
 INK, OURS, OTHERS = "#768390", "#2f81f7", "#8b949e88"
-STYLE = {"font.size": 9, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "bench"}
 PANELS = [
     ("noop", "rate", "No-op jobs a second"),
     ("slow", "rate", "10 ms jobs a second, 100 slots"),
@@ -26,8 +26,8 @@ LINES_DRAWN = [line for line, _, _ in PANELS]
 def draw(results: Results, path: Path) -> None:
     panels = [panel for panel in PANELS if panel[0] in results.samples]
     rows = max(1, (len(panels) + 1) // 2)
-    with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(8.5, 1.9 * rows), layout="constrained")
+    with matplotlib.rc_context({"font.size": 9, "text.color": INK, "svg.hashsalt": "bench"}):
+        figure = Figure(figsize=(8.5, 2 * rows), layout=ConstrainedLayoutEngine(hspace=0.06))
         for place, (line, metric, heading) in enumerate(panels, 1):
             _bars(figure.add_subplot(rows, 2, place), results.medians(line), metric, heading)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,5 +48,5 @@ def _bars(axes: Axes, figures: dict[str, Figures], metric: str, heading: str) ->
     axes.set_title(heading, loc="left", fontsize=10, fontweight="bold")
     axes.margins(x=0.22, y=0.02)
     axes.set_xticks([])
-    axes.tick_params(length=0)
+    axes.tick_params(length=0, labelcolor=INK)
     axes.spines[:].set_visible(False)

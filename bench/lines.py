@@ -46,6 +46,7 @@ FAR = Scenario(link_delay=0.001, top_rate=40_000)
 SPEED = ("rate", "redis_us")
 MILLION = "jobqueue, a million"
 TENTH = "jobqueue, 100,000"
+WIDE = "jobqueue, 1,000 slots"
 
 
 def among(names: Iterable[str], scenario: Scenario) -> dict[str, Entrant]:
@@ -203,10 +204,11 @@ LINES = {
         measures.idle,
         everyone(IDLE) | ours(replace(IDLE, slots=1000), "1,000 slots"),
         ("commands", "cpu_percent", "rss", "pss", "wake_ms"),
-        tuple(
-            Target(metric, rule, bound, entrant=entrant)
-            for entrant in ("jobqueue", "jobqueue, 1,000 slots")
-            for metric, rule, bound in (("commands", "at most", 10), ("cpu_percent", "under", 1))
+        (
+            Target("commands", "at most", 10),
+            Target("commands", "at most", 10, entrant=WIDE),
+            Target("cpu_percent", "under", 1),
+            Target("cpu_percent", "under", 1, entrant=WIDE),
         ),
         once=True,
     ),

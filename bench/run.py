@@ -60,9 +60,10 @@ def run(lines: list[str], queues: list[str], rounds: int, seconds: float) -> Res
     with TemporaryDirectory() as folder, RedisServer(folder, *SLOW_LOG) as server:
         results = Results(rounds, _machine(server), versions)
         for number in range(1, rounds + 1):
-            print(f"Round {number} of {rounds}", file=sys.stderr)
             due = [step for step in plan if number == rounds or not LINES[step[0]].once]
-            _run_round(due, seconds, server, results)
+            if due:
+                print(f"Round {number} of {rounds}", file=sys.stderr)
+                _run_round(due, seconds, server, results)
     results.seconds = time.monotonic() - started
     return results
 

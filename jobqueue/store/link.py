@@ -1,4 +1,4 @@
-"""The way to a namespace's primary: a bounded pool, resending, and waiting for replicas."""
+"""The way to a namespace's primary: a bounded pool of connections, and resending."""
 
 import hashlib
 import math
@@ -8,12 +8,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis.connection import AbstractConnection
 
 from jobqueue.model.errors import Unavailable
-from jobqueue.store.topology import Primary, topology_of
+from jobqueue.store.replicas import ReplicaWatch
+from jobqueue.store.topology import topology_of
 from jobqueue.store.url import Address, Url
 from jobqueue.store.wire import (
     BRIEF,
@@ -32,8 +33,6 @@ MAX_CONNECTIONS = 16
 
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.2
-_REPLICA_WAIT = 0.5
-_LAGGARDS_EXCUSED_FOR = 5.0
 
 
 class Script:
@@ -42,14 +41,6 @@ class Script:
     def __init__(self, source: str) -> None:
         self.source = source
         self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-
-
-class _Excuse(NamedTuple):
-    """For a while, only so many of this primary's replicas are expected to keep up."""
-
-    primary: Primary | None = None
-    replicas: int = 0
-    until: float = -math.inf
 
 
 class Link:
@@ -68,7 +59,6 @@ class Link:
         self._url = url
         self._key = key
         self._connect = connect
-        self._excuse = _Excuse()
         self._start_afresh()
 
     def run(
@@ -101,6 +91,7 @@ class Link:
         self._places = places
         self._idle: deque[Wire] = deque()
         self._topology = topology_of(self._url, self._key)
+        self._replicas = ReplicaWatch(self._url, self._topology)
         self._pid = os.getpid()
 
     def _deliver(
@@ -153,7 +144,7 @@ class Link:
             try:
                 reply = _exchange(wire, command, script, allowance(deadline) + blocks)
                 if durable and primary.replicas:
-                    self._await_replicas(wire, primary, deadline)
+                    self._replicas.confirm(wire, primary, deadline)
             except Rejected:
                 self._idle.append(wire)
                 raise
@@ -182,48 +173,16 @@ class Link:
             return Wire(self._connect(), self._url, address)
         return Wire.open(self._url, address, allowance(deadline))
 
-    def _await_replicas(self, wire: Wire, primary: Primary, deadline: float) -> None:
-        """Raise `Setback` unless the last write would survive a failover.
-
-        Any replica may be the one promoted, so all must have the write. One that does not confirm
-        it has either been promoted already, which dooms the write, or is not healthy.
-        """
-        excuse = self._excuse
-        excused = excuse.primary == primary and time.monotonic() < excuse.until
-        wanted = excuse.replicas if excused else len(primary.replicas)
-        if not wanted:
-            return
-        command = ("WAIT", wanted, int(_REPLICA_WAIT * 1000))
-        confirmed = wire.ask(command, max(allowance(deadline), _REPLICA_WAIT + BRIEF / 2))
-        if confirmed >= wanted:
-            return
-        for replica in primary.replicas:
-            if time.monotonic() >= deadline:
-                raise Setback("its replicas did not confirm the write")
-            if self._is_promoted(replica):
-                raise Setback("a failover is under way")
-        self._topology.doubt()
-        if self._topology.primary(deadline).address != primary.address:
-            raise Setback("a failover is under way")
-        self._excuse = _Excuse(primary, confirmed, time.monotonic() + _LAGGARDS_EXCUSED_FOR)
-
-    def _is_promoted(self, replica: Address) -> bool:
-        try:
-            wire = Wire.open(self._url, replica, BRIEF)
-        except Setback:
-            return False
-        wire.close()
-        return wire.role == b"master"
-
     def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
     def _unavailable(self, cause: str) -> Unavailable:
+        tls = "with" if self._url.tls else "without"
         return Unavailable(
             f"Redis at {self.label} is unavailable: {cause}. "
-            "Check that it is running and that the URL is right."
+            f"Check that it is running, at that address and {tls} TLS."
         )
 
 

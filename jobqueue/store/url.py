@@ -235,7 +235,7 @@ def _login(userinfo: str, options: dict[str, str]) -> Login:
     if not colon:
         # A lone word is a password, as it is to redis-cli.
         username, password = "", username
-    if re.search(r"[/?]", username):
+    if re.search(r"[/?]", username) or (not colon and re.search(r"\?\w+=", password)):
         raise ConfigError("The Redis URL has an @ after its host. Write it as %40.")
     if (username and "username" in options) or (password and "password" in options):
         raise ConfigError("The Redis URL gives its login twice. Keep the one before the @.")

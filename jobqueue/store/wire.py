@@ -250,7 +250,7 @@ def _connection(url: Url, address: Address, timeout: float) -> AbstractConnectio
         "driver_info": None,
         "socket_timeout": timeout,
         # Each of a name's addresses gets this long, and a name often has two.
-        "socket_connect_timeout": max(BRIEF, timeout / 2),
+        "socket_connect_timeout": min(timeout, max(BRIEF, timeout / 2)),
     }
     if url.kind == "unix":
         return redis.UnixDomainSocketConnection(path=address.host, **options)

@@ -13,13 +13,14 @@ class Proxy:
     """Stands in front of the server on `port` from the moment it is made, until `close`.
 
     `delay` is the latency in seconds of each direction. `accepted` counts the connections so far,
-    and `dropped` the replies that were swallowed.
+    `dropped` the replies lost on request, and `swallowed` the bytes lost to silence.
     """
 
     def __init__(self, port, delay=0.0):
         self.delay = delay
         self.accepted = 0
         self.dropped = 0
+        self.swallowed = 0
         self._target = (HOST, port)
         self._listener = socket.create_server((HOST, 0), backlog=128)
         self.port = self._listener.getsockname()[1]
@@ -99,7 +100,9 @@ class Proxy:
         with suppress(OSError):
             while data := source.recv(65536):
                 pipe.dead = pipe.dead or self._silent
-                if not pipe.dead and passes(pipe, data):
+                if pipe.dead:
+                    self.swallowed += len(data)
+                elif passes(pipe, data):
                     line.put((time.monotonic() + self.delay, data))
         line.put(None)
         courier.join()

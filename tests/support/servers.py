@@ -96,10 +96,15 @@ class RedisServer(_Running):
 
     @property
     def url(self):
+        return self.url_through("", [self], "/0")
+
+    def url_through(self, kind, hosts, path, **options):
+        """A URL that names `hosts` and has this server's login and certificates."""
+        scheme = "rediss" if self.tls_options else "redis"
         login = f"{self.username}:{quote(self.password, safe='')}@" if self.password else ""
-        if self.tls_options:
-            return f"rediss://{login}{HOST}:{self.port}/0?{urlencode(self.tls_options, safe='/')}"
-        return f"redis://{login}{HOST}:{self.port}/0"
+        addresses = ",".join(f"{HOST}:{host.port}" for host in hosts)
+        query = urlencode({**self.tls_options, **options}, safe="/", quote_via=quote)
+        return f"{scheme}{kind}://{login}{addresses}{path}?{query}".removesuffix("?")
 
     def client(self, **options):
         options = {"protocol": 2, "retry": Retry(NoBackoff(), 0), **self.tls_options, **options}
@@ -166,6 +171,7 @@ class RedisServer(_Running):
         settings = ["--bind", HOST, "--save", "", "--repl-diskless-sync-delay", "0"]
         if self.tls_options:
             settings += ["--port", "0", "--tls-port", str(self.port), "--tls-replication", "yes"]
+            settings += ["--tls-cluster", "yes"]
             settings += ["--tls-ca-cert-file", self.tls_options["ssl_ca_certs"]]
             settings += ["--tls-cert-file", self.tls_options["ssl_certfile"]]
             settings += ["--tls-key-file", self.tls_options["ssl_certfile"]]
@@ -213,13 +219,10 @@ def make_certificates(directory):
 
 
 class _Sentinel(RedisServer):
-    def __init__(self, directory, lines, password):
-        super().__init__(directory, password=password)
-        lines = [f"bind {HOST}", f"port {self.port}", *lines]
-        if password:
-            lines.append(f"requirepass {password}")
+    def __init__(self, directory, lines, password, tls):
+        super().__init__(directory, password=password, tls=tls)
         (self.directory / "sentinel.conf").write_text("\n".join(lines) + "\n")
-        self._arguments = ["sentinel.conf", "--sentinel"]
+        self._arguments = ["sentinel.conf", "--sentinel", *self._arguments]
 
     def rows(self, subject):
         rows = self.command("SENTINEL", subject, SentinelGroup.service)
@@ -230,14 +233,18 @@ class _Sentinel(RedisServer):
 
 
 def _await_replication(primary, replicas):
-    """Wait until that many replicas confirm a write, which they do only once fully attached."""
+    """Wait until that many replicas confirm a write, which they do only once fully attached.
+
+    It takes two writes: the first may reach a replica in its snapshot, before its stream flows.
+    """
     with primary.client(single_connection_client=True) as client:
 
         def confirmed():
             client.publish("warm-up", "")
             return client.wait(replicas, 100) >= replicas
 
-        wait_until(confirmed, what="replicas to catch up")
+        for _ in range(2):
+            wait_until(confirmed, what="replicas to catch up")
 
 
 class SentinelGroup(_Running):
@@ -259,15 +266,17 @@ class SentinelGroup(_Running):
         ]
         if first.password:
             lines.append(f"sentinel auth-pass {self.service} {first.password}")
-        self.sentinels = [_Sentinel(directory, lines, sentinel_password) for _ in range(sentinels)]
+        self.sentinels = [
+            _Sentinel(directory, lines, sentinel_password, bool(first.tls_options))
+            for _ in range(sentinels)
+        ]
 
     @property
     def url(self):
-        first, password = self.servers[0], self.sentinels[0].password
-        login = f"{first.username}:{quote(first.password, safe='')}@" if first.password else ""
-        hosts = ",".join(f"{HOST}:{sentinel.port}" for sentinel in self.sentinels)
-        query = f"?sentinel_password={quote(password, safe='')}" if password else ""
-        return f"redis+sentinel://{login}{hosts}/{self.service}/0{query}"
+        password = self.sentinels[0].password
+        options = {"sentinel_password": password} if password else {}
+        path = f"/{self.service}/0"
+        return self.servers[0].url_through("+sentinel", self.sentinels, path, **options)
 
     def start(self):
         for server in self.servers:
@@ -371,10 +380,7 @@ class Cluster(_Running):
 
     @property
     def url(self):
-        first = self.nodes[0]
-        login = f"{first.username}:{quote(first.password, safe='')}@" if first.password else ""
-        hosts = ",".join(f"{HOST}:{node.port}" for node in self.nodes[:3])
-        return f"redis+cluster://{login}{hosts}"
+        return self.nodes[0].url_through("+cluster", self.nodes[:3], "")
 
     def start(self):
         for epoch, node in enumerate(self.nodes, 1):

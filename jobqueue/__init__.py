@@ -1,0 +1,69 @@
+"""A fast background job queue on Redis that loses no job and spares recovering services."""
+
+from jobqueue.client import Client
+from jobqueue.jobs.attempt import Attempt
+from jobqueue.jobs.events import off, on
+from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
+from jobqueue.jobs.job import Job
+from jobqueue.jobs.producer import adispatch_many, dispatch_many
+from jobqueue.jobs.refs import JobRef, WorkflowRef
+from jobqueue.jobs.retrying import retrying
+from jobqueue.jobs.schedules import schedule
+from jobqueue.jobs.settings import configure
+from jobqueue.jobs.stand_in import UnreadableJob
+from jobqueue.jobs.workflows import Workflow, batch, chain
+from jobqueue.model.backoff import exponential, ladder
+from jobqueue.model.errors import (
+    ConfigError,
+    IncompatibleFormat,
+    JobFailed,
+    JobQueueError,
+    JobTimeout,
+    NotFound,
+    PayloadError,
+    ResultTimeout,
+    Unavailable,
+    WrongState,
+)
+from jobqueue.model.records import State
+from jobqueue.model.signals import Fail, Release, Retry
+
+__all__ = [
+    "Attempt",
+    "CircuitBreaker",
+    "Client",
+    "Concurrency",
+    "ConfigError",
+    "Fail",
+    "Guard",
+    "IncompatibleFormat",
+    "Job",
+    "JobFailed",
+    "JobQueueError",
+    "JobRef",
+    "JobTimeout",
+    "NotFound",
+    "PayloadError",
+    "RateLimit",
+    "Release",
+    "ResultTimeout",
+    "Retry",
+    "RetryBudget",
+    "State",
+    "Unavailable",
+    "UnreadableJob",
+    "Workflow",
+    "WorkflowRef",
+    "WrongState",
+    "adispatch_many",
+    "batch",
+    "chain",
+    "configure",
+    "dispatch_many",
+    "exponential",
+    "ladder",
+    "off",
+    "on",
+    "retrying",
+    "schedule",
+]

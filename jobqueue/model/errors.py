@@ -1,8 +1,14 @@
 """The errors that jobqueue raises, and those that it hands to failure hooks."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class JobQueueError(Exception):
     """The base of every error that jobqueue raises to its caller."""
+
+    queued: Sequence[Any] = ()
+    """From `dispatch_many`, the refs of the jobs that were queued before the error."""
 
 
 class ConfigError(JobQueueError, ValueError):

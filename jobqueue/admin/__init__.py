@@ -1,0 +1,1 @@
+"""Operator actions, shared by the command line, the dashboard and `Client`."""

@@ -1,0 +1,141 @@
+"""Looking at jobs, queues, workers and guards, and steering them."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+
+from jobqueue.admin.failures import Progress
+from jobqueue.model.errors import NotFound, WrongState
+from jobqueue.model.names import to_id, to_queue
+from jobqueue.model.records import JobRecord, ScheduleStatus, State, Status, WorkflowRecord
+from jobqueue.store import fleet_queries, job_queries, operating, schedules
+from jobqueue.store.store import Store
+
+
+class FleetActions:
+    store: Store
+
+    def status(self) -> Status:
+        overview = fleet_queries.overview(self.store)
+        return Status(
+            connection=self.store.link.label,
+            namespace=self.store.namespace,
+            now=overview.now,
+            failed=sum(queue.failed for queue in overview.queues.values()),
+            queues=overview.queues,
+            workers=fleet_queries.workers(self.store, overview.now),
+            guards=fleet_queries.guards(self.store, overview.now),
+        )
+
+    def show(self, id: str) -> JobRecord | WorkflowRecord:
+        """A job in any state, or a workflow."""
+        id = to_id(id)
+        found = job_queries.read_job(self.store, id, detail=True)
+        if record := found or job_queries.read_workflow(self.store, id):
+            return record
+        if job_queries.read_result(self.store, id) is not None:
+            raise NotFound(f"The job {id} has succeeded, and only its result is kept.")
+        raise NotFound(
+            f"There is no job {id} at {self.store.link.label}. "
+            "A job that has succeeded or been deleted leaves no record."
+        )
+
+    def explain(self, job: JobRecord) -> str:
+        """Why the job is, or is not, running."""
+        overview = fleet_queries.overview(self.store)
+        queue, workers = (
+            overview.queues.get(job.queue),
+            fleet_queries.workers(self.store, overview.now),
+        )
+        return job.explain(
+            overview.now,
+            paused=bool(queue and queue.paused),
+            served=any(worker.serves(job.queue) for worker in workers),
+        )
+
+    def schedules(self) -> list[ScheduleStatus]:
+        """The schedules that workers have declared, the next to run first."""
+        return schedules.stored(self.store)
+
+    def cancel(self, id: str) -> None:
+        """Delete a job that has not started, or stop a workflow."""
+        record = self.show(id)
+        if isinstance(record, WorkflowRecord):
+            if not operating.cancel_workflow(self.store, record.id):
+                raise WrongState(f"The {record.kind} {record.id} has already {_ended(record)}.")
+        elif record.notice_of:
+            raise WrongState(
+                f"{record.id} announces the failure of {record.notice_of}, and must run."
+            )
+        elif not operating.cancel_jobs(self.store, [record]):
+            if record.state is State.FAILED:
+                raise WrongState(f"The job {record.id} has failed. `jobqueue forget` deletes it.")
+            raise WrongState(f"The job {record.id} has started, and cannot be cancelled.")
+        operating.control(self.store, "log", log=f"{record.id} was cancelled")
+
+    def pause(self, queue: str) -> None:
+        """Workers take no more jobs from the queue. Dispatching goes on."""
+        queue = self._known_queue(queue)
+        operating.control(self.store, "pause", queue, f"The queue {queue} was paused")
+
+    def resume(self, queue: str) -> None:
+        queue = self._known_queue(queue)
+        operating.control(self.store, "resume", queue, f"The queue {queue} was resumed")
+
+    def clear(self, queue: str, *, progress: Progress | None = None) -> int:
+        """Delete the queue's ready, delayed and waiting jobs, and return how many there were."""
+        queue, deleted = self._known_queue(queue), 0
+        report = progress or (lambda _: None)
+        # These go first: deleting a ready job can release one that waits behind it.
+        ids = job_queries.ids_off_the_list(self.store, queue)
+        while page := list(islice(ids, operating.BATCH)):
+            jobs = list(job_queries.read_jobs(self.store, page))
+            deleted += (batch := operating.cancel_jobs(self.store, jobs))
+            report(batch)
+        for left in range(job_queries.list_length(self.store, queue), 0, -operating.BATCH):
+            deleted += (
+                batch := operating.clear_ready(self.store, queue, min(left, operating.BATCH))
+            )
+            report(batch)
+        operating.control(
+            self.store, "log", log=f"The queue {queue} was cleared of {deleted:,} jobs"
+        )
+        return deleted
+
+    def restart(self) -> None:
+        """Ask every running worker to finish its jobs and exit, for Supervisor to start anew."""
+        operating.control(self.store, "restart", log="The workers were asked to restart")
+
+    def open_breaker(self, name: str) -> None:
+        """Park the breaker's jobs, with no probes, until it is reset."""
+        self._switch_breaker("open", name, "opened by an operator")
+
+    def reset_breaker(self, name: str) -> None:
+        """Let the breaker's jobs go again, gradually."""
+        self._switch_breaker("reset", name, "reset")
+
+    def _switch_breaker(self, action: operating.Action, name: str, done: str) -> None:
+        guards = self.status().guards
+        known = [guard.name for guard in guards if guard.kind == "breaker"]
+        alike = [other for other in known if other.casefold() == name.strip().casefold()]
+        name = alike[0] if len(alike) == 1 else name.strip()
+        log = f"The breaker {name} was {done}"
+        if not operating.control(self.store, action, f"breaker:{name}", log):
+            raise NotFound(f"No job has used a breaker named {name!r}. {_suggest(name, known)}")
+
+    def _known_queue(self, text: str) -> str:
+        queue, known = to_queue(text), fleet_queries.overview(self.store).queues
+        if queue not in known:
+            raise NotFound(
+                f"There is no queue {queue!r} at {self.store.link.label}. {_suggest(queue, known)}"
+            )
+        return queue
+
+
+def _ended(workflow: WorkflowRecord) -> str:
+    return "been cancelled" if workflow.state is State.CANCELLED else "ended"
+
+
+def _suggest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {close[0]!r}?" if close else "`jobqueue status` lists them."

@@ -1,0 +1,43 @@
+"""An explicit connection."""
+
+from typing import Self
+
+from jobqueue.admin.failures import FailureActions
+from jobqueue.admin.fleet import FleetActions
+from jobqueue.jobs import producer, settings
+from jobqueue.jobs.producer import Producer
+from jobqueue.jobs.refs import JobRef, WorkflowRef
+from jobqueue.model.names import to_id
+from jobqueue.store.store import Store
+
+
+class Client(Producer, FailureActions, FleetActions):
+    """Dispatches to one namespace and offers every operator action. Safe to share and to fork.
+
+    With no arguments it uses the default connection.
+    """
+
+    def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
+        current = settings.current()
+        if url is None and namespace is None:
+            store = producer.default().store
+        else:
+            namespace = current.namespace if namespace is None else namespace
+            store = Store(current.url if url is None else url, settings.check_namespace(namespace))
+        super().__init__(store, current.max_payload)
+
+    def job(self, id: str) -> JobRef:
+        """The ref of a job that was dispatched elsewhere."""
+        return JobRef(to_id(id), self.store)
+
+    def workflow(self, id: str) -> WorkflowRef:
+        return WorkflowRef(to_id(id), self.store)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,187 @@
+"""A job class, checked and digested: its stored name, its options and its codec."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from jobqueue.jobs.events import check_arguments
+from jobqueue.jobs.guards import Guard, in_asking_order
+from jobqueue.jobs.payload import Codec, ValueCodec, return_type
+from jobqueue.jobs.templates import Template, digest
+from jobqueue.model.backoff import to_backoff, to_steps
+from jobqueue.model.durations import to_seconds
+from jobqueue.model.error_rules import ErrorRules
+from jobqueue.model.errors import ConfigError
+from jobqueue.model.names import to_queue
+from jobqueue.model.outcomes import Policy
+from jobqueue.store.store import milliseconds
+
+registry: dict[str, "Definition"] = {}
+"""By stored name and alias. A worker runs only what is here; a payload never causes an import."""
+
+
+class Definition:
+    def __init__(self, job_class: Any, base: type[BaseModel]) -> None:
+        self.job_class = job_class
+        self._base = base
+        self.name = _check_name(vars(job_class).get("job_name") or _default_name(job_class))
+        self.aliases = [_check_name(a) for a in _listed(vars(job_class).get("job_aliases", ()))]
+        self.is_runnable = job_class.handle is not vars(base)["handle"]
+        self.is_async = inspect.iscoroutinefunction(job_class.handle)
+        self.has_failure_hook = job_class.failed is not vars(base)["failed"]
+        self._check_methods()
+        self.queue = to_queue(job_class.queue)
+        self.policy()
+        self.guards = self._guards()
+        self.middleware = self._middleware()
+        self.retry_for = self._duration("retry_for")
+        self.debounce = self._duration("debounce")
+        self.keep_result = self._duration("keep_result")
+        self._unique = self._unique_template()
+
+    def policy(self, defaults: Mapping[str, Any] | None = None) -> Policy:
+        """`defaults` are a worker's flags, which apply where no class sets the option."""
+
+        def option(name: str) -> Any:
+            setter = next(cls for cls in self.job_class.__mro__ if name in vars(cls))
+            value = getattr(self.job_class, name)
+            return (defaults or {}).get(name, value) if setter is self._base else value
+
+        tries, timeout, redrive = option("tries"), option("timeout"), option("redrive")
+        if tries is not None and (type(tries) is not int or tries < 1):
+            raise ConfigError(
+                f"tries is {tries!r}. Use a whole number from 1, or None for no limit."
+            )
+        if type(option("idempotent")) is not bool:
+            raise ConfigError(f"idempotent is {option('idempotent')!r}. Use True or False.")
+        return Policy(
+            tries,
+            to_backoff(option("backoff")),
+            _positive(timeout, "timeout"),
+            ErrorRules(option("retry_on"), option("fail_on")),
+            option("idempotent"),
+            () if redrive is None else to_steps(redrive, "redrive"),
+        )
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.job_class.__name__, self.job_class)
+
+    @cached_property
+    def result_codec(self) -> ValueCodec:
+        return ValueCodec(f"{self.job_class.__name__}'s return", return_type(self.job_class.handle))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a new job of this class needs no state record."""
+        return not (self.retry_for or self.is_unique)
+
+    @property
+    def is_unique(self) -> bool:
+        return self.job_class.unique is not False
+
+    def initial_state(self, job: BaseModel) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        if self.retry_for:
+            state["retry_for"] = milliseconds(self.retry_for)
+        if self.is_unique:
+            # Keys are per class: two classes that both say "order:{id}" do not swallow each other.
+            state["unique"] = digest([self.name, self._unique.values(job) if self._unique else job])
+        return state
+
+    def register(self) -> None:
+        """A module that is imported again, or also run as a script, replaces its own classes."""
+        for name in (self.name, *self.aliases):
+            other = registry.get(name)
+            if other and _default_name(other.job_class) != _default_name(self.job_class):
+                raise ConfigError(
+                    f"the name {name!r} already belongs to {_default_name(other.job_class)}. "
+                    "Give one of the two another job_name."
+                )
+        registry.update(dict.fromkeys((self.name, *self.aliases), self))
+
+    def _check_methods(self) -> None:
+        handle = self.job_class.handle
+        check_arguments(handle, ("self",), "handle")
+        check_arguments(self.job_class.failed, ("self", "error"), "failed")
+        inner = inspect.unwrap(handle)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise ConfigError(
+                "handle is a generator, so its body would never run. Remove the yield."
+            )
+        for name in self.job_class.__pydantic_fields__:
+            if hasattr(self._base, name):
+                raise ConfigError(
+                    f"the annotation makes {name!r} a payload field, but Job uses that name. "
+                    f"To set the option write `{name} = ...` with no type; else rename the field."
+                )
+
+    def _duration(self, name: str) -> float | None:
+        return _positive(getattr(self.job_class, name), name)
+
+    def _guards(self) -> tuple[Guard, ...]:
+        guards = _listed(self.job_class.guards)
+        for guard in guards:
+            if not isinstance(guard, Guard):
+                raise ConfigError(
+                    f'guards has {guard!r}. Use guards such as CircuitBreaker("name").'
+                )
+            guard.name.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
+        return in_asking_order(guards)
+
+    def _middleware(self) -> Sequence[Callable[..., Any]]:
+        middleware = _listed(self.job_class.middleware)
+        for layer in middleware:
+            check_arguments(layer, ("job", "call_next"), "middleware")
+            is_async = any(map(inspect.iscoroutinefunction, (layer, type(layer).__call__)))
+            if self.is_runnable and is_async != self.is_async:
+                kind = "async def" if self.is_async else "plain def"
+                raise ConfigError(f"the middleware {layer!r} must be a {kind}, as handle is.")
+        return middleware
+
+    def _unique_template(self) -> Template | None:
+        unique = self.job_class.unique
+        if self.debounce and unique is False:
+            raise ConfigError('debounce needs a key. Add one, such as unique = "product:{sku}".')
+        if isinstance(unique, bool):
+            return None
+        template = Template(unique, "unique")
+        template.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
+        return template
+
+
+def _positive(value: Any, what: str) -> float | None:
+    seconds = None if value is None else to_seconds(value, what)
+    if seconds == 0:
+        raise ConfigError(f"{what} is {value!r}. Use a duration above zero, or None for none.")
+    return seconds
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else [value] if value else []
+
+
+def _check_name(name: object) -> str:
+    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()) or (
+        set(name) & set('"\\')
+    ):
+        raise ConfigError(f'{name!r} is not a job name. Use 1 to 200 characters, without " or \\.')
+    return name
+
+
+def _default_name(job_class: type) -> str:
+    """A script's classes are named as a worker would see them when it imports the script."""
+    module = job_class.__module__
+    main = sys.modules.get(module) if module in ("__main__", "__mp_main__") else None
+    if spec := getattr(main, "__spec__", None):
+        module = spec.name
+    elif (path := Path(getattr(main, "__file__", "")).absolute()).is_file():
+        module = path.stem
+        while ((path := path.parent) / "__init__.py").exists():
+            module = f"{path.name}.{module}"
+    return f"{module}.{job_class.__qualname__}"

@@ -1,0 +1,93 @@
+"""Listeners, and the hooks through which integrations join in."""
+
+import asyncio
+import difflib
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, TypeVar, overload
+
+from jobqueue.model.errors import ConfigError
+
+Listener = Callable[..., Any]
+Wrapper = Callable[[Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+_Listener = TypeVar("_Listener", bound=Listener)
+
+_ARGUMENTS: dict[str, tuple[str, ...]] = {
+    "dispatched": ("job",),
+    "started": ("job",),
+    "succeeded": ("job",),
+    "retrying": ("job", "error"),
+    "failed": ("job", "error"),
+    "worker_started": (),
+    "worker_stopping": (),
+    "circuit_opened": ("name",),
+    "circuit_closed": ("name",),
+}
+
+listeners: dict[str, list[Listener]] = {event: [] for event in _ARGUMENTS}
+
+wrappers: list[Wrapper] = []
+"""Each gives a context manager for a job, entered around every try and its failure hooks."""
+
+context_sources: list[Callable[[], Mapping[str, Any]]] = []
+"""Each gives JSON values at dispatch, which the job finds in `attempt.context`."""
+
+deferrers: list[Callable[[Callable[[], None]], bool]] = []
+"""Each is offered a dispatch, and returns True if it will make the call later, or never."""
+
+_log = logging.getLogger("jobqueue")
+
+
+@overload
+def on(event: str) -> Callable[[_Listener], _Listener]: ...
+@overload
+def on(event: str, listener: _Listener) -> _Listener: ...
+def on(event: str, listener: Listener | None = None) -> Any:
+    """Call `listener`, sync or async, on each `event`. Also a decorator."""
+    name = str(event).strip().lower().replace("-", "_")
+    if name not in listeners:
+        close = difflib.get_close_matches(name, listeners, n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(listeners)}."
+        raise ConfigError(f"There is no event {event!r}. {remedy}")
+
+    def register(listener: _Listener) -> _Listener:
+        check_arguments(listener, _ARGUMENTS[name], f"A {name!r} listener")
+        if listener not in listeners[name]:
+            listeners[name].append(listener)
+        return listener
+
+    return register if listener is None else register(listener)
+
+
+def off(event: str, listener: Listener) -> None:
+    """Undo `on`."""
+    listeners[event].remove(listener)
+
+
+def check_arguments(function: Any, arguments: tuple[str, ...], what: str) -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except ValueError:
+        pass  # Some built-ins have no signature to check.
+    except TypeError:
+        name = getattr(function, "__qualname__", repr(function))
+        raise ConfigError(f"{what} must take ({', '.join(arguments)}); {name} does not.") from None
+
+
+def fire_in_producer(event: str, *arguments: object) -> None:
+    for listener in listeners[event]:
+        try:
+            if inspect.isawaitable(result := listener(*arguments)):
+                # This thread may be inside an event loop, which cannot be entered again.
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(asyncio.run, wait_for(result)).result()
+        except Exception:
+            _log.exception("A %r listener raised", event)
+
+
+async def wait_for(awaitable: Awaitable[Any]) -> Any:
+    """Any awaitable as a coroutine."""
+    return await awaitable

@@ -1,0 +1,126 @@
+"""Guards: fleet-wide rules on when a job may start. Redis applies them; see lua/lib/guards.lua."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from jobqueue.jobs.templates import Template
+from jobqueue.model.durations import Duration, Rate, to_rate, to_seconds
+from jobqueue.model.errors import ConfigError
+from jobqueue.store.store import milliseconds
+
+
+class Guard:
+    """Guards of one kind and name share their state, whichever job classes use them."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, name: str, variant: str = "", **limits: float) -> None:
+        self.name = Template(name, f"{type(self).__name__}'s name")
+        self._variant = variant
+        self._limits = limits
+        self._fixed = None if self.name.fields else self._spec(self.name.render(None))
+
+    def spec(self, job: object) -> dict[str, Any]:
+        return self._fixed or self._spec(self.name.render(job))
+
+    def _spec(self, name: str) -> dict[str, Any]:
+        lane = f"{self.kind}:{name}{self._variant}"
+        return {"lane": lane, "name": name, "keyed": bool(self.name.fields), **self._limits}
+
+
+class CircuitBreaker(Guard):
+    """Parks jobs while a service is down, probes it, and lets them back gradually.
+
+    It opens when `failure_rate` of the last `window` calls failed, given at least `min_calls`.
+    """
+
+    kind = "breaker"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        failure_rate: float = 0.5,
+        window: int = 20,
+        min_calls: int | None = None,
+        cooldown: Duration = 2,
+        max_cooldown: Duration | None = None,
+    ) -> None:
+        _check_number(failure_rate, "failure_rate", 0.01, 1)
+        _check_number(window, "window", 1, 1000, whole=True)
+        min_calls = min(10, window) if min_calls is None else min_calls
+        _check_number(min_calls, "min_calls", 1, window, whole=True)
+        first = to_seconds(cooldown, "cooldown")
+        longest = (
+            max(30, first) if max_cooldown is None else to_seconds(max_cooldown, "max_cooldown")
+        )
+        _check_number(first, "cooldown in seconds", 0.001, longest)
+        super().__init__(
+            name,
+            failure_rate=failure_rate,
+            window=window,
+            min_calls=min_calls,
+            cooldown=milliseconds(first),
+            max_cooldown=milliseconds(longest),
+        )
+
+
+class RetryBudget(Guard):
+    """Holds retries to `ratio` of recent first tries, plus `floor`. It never drops one."""
+
+    kind = "budget"
+
+    def __init__(self, name: str, ratio: float = 0.2, *, floor: str | Rate = "5/s") -> None:
+        _check_number(ratio, "ratio", 0, 100)
+        rate = to_rate(floor, "floor")
+        super().__init__(name, ratio=ratio, count=rate.count, period=milliseconds(rate.period))
+
+
+class RateLimit(Guard):
+    """Spaces starts evenly at `rate`. After a quiet spell, `burst` jobs may start at once."""
+
+    kind = "rate"
+
+    def __init__(self, name: str, rate: str | Rate, *, burst: int = 1) -> None:
+        _check_number(burst, "burst", 1, 10**9, whole=True)
+        rate = to_rate(rate)
+        period = milliseconds(rate.period)
+        # One service may have a limit per second and another per hour.
+        super().__init__(
+            name, f" per {rate.period:g}s", count=rate.count, period=period, burst=burst
+        )
+
+
+class Concurrency(Guard):
+    """Lets at most `limit` jobs run at a time."""
+
+    kind = "concurrency"
+
+    def __init__(self, name: str, limit: int) -> None:
+        _check_number(limit, "limit", 1, 10**9, whole=True)
+        super().__init__(name, limit=limit)
+
+
+_ORDER = (CircuitBreaker.kind, RetryBudget.kind, RateLimit.kind, Concurrency.kind)
+
+
+def in_asking_order(guards: Sequence[Guard]) -> tuple[Guard, ...]:
+    """A job parks at the first guard that refuses it, where it should hold up the fewest others.
+
+    So a tenant's guards come before shared ones, and long refusals before brief ones.
+    """
+    identities = [(guard.kind, guard.name.text, guard._variant) for guard in guards]
+    for guard, identity in zip(guards, identities, strict=True):
+        if identities.count(identity) > 1:
+            raise ConfigError(
+                f"guards has {type(guard).__name__}({guard.name.text!r}) twice. "
+                "Remove one, or give it another name."
+            )
+    return tuple(sorted(guards, key=lambda g: (not g.name.fields, _ORDER.index(g.kind))))
+
+
+def _check_number(value: object, what: str, low: float, high: float, whole: bool = False) -> None:
+    is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
+    if isinstance(value, bool) or not is_number or not low <= value <= high:  # type: ignore[operator]
+        kind = "a whole number" if whole else "a number"
+        raise ConfigError(f"{what} is {value!r}. Use {kind} from {low:,g} to {high:,}.")

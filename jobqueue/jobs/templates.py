@@ -1,0 +1,57 @@
+"""Names such as "order:{order_id}", filled in from a job's payload."""
+
+import hashlib
+import string
+from collections.abc import Collection
+from operator import attrgetter
+from typing import Any
+
+from pydantic_core import to_json
+
+from jobqueue.jobs.payload import canonical
+from jobqueue.model.errors import ConfigError
+from jobqueue.model.text import printable
+
+_LONGEST_NAME = 120
+
+
+class Template:
+    def __init__(self, text: str, what: str) -> None:
+        if not isinstance(text, str) or not text.strip():
+            raise ConfigError(f'{what} is {text!r}. Use text, such as "account:{{account_id}}".')
+        self.text, self._what = text.strip(), what
+        try:
+            self._pieces = list(string.Formatter().parse(self.text))
+        except ValueError as error:
+            raise ConfigError(f"{what} {text!r} has unbalanced braces: {error}.") from None
+        self.fields = [field for _, field, _, _ in self._pieces if field is not None]
+
+    def check(self, owner: str, fields: Collection[str]) -> None:
+        for field in self.fields:
+            if field.partition(".")[0] not in fields:
+                raise ConfigError(
+                    f"{self._what} {self.text!r} uses {{{field}}}, which is no field of {owner}. "
+                    f"Its fields are: {', '.join(fields) or 'none'}."
+                )
+
+    def values(self, job: object) -> list[Any]:
+        return [attrgetter(field)(job) for field in self.fields]
+
+    def render(self, job: object) -> str:
+        """A short, printable name. Secrets and overlong values are replaced by a digest."""
+        values = iter(self.values(job))
+        name = "".join(
+            literal if field is None else literal + _show(next(values), spec or "")
+            for literal, field, spec, _ in self._pieces
+        )
+        if len(name) > _LONGEST_NAME:
+            name = f"{name[: _LONGEST_NAME - 17]}~{digest(printable(name))[:16]}"
+        return printable(name)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(to_json(canonical(value))).hexdigest()[:32]
+
+
+def _show(value: Any, spec: str) -> str:
+    return digest(value)[:16] if hasattr(value, "get_secret_value") else format(value, spec)

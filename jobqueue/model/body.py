@@ -1,0 +1,79 @@
+"""A job's stored body: three lines of JSON, which are the header, the context and the payload.
+
+The header is `[version, job name, queue]`. The context line is usually empty; it carries trace
+ids, and says where the payload has secrets, so that they can be masked without the app's code.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+BODY_VERSION = 1
+MASK = "**********"
+
+Path = Sequence[str | int]
+
+
+class CorruptBody(Exception):
+    """No release could read these bytes."""
+
+
+class UnreadableBody(Exception):
+    """This process cannot read the body, though one with other code might."""
+
+
+def header_of(name: str, queue: str) -> bytes:
+    return to_json([BODY_VERSION, name, queue])
+
+
+def read_header(line: bytes) -> tuple[str, str]:
+    """The job's name and queue."""
+    match _parse(line):
+        case [int(version), *_] if version > BODY_VERSION:
+            raise UnreadableBody(f"its format is version {version}; upgrade jobqueue")
+        case [int(), str(name), str(queue)]:
+            return name, queue
+    raise CorruptBody("its header is not [version, name, queue]")
+
+
+@dataclass(frozen=True)
+class Body:
+    name: str
+    queue: str
+    context: dict[str, Any]
+    payload: dict[str, Any]
+
+    @classmethod
+    def read(cls, raw: bytes) -> "Body":
+        header, context, payload, *_ = *raw.split(b"\n", 2), b"", b""
+        name, queue = read_header(header)
+        match _parse(context or b"{}"), _parse(payload):
+            case dict(entries), dict(fields):
+                return cls(name, queue, entries, fields)
+        raise CorruptBody("its payload is not a JSON object")
+
+    def secrets(self) -> Iterator[str]:
+        for path in self.context.get("secrets", ()):
+            yield str(container_of(self.payload, path)[path[-1]])
+
+    def masked_payload(self) -> dict[str, Any]:
+        payload: dict[str, Any] = from_json(to_json(self.payload))
+        for path in self.context.get("secrets", ()):
+            container_of(payload, path)[path[-1]] = MASK
+        return payload
+
+
+def container_of(data: Any, path: Path) -> Any:
+    """The list or dict that holds the value at `path`."""
+    for step in path[:-1]:
+        data = data[step]
+    return data
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return from_json(line)
+    except ValueError as error:
+        raise CorruptBody(f"it is not valid JSON ({error})") from None

@@ -1,0 +1,66 @@
+"""An exception as it is stored: bounded, valid text, with secrets masked."""
+
+import re
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from jobqueue.model.body import MASK
+from jobqueue.model.text import mask_urls
+
+MAX_MESSAGE = 2 * 1024
+MAX_TRACEBACK = 64 * 1024
+
+_GAP = b"\n[... cut ...]\n"
+# What differs between failures with one cause: quoted values, addresses, ids and long numbers.
+# Three digits stay, as they are usually a status code.
+_VARIABLE = re.compile(r"""\S+@\S+|(?<!\w)(?!\d{3}\b)[\w-]*\d[\w-]*""")
+
+
+class Reason(StrEnum):
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    UNREADABLE = "unreadable"
+    EXPIRED = "expired"
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorInfo:
+    type: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def capture(cls, error: BaseException, secrets: Iterable[str] = ()) -> "ErrorInfo":
+        try:
+            message = str(error)
+        except BaseException:
+            message = "<the error's __str__ raised>"
+        secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        return cls(
+            _storable(type(error).__name__, 200, ()),
+            _storable(message, MAX_MESSAGE, secrets),
+            _storable("".join(traceback.format_exception(error)), MAX_TRACEBACK, secrets),
+        )
+
+    @property
+    def pattern(self) -> str:
+        """The message without its particulars; failures that share it have the same cause."""
+        return _VARIABLE.sub("…", self.message.partition("\n")[0][:160])
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
+
+def _storable(text: str, limit: int, secrets: Iterable[str]) -> str:
+    """Keeps the head and the tail within `limit` bytes."""
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    data = mask_urls(text).encode(errors="backslashreplace")
+    if len(data) > limit:
+        half = (limit - len(_GAP)) // 2
+        data = data[:half] + _GAP + data[-half:]
+    return data.decode(errors="ignore")

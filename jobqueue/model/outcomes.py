@@ -1,0 +1,108 @@
+"""From an error and a job's policy to what happens next. All of it is pure."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from jobqueue.model.backoff import Backoff
+from jobqueue.model.error_rules import ErrorRules
+from jobqueue.model.errors import JobTimeout
+from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.signals import Fail, Release, Retry
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """The options that decide a job's fate, with durations in seconds."""
+
+    tries: int | None
+    backoff: Backoff
+    timeout: float | None
+    rules: ErrorRules
+    idempotent: bool
+    redrive: tuple[float, ...]
+
+    def is_last(self, try_number: int) -> bool:
+        return self.tries is not None and try_number >= self.tries
+
+
+@dataclass(slots=True)
+class History:
+    """What a worker needs from a job's state record. Times are seconds on Redis's clock."""
+
+    tries: int = 0
+    last_wait: float = 0
+    expires: float | None = None
+    redrives: int = 0
+    crashes: int = 0
+    timed_out: bool = False
+    has_steps: bool = False
+    unreadable_since: float | None = None
+    notice: dict[str, Any] | None = None
+    """Present on the job that announces another job's failure."""
+    error: BaseException | None = None
+    """For a notice, the exception itself, if it was raised in this process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """Wait without spending a try."""
+
+    wait: float
+    unreadable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Errored:
+    """Retry after `wait` or, given a `reason`, fail."""
+
+    error: ErrorInfo
+    tries: int | None = None
+    wait: float = 0
+    reason: Reason | None = None
+    redrive: float | None = None
+    verdict: Literal["failure"] | None = None
+    """Whether the error counts against the service, for a circuit breaker."""
+    final: bool = False
+    """Whether the job fails even if a breaker would excuse the error."""
+    spends_try: bool = True
+
+
+Decision = Released | Errored
+
+
+def decide(
+    error: BaseException, info: ErrorInfo, policy: Policy, history: History, now: float
+) -> Decision:
+    def too_late(wait: float) -> bool:
+        return history.expires is not None and now + wait > history.expires
+
+    if isinstance(error, Release):
+        if too_late(error.after):
+            return expired(info, policy, history)
+        return Released(error.after)
+
+    timed_out = isinstance(error, JobTimeout)
+    reason = Reason.TIMEOUT if timed_out else Reason.ERROR
+    if timed_out and not policy.idempotent:
+        return Errored(info, reason=Reason.OUTCOME_UNKNOWN, verdict="failure", final=True)
+    if isinstance(error, Fail) or not (isinstance(error, Retry) or policy.rules.retries(error)):
+        return Errored(info, reason=reason, final=True)
+
+    try_number = history.tries + 1
+    asked = error.after if isinstance(error, Retry) else None
+    redrive = _next_redrive(policy, history)
+    if policy.is_last(try_number):
+        return Errored(info, policy.tries, asked or 0, reason, redrive, "failure")
+    wait = policy.backoff.wait(try_number, history.last_wait) if asked is None else asked
+    if too_late(wait):
+        return Errored(info, policy.tries, 0, Reason.EXPIRED, redrive, "failure", final=True)
+    return Errored(info, policy.tries, wait, verdict="failure")
+
+
+def expired(info: ErrorInfo, policy: Policy, history: History) -> Errored:
+    redrive = _next_redrive(policy, history)
+    return Errored(info, reason=Reason.EXPIRED, redrive=redrive, final=True, spends_try=False)
+
+
+def _next_redrive(policy: Policy, history: History) -> float | None:
+    return policy.redrive[history.redrives] if history.redrives < len(policy.redrive) else None

@@ -1,0 +1,207 @@
+"""What queries return. They need none of the app's code, and secrets in them are masked."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from jobqueue.model.durations import format_duration
+from jobqueue.model.failure import ErrorInfo, Reason
+
+
+class State(StrEnum):
+    """Where a job is. docs/architecture.md draws the moves between these."""
+
+    READY = "ready"
+    DELAYED = "delayed"
+    WAITING = "waiting"
+    RUNNING = "running"
+    FAILED = "failed"
+    SUCCEEDED = "succeeded"
+    """Known only while a result or a workflow's summary is kept."""
+    CANCELLED = "cancelled"
+    """Known only of a workflow."""
+    FINISHED = "finished"
+    """Nothing is stored under the id: the job has succeeded or been deleted."""
+
+
+@dataclass(frozen=True)
+class PastError:
+    attempt: int
+    at: datetime
+    type: str
+    message: str
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """A job in any state. A listing leaves `payload`, `errors` and the traceback empty."""
+
+    id: str
+    job: str
+    queue: str
+    state: State
+    attempts: int
+    """Tries spent so far."""
+    payload: dict[str, Any]
+    error: ErrorInfo | None
+    errors: list[PastError]
+    steps: list[str]
+    progress: tuple[float, float] | None
+    due_at: datetime | None
+    """When a delayed job runs, a failed one is redriven, or a waiting one expires."""
+    held_by: str | None
+    """The lane of a waiting job, as `kind:name`."""
+    worker: str | None
+    workflow: str | None
+    notice_of: str | None
+    """For the job that runs failure hooks, the id of the job that failed."""
+    reason: Reason | None
+    failed_at: datetime | None
+    connection: str | None
+
+    def explain(self, now: datetime, *, paused: bool = False, served: bool = True) -> str:
+        """Why the job is where it is, in one sentence."""
+        wait = format_duration(max(0, (self.due_at - now).total_seconds())) if self.due_at else ""
+        match self.state:
+            case State.RUNNING:
+                return f"Running try {self.attempts + 1} on {self.worker}."
+            case State.FAILED if wait:
+                return f"Failed ({self.reason}); it will be redriven in {wait}."
+            case State.FAILED:
+                return f"Failed ({self.reason}); it stays until it is retried or deleted."
+            case State.DELAYED:
+                return f"Try {self.attempts + 1} is due in {wait}."
+            case State.WAITING:
+                kind, _, name = str(self.held_by).partition(":")
+                return _WHY_WAITING[kind].format(name)
+        if paused:
+            return f"The queue {self.queue} is paused."
+        return "Waiting for a free worker." if served else f"No worker serves {self.queue}."
+
+
+_WHY_WAITING = {
+    "breaker": "Held by the circuit breaker {}.",
+    "budget": "Held by the retry budget {}.",
+    "rate": "Held by the rate limit {}.",
+    "concurrency": "Held by the concurrency limit {}.",
+    "flow": "Waiting for its turn in the workflow {}.",
+    "callback": "Waiting for the batch {} to call for it.",
+    "unique": "Waiting for the job {}, which has the same unique key.",
+    "alone": "It was running when its process died or froze, and waits to run alone.",
+}
+
+
+@dataclass(frozen=True)
+class WorkflowRecord:
+    """A chain or a batch. The counts are of direct members; a nested workflow is one member."""
+
+    id: str
+    kind: Literal["chain", "batch"]
+    state: State
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    created_at: datetime
+    workflow: str | None
+    """The workflow that this one is a member of."""
+    callbacks: dict[str, str]
+    """The ids of the callbacks that have yet to be queued."""
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.succeeded - self.failed - self.cancelled
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Failed jobs of one class and queue whose errors differ only in their particulars."""
+
+    id: str
+    queue: str
+    job: str
+    type: str
+    message: str
+    count: int
+
+
+RUN_TIME_BOUNDS = (0.001, 0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 3600.0)
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    ready: int
+    delayed: int
+    waiting: int
+    running: int
+    failed: int
+    oldest_wait: float | None
+    """Seconds for which the job at the front has been ready."""
+    paused: bool
+    totals: dict[str, int]
+    """How many tries have ever ended as `succeeded`, `retried` and `failed`."""
+    run_times: list[int]
+    """How many runs took up to each of RUN_TIME_BOUNDS, and longer; not cumulative."""
+    run_seconds: float
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    id: str
+    host: str
+    pid: int
+    queues: list[str] | None
+    """None when it serves every queue."""
+    processes: int
+    concurrency: int
+    running: int
+    stopping: bool
+    schedules: list[str]
+    started_at: datetime
+    seen_at: datetime
+
+    def serves(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
+
+
+@dataclass(frozen=True)
+class GuardStatus:
+    kind: Literal["breaker", "budget", "rate", "concurrency"]
+    name: str
+    state: str
+    """For a breaker `closed`, `open` or `recovering`; for the others `free` or `limiting`."""
+    detail: str
+    parked: int
+
+
+@dataclass(frozen=True)
+class Status:
+    connection: str
+    namespace: str
+    now: datetime
+    failed: int
+    queues: dict[str, QueueStatus]
+    workers: list[WorkerStatus]
+    guards: list[GuardStatus]
+    """Those that hold most jobs come first. With very many guards this is a sample."""
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    name: str
+    job: str
+    queue: str
+    when: str
+    app: str
+    next_at: datetime
+    last_at: datetime | None
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    cursor: str
+    at: datetime
+    event: str
+    job_id: str | None
+    text: str

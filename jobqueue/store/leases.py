@@ -1,0 +1,84 @@
+"""The parent process's transitions: renewing leases, and recovering the jobs of the dead."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import to_json
+
+from jobqueue.store.store import Request, Store, milliseconds
+
+Blame = Literal["crash", "suspect", "timeout"]
+
+
+@dataclass(frozen=True)
+class Beat:
+    now: float
+    restart_asked_at: float
+    revoked: list[str]
+    expired: list[str]
+    has_suspects: bool
+
+
+@dataclass(frozen=True)
+class Death:
+    """The end of a holder, as its own parent saw it."""
+
+    holder: str
+    cause: str
+    blame: Mapping[str, Blame] = field(default_factory=dict)
+
+
+def heartbeat(
+    store: Store,
+    worker: str,
+    info: Mapping[str, Any],
+    holders: Sequence[str],
+    lease: float,
+    served: Sequence[str] = (),
+) -> Beat:
+    request: Request = {
+        "worker": worker,
+        "info": to_json(info),
+        "holders": holders,
+        "lease": milliseconds(lease),
+    }
+    if served:
+        request["served"] = served
+    receipts = [store.keys.receipt(holder) for holder in holders]
+    now, restart, revoked, expired, suspects = store.run("heartbeat", request, keys=receipts)
+    return Beat(
+        now / 1000,
+        restart / 1000,
+        [holder.decode() for holder in revoked],
+        [holder.decode() for holder in expired],
+        bool(suspects),
+    )
+
+
+def recover(store: Store, death: Death) -> int:
+    """Takes back the jobs of a holder that is known to be dead, and returns how many."""
+    # Only a call that was already on its way can still arrive.
+    request = {"blame": death.blame, "cause": death.cause, "remember": 60}
+    return _recover(store, death.holder, request)
+
+
+def recover_expired(store: Store, holder: str) -> int:
+    """The same for a holder that has stopped renewing, but may yet come back."""
+    request = {
+        "if_expired": True,
+        "blame": {},
+        "blame_rest": "crash",
+        "cause": "its worker stopped responding",
+        "remember": 24 * 3600,
+    }
+    return _recover(store, holder, request)
+
+
+def _recover(store: Store, holder: str, request: Request) -> int:
+    cursor, total, more = b"0", 0, True
+    while more:
+        page = {**request, "dead": holder, "cursor": cursor}
+        cursor, taken, more = store.transition("recover", page, receipt=store.keys.receipt(holder))
+        total += taken
+    return total

@@ -1,0 +1,112 @@
+-- Workflows. A chain or a batch keeps its members, jobs or other workflows, in its lane, and
+-- lets them out one by one or all at once. Members report back how they ended.
+-- include: jobs
+
+local LINGER = 3600000 -- a finished workflow's summary stays this long
+
+local flows = {}
+local cached = {}
+
+function flows.get(id)
+  cached[id] = cached[id] or read(K.flows, id)
+  return cached[id]
+end
+
+-- The record is saved by the visit that this asks for.
+function flows.touch(flow)
+  cached[flow.id] = flow
+  lanes.touch('flow:' .. flow.id)
+end
+
+-- Whether any workflow around this member has been stopped.
+function flows.stopped(member)
+  local flow = member.flow and flows.get(member.flow)
+  return flow and (flow.stopped or flows.stopped(flow)) or false
+end
+
+-- `outcome` is 'succeeded', 'failed' or 'cancelled', or nil when a failed member runs again.
+function flows.report(member, outcome)
+  local flow = member.flow and flows.get(member.flow)
+  if not flow or member.reported == outcome then return end
+  if member.reported then flow[member.reported] = flow[member.reported] - 1 end
+  if outcome then flow[outcome] = flow[outcome] + 1 end
+  if outcome == 'cancelled' and flow.kind == 'chain' then
+    flow.cut = math.min(flow.cut or member.position, member.position)
+  end
+  member.reported = outcome
+  flows.touch(flow)
+end
+
+local function let_out(flow, lane, most, stopped)
+  for _, member in ipairs(lanes.front(lane, most)) do
+    local id = string.sub(member, -ID_LENGTH)
+    local inner = flows.get(id)
+    if inner then
+      redis.call('ZREM', K.waiting, member)
+      inner.open = not stopped
+      flows.touch(inner)
+    else
+      local job = jobs.load(id)
+      jobs.unpark(job)
+      if stopped then jobs.finish(job, 'cancelled') else jobs.make_ready(job, 'RPUSH') end
+    end
+    flow.released, budget.items = flow.released + 1, budget.items - 1
+  end
+end
+
+local function call_back(flow, name, run)
+  local id = flow.callbacks[name]
+  local job = id and read(K.states, id)
+  flow.callbacks[name] = nil
+  if not job then return end
+  jobs.unpark(job)
+  if run then jobs.make_ready(job, 'RPUSH') else jobs.finish(job, 'cancelled') end
+end
+
+local function outcome_of(flow, stopped)
+  if flow.kind == 'chain' and flow.failed > 0 then return 'failed' end
+  if flow.succeeded + flow.failed + flow.cancelled < flow.total then return nil end
+  if flow.failed > 0 then return 'failed' end
+  if stopped or flow.cancelled > 0 then return 'cancelled' end
+  return flow.open and 'succeeded' or nil
+end
+
+local function conclude(flow, outcome)
+  flow.outcome = outcome
+  flows.report(flow, outcome)
+  if flow.failed > 0 then call_back(flow, 'catch', true) end
+  local over = outcome == 'succeeded' or outcome == 'cancelled'
+  if over then
+    call_back(flow, 'then', outcome == 'succeeded')
+    call_back(flow, 'catch', false)
+    flow.forget_at = flow.flow and now or now + LINGER
+  end
+  if outcome then call_back(flow, 'always', flow.open) end
+end
+
+function lanes.owners.flow(lane)
+  local flow = flows.get(string.sub(lane, #'flow:' + 1))
+  if not flow then return nil end
+  if flow.opens_at and now >= flow.opens_at and not flow.stopped then flow.open = true end
+  if flow.abandon_at and now >= flow.abandon_at then flow.stopped = true end
+  if flow.cut and flow.succeeded + 1 >= flow.cut then flow.stopped = true end
+  local stopped = flow.stopped or flows.stopped(flow)
+
+  local room = 0
+  if stopped or (flow.open and flow.kind == 'batch') then
+    room = lanes.length(lane)
+  elseif flow.open and flow.released == flow.succeeded then
+    room = 1
+  end
+  local most = math.max(0, math.min(room, budget.items))
+  if most > 0 then let_out(flow, lane, most, stopped) end
+  if not flow.forget_at then conclude(flow, outcome_of(flow, stopped)) end
+
+  if flow.forget_at and now >= flow.forget_at then
+    redis.call('HDEL', K.flows, flow.id)
+    return nil
+  end
+  write(K.flows, flow.id, flow)
+  if most < room then return now end
+  return flow.forget_at or (not flow.open and not stopped and (flow.abandon_at or flow.opens_at))
+end

@@ -1,0 +1,17 @@
+-- Brings the stored schedules in line with a worker's code.
+--
+-- request  declared  name -> record, with the `next` run that a new schedule starts from
+--          removed   names
+-- reply    each declared name, followed by its next run
+-- include: base
+
+run_even_when_full()
+for _, name in ipairs(request.removed) do redis.call('HDEL', K.schedules, name) end
+local reply = {}
+for name, record in pairs(request.declared) do
+  local stored = read(K.schedules, name)
+  if not stored then write(K.schedules, name, record) end
+  reply[#reply + 1] = name
+  reply[#reply + 1] = (stored or record).next
+end
+return reply

@@ -1,0 +1,22 @@
+"""What the queries share."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from jobqueue.store.store import Store
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def moment(milliseconds: float | bytes) -> datetime:
+    return _EPOCH + timedelta(milliseconds=float(milliseconds))
+
+
+def scan(store: Store, name: str, page_size: int = 200) -> Iterator[tuple[bytes, bytes]]:
+    """The fields and values of a hash, read a page at a time. A field may come twice."""
+    cursor = b"0"
+    while True:
+        cursor, page = store.call("HSCAN", store.keys[name], cursor, "COUNT", page_size)
+        yield from zip(page[::2], page[1::2], strict=True)
+        if cursor == b"0":
+            return

@@ -69,8 +69,8 @@ else:
 
 
 def worker_command():
-    # A retry or a failure is logged above the level of a success.
-    quiet = "warning" if SCENARIO.outcome == "succeed" else "critical"
+    # A retry is logged as a warning. A final failure is an error, which no level hides.
+    quiet = "warning" if SCENARIO.outcome == "succeed" else "error"
     logs = ["info", "--log-format", "json"] if SCENARIO.logs else [quiet]
     slots = ["--concurrency", SCENARIO.slots] if SCENARIO.slots else []
     processes = ["--processes", SCENARIO.processes]

@@ -9,6 +9,7 @@ import re
 import threading
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,19 +106,18 @@ def _check_app(value: object, what: str) -> tuple[str, ...]:
     raise ConfigError(f'{what} is {value!r:.80}. Use module names, such as "shop.jobs, mail".')
 
 
-def _check_size(value: object, what: str) -> int:
-    refusal = ConfigError(
-        f'{what} is {value!r:.80}. Use a size from 1 byte to 512MiB, such as 65536 or "8MiB".'
-    )
+def to_bytes(value: object, what: str) -> int:
     # ByteSize ignores whatever follows a size, and would read "8,000" as 8.
-    if not re.fullmatch(r"\s*\d{1,20}(\.\d+)?\s*[A-Za-z]*\s*", str(value)):
-        raise refusal
-    try:
-        size = int(TypeAdapter(ByteSize).validate_python(str(value)))
-    except ValidationError:
-        raise refusal from None
-    if not 0 < size <= _LARGEST_REDIS_STRING:
-        raise refusal
+    if re.fullmatch(r"\s*\d{1,20}(\.\d+)?\s*[A-Za-z]*\s*", str(value)):
+        with suppress(ValidationError):
+            if size := int(TypeAdapter(ByteSize).validate_python(str(value))):
+                return size
+    raise ConfigError(f'{what} is {value!r:.80}. Use a size above zero, such as "8MiB".')
+
+
+def _check_size(value: object, what: str) -> int:
+    if (size := to_bytes(value, what)) > _LARGEST_REDIS_STRING:
+        raise ConfigError(f"{what} is {value!r:.80}. Redis stores at most 512MiB; use less.")
     return size
 
 

@@ -74,7 +74,8 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
         stored.update(zip(fixed, store.call("HMGET", store.keys["guards"], *fixed), strict=True))
     found = []
     for lane, record in stored.items():
-        guard, kind = from_json(record), lane.partition(b":")[0].decode()
+        guard = from_json(record)
+        kind = guard["lane"].partition(":")[0]
         parked = store.call("ZLEXCOUNT", store.keys["waiting"], b"[%s\n" % lane, b"(%s\v" % lane)
         usual = "closed" if kind == "breaker" else "limiting" if parked else "free"
         state = guard.get("state", usual)

@@ -121,7 +121,7 @@ class Wire:
     def ask(self, command: tuple[Argument, ...], timeout: float) -> Any:
         """Send one command and return its reply."""
         connection = self._connection
-        request = hiredis.pack_command(command)
+        request = hiredis.pack_command(command)  # type: ignore[arg-type]
         try:
             if timeout != self._timeout and self._timeout is not None:
                 connection.update_current_socket_timeout(timeout)
@@ -253,10 +253,10 @@ def _connection(url: Url, address: Address, timeout: float) -> AbstractConnectio
         "socket_connect_timeout": min(timeout, max(BRIEF, timeout / 2)),
     }
     if url.kind == "unix":
-        return redis.UnixDomainSocketConnection(path=address.host, **options)
+        return redis.UnixDomainSocketConnection(path=address.host, **options)  # type: ignore[abstract,no-untyped-call]
     options.update(host=address.host, port=address.port)
     if url.tls is None:
-        return redis.Connection(**options)
+        return redis.Connection(**options)  # type: ignore[no-untyped-call]
     for name in ("ca_certs", "certfile", "keyfile"):
         path = options[f"ssl_{name}"] = getattr(url.tls, name)
         if path and not Path(path).is_file():

@@ -101,7 +101,7 @@ function settle.interruption(job, blame, cause)
       'The run was cut short (' .. cause .. '), and the job is not idempotent.')
   elseif lethal then
     return failures.declare(job, 'crash', 'Crash',
-      'Its process died again and again, even with no other job in it: ' .. cause .. '.')
+      'Even when the job ran alone, ' .. cause .. '.')
   end
   if blame then
     job.started = true

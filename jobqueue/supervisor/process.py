@@ -1,0 +1,121 @@
+"""One child, as its parent sees it."""
+
+import fcntl
+import math
+import os
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from time import monotonic
+from typing import IO
+
+import psutil
+from pydantic_core import to_json
+
+from jobqueue.store.leases import Blame, Death
+from jobqueue.worker.board import Board, Entry, Mark, Phase
+from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, Launch
+
+FROZEN_FOR = 5.0
+"""How long a child with an overdue job may give no sign of life."""
+
+_BLAME: dict[Mark, Blame] = {Mark.TIMED_OUT: "timeout", Mark.SUSPECT: "suspect"}
+
+
+class ChildProcess:
+    """It leads a process group of its own, which holds whatever its jobs start."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.holder = launch.holder
+        self.alone = launch.alone
+        self._killed: Death | None = None
+        self._pulse = 0
+        self._frozen_since = math.inf
+        self._cpu_before: dict[int, float] = {}
+        with ExitStack() as stack:
+            memory, message = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            memory.truncate(Board.size(launch.options.concurrency))
+            self.board = Board(memory.fileno(), launch.options.concurrency)
+            message.write(to_json(launch))
+            message.seek(0)
+            listening, self._lifeline = os.pipe()
+            lifeline = stack.enter_context(open(listening, "rb"))  # noqa: PTH123
+            self.pid = _spawn({0: message, BOARD_DESCRIPTOR: memory, LIFELINE_DESCRIPTOR: lifeline})
+
+    def kill(self, cause: str, blame: dict[str, Blame] | None = None) -> None:
+        """The jobs that it holds are not to blame, except as given."""
+        self._killed = self._killed or Death(self.holder, cause, blame or {})
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def bury(self, status: int) -> Death:
+        """Called once the process has ended. Ends what it left behind, and says who is to blame."""
+        is_crash = self._killed is None and self.board.phase < Phase.DONE
+        self.kill(_describe(status) if is_crash else "it ran past its timeout")
+        os.close(self._lifeline)
+        assert self._killed
+        blame = dict(self._killed.blame)
+        for entry in self.board.entries():
+            if entry.mark in _BLAME:
+                blame[entry.job_id] = _BLAME[entry.mark]
+            elif is_crash:
+                blame[entry.job_id] = "crash"
+        return Death(self.holder, self._killed.cause, blame)
+
+    def kill_if_frozen(self) -> None:
+        """The timeout of last resort, for a job that holds the GIL or has stopped the process."""
+        now, pulse = monotonic(), self.board.pulse
+        if pulse != self._pulse or self._killed:
+            self._pulse, self._frozen_since = pulse, math.inf
+            return
+        running = self.board.entries()
+        overdue = [entry for entry in running if entry.deadline <= now]
+        if not overdue:
+            return
+        if self._frozen_since == math.inf:
+            self._frozen_since, self._cpu_before = now, self._cpu_by_thread()
+        if now - self._frozen_since < FROZEN_FOR:
+            return
+        culprits = self._burning_cpu(running) or running
+        if len(culprits) > 1:
+            # Run alone, each will show whether it is the one.
+            self.kill("its process froze", {entry.job_id: "suspect" for entry in culprits})
+        elif culprits[0] in overdue:
+            self.kill("it ran past its timeout", {culprits[0].job_id: "timeout"})
+
+    def _burning_cpu(self, running: list[Entry]) -> list[Entry]:
+        after = self._cpu_by_thread()
+        used = {thread: after[thread] - self._cpu_before.get(thread, 0) for thread in after}
+        return [entry for entry in running if used.get(entry.thread, 0) > FROZEN_FOR / 10]
+
+    def _cpu_by_thread(self) -> dict[int, float]:
+        try:
+            return {t.id: t.user_time + t.system_time for t in psutil.Process(self.pid).threads()}
+        except psutil.Error:
+            return {}
+
+
+def _spawn(files: dict[int, IO[bytes]]) -> int:
+    # Copies with high numbers, so that putting one in place cannot overwrite another.
+    copies = {to: fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10) for to, file in files.items()}
+    try:
+        return os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-P", "-u", "-m", "jobqueue.worker"],
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, copy, to) for to, copy in copies.items()],
+            setsid=True,
+            setsigmask=(signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
+        )
+    finally:
+        for copy in copies.values():
+            os.close(copy)
+
+
+def _describe(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"its process ended with exit code {code}"
+    name = next((known.name for known in signal.Signals if known == -code), "a signal")
+    return f"its process was killed by {name} (signal {-code})"

@@ -1,0 +1,1 @@
+"""One child process: it claims jobs, runs them and reports what became of them."""

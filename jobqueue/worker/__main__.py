@@ -1,0 +1,79 @@
+"""The start and end of a child process. `jobqueue work` runs this module."""
+
+import atexit
+import fcntl
+import gc
+import os
+import signal
+import sys
+from dataclasses import asdict
+from typing import NoReturn
+
+import structlog
+from pydantic import TypeAdapter
+
+from jobqueue.jobs import settings
+from jobqueue.jobs.app import load_app
+from jobqueue.store.holder import Holder, LeaseLost
+from jobqueue.store.store import Store
+from jobqueue.worker import logs
+from jobqueue.worker.board import Board
+from jobqueue.worker.child import Child
+from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, Launch
+from jobqueue.worker.threads import die_of, start_thread
+
+log = structlog.get_logger()
+
+
+def main() -> NoReturn:
+    _follow_the_parent()
+    launch = TypeAdapter(Launch).validate_json(sys.stdin.buffer.read())
+    options = launch.options
+    board = Board(BOARD_DESCRIPTOR, options.concurrency)
+    os.close(BOARD_DESCRIPTOR)
+    sys.path[:] = launch.path
+    settings.override(**asdict(launch.settings))
+    logs.configure(options.log_level, options.log_format)
+    load_app(launch.settings.app)
+    logs.configure(options.log_level, options.log_format)
+    gc.freeze()
+
+    # Its own connections, so that jobs that dispatch cannot crowd out the worker's calls.
+    store = Store(launch.settings.url, launch.settings.namespace)
+    holder = Holder(store, launch.holder, options.lease, options.queues, launch.alone)
+    child = Child(holder, options, board, launch.alone)
+    try:
+        phase = child.run()
+    except LeaseLost:
+        log.error("this process was given up for dead, so it stops its jobs", pid=os.getpid())
+        os._exit(1)
+    except Exception as error:
+        die_of(error)
+    # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
+    tidying = start_thread(lambda: _tidy_up(child), "jobqueue-exit")
+    tidying.join(1 if child.has_stuck_jobs else 30)
+    board.phase = phase
+    # A normal exit would wait for every thread that a job has left behind.
+    os._exit(0)
+
+
+def _follow_the_parent() -> None:
+    # Stopping is the parent's business. A handler, unlike SIG_IGN, is not passed to subprocesses.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.set_inheritable(LIFELINE_DESCRIPTOR, False)
+    if sys.platform == "linux":
+        # When the pipe closes, the kernel kills this process group, whoever holds the GIL.
+        fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _tidy_up(child: Child) -> None:
+    child.wind_up()
+    atexit._run_exitfuncs()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""A worker's log: readable lines on a terminal, JSON lines elsewhere.
+
+Lines that a job writes through `logging` or structlog carry its id and try.
+"""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import MutableMapping
+from typing import Any
+
+import structlog
+from pydantic_core import PydanticSerializationError, to_json
+
+from jobqueue.jobs.attempt import current_attempt
+from jobqueue.model.text import mask_urls, printable
+from jobqueue.worker.options import LogFormat
+
+Line = MutableMapping[str, Any]
+
+_COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critical": "1;31"}
+_LEVELS = {"warn": "warning", "exception": "error", "fatal": "critical", "msg": "info"}
+
+
+def configure(level: str, format: LogFormat) -> None:
+    """Safe to call again, to undo what importing the app has changed."""
+    number = logging.getLevelNamesMapping()[level.upper()]
+    render = _as_json if format == "json" else _as_text
+    processors: list[Any] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*processors, _add_context, render],
+        wrapper_class=structlog.make_filtering_bound_logger(number),
+        logger_factory=lambda *_: _OUTPUT,
+        cache_logger_on_first_use=True,
+    )
+    _HANDLER.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*processors, structlog.stdlib.add_logger_name, _add_context],
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, render],
+        )
+    )
+    logging.getLogger().addHandler(_HANDLER)
+    logging.getLogger().setLevel(number)
+
+
+class _Output:
+    """Writes each line in one call, so that the lines of several processes do not mix."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def msg(self, line: str) -> None:
+        data = (line + "\n").encode(errors="backslashreplace")
+        try:
+            with self._lock:
+                while data:
+                    data = data[os.write(1, data) :]
+        except OSError:
+            pass  # A full disk or a closed pipe must not fail the job that logs.
+
+    debug = info = warning = warn = error = exception = critical = fatal = msg
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            _OUTPUT.msg(self.format(record))
+        except Exception:
+            self.handleError(record)
+
+
+_OUTPUT = _Output()
+_HANDLER = _Handler()
+_IS_TERMINAL = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def _add_context(_: object, method: str, line: Line) -> Line:
+    line["level"] = _LEVELS.get(method, method)
+    if attempt := current_attempt.get():
+        line["job"] = attempt.job_name
+        line["job_id"] = attempt.job_id
+        line["attempt"] = attempt.number
+        line["queue"] = attempt.queue
+    return line
+
+
+def _as_json(_: object, __: str, line: Line) -> str:
+    now = time.time()
+    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z"
+    line = {"timestamp": stamp, **line}
+    try:
+        text = to_json(line, fallback=repr, inf_nan_mode="strings").decode()
+    except PydanticSerializationError:
+        text = to_json({name: printable(str(value)) for name, value in line.items()}).decode()
+    if "://" in text:
+        text = mask_urls(text)
+    # JSON escapes only the first 32 control characters.
+    if not text.isprintable():
+        text = "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in text)
+    return text
+
+
+def _as_text(_: object, __: str, line: Line) -> str:
+    level, event = line.pop("level"), printable(str(line.pop("event", "")))
+    traceback = printable(line.pop("exception", ""), multiline=True).rstrip()
+    subject = ""
+    if "attempt" in line and "job_id" in line:
+        name = printable(str(line.pop("job", "")).rpartition(".")[2])
+        subject = f"{name} {printable(str(line.pop('job_id')))} try {line.pop('attempt')}: "
+        line.pop("queue", None)
+    fields = " ".join(f"{name}={printable(str(value))}" for name, value in line.items())
+    parts = (
+        _paint("2", time.strftime("%H:%M:%S")),
+        _paint(_COLOURS.get(level, "0"), f"{level:<7}"),
+        subject + _paint("1", event),
+        fields,
+    )
+    indented = "".join(f"\n    {row}" for row in traceback.splitlines())
+    return mask_urls(" ".join(filter(None, parts)) + indented)
+
+
+def _paint(code: str, text: str) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if _IS_TERMINAL else text

@@ -1,0 +1,27 @@
+"""How a worker is to run. The parent hands a copy to each child."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+LogFormat = Literal["console", "json"]
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """Durations are in seconds."""
+
+    queues: tuple[str, ...] = ()
+    """In strict order. Empty means every queue, fairly."""
+    processes: int = 1
+    concurrency: int = 8
+    grace: float | None = None
+    stop_when_empty: bool = False
+    once: bool = False
+    max_jobs: int | None = None
+    max_time: float | None = None
+    memory: int | None = None
+    lease: float = 15
+    log_level: str = "info"
+    log_format: LogFormat = "json"
+    defaults: dict[str, int | float | str] = field(default_factory=dict)
+    """`tries`, `backoff` and `timeout`, for jobs that set none."""

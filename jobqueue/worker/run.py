@@ -1,0 +1,88 @@
+"""One claimed job on its way through a worker."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from jobqueue.jobs.attempt import Attempt, Journal
+from jobqueue.jobs.definition import Definition
+from jobqueue.jobs.job import Job
+from jobqueue.model.errors import Unavailable
+from jobqueue.model.outcomes import Decision, History, Policy
+from jobqueue.store.holder import Holder
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How this worker runs the jobs of one class."""
+
+    definition: Definition
+    policy: Policy
+    load: Callable[[bytes], Job]
+    is_bare: bool
+    """Whether a run is nothing but a call to `handle`."""
+    holder: Holder
+    report_progress: Callable[[bytes, float, float], None]
+
+
+class Run(Attempt):
+    """The attempt that a job sees, with what only the worker needs."""
+
+    __slots__ = ("body", "decision", "error", "history", "is_async", "job", "plan", "seconds")
+
+    def __init__(self, id: bytes, body: bytes, history: History, queue: str) -> None:
+        self._id = id
+        self._journal = None
+        self.queue = queue
+        self.number = history.tries + 1
+        self.context = None
+        self.reason = None
+        self.body = body
+        self.history = history
+        self.is_async = False
+        self.decision: Decision | None = None
+        """How it ended; None for a success."""
+        self.error: BaseException | None = None
+        self.seconds: float | None = None
+        """How long `handle` took, if it was called."""
+        self.job: Job
+        self.plan: Plan
+
+    def journal(self) -> Journal:
+        # A failure hook runs when the job itself is no longer held, so its notes are not kept.
+        if self._journal is None and self.reason is None:
+            self._journal = _StoredJournal(self._id, self.plan, self.history.has_steps)
+        return super().journal()
+
+
+class _StoredJournal(Journal):
+    def __init__(self, id: bytes, plan: Plan, has_steps: bool) -> None:
+        super().__init__()
+        self._id = id
+        self._plan = plan
+        self._unread = has_steps
+
+    def recall_step(self, name: str) -> str | None:
+        if self._unread:
+            self._steps |= patiently(lambda: self._plan.holder.steps(self._id))
+            self._unread = False
+        return super().recall_step(name)
+
+    def record_step(self, name: str, result: bytes) -> None:
+        patiently(lambda: self._plan.holder.note_step(self._id, name, result))
+        super().record_step(name, result)
+
+    def record_progress(self, done: float, total: float) -> None:
+        self._plan.report_progress(self._id, done, total)
+
+
+def patiently(call: Callable[[], _T]) -> _T:
+    """Waits out an outage of Redis, which is no failure of the job's."""
+    while True:
+        try:
+            return call()
+        except Unavailable:
+            time.sleep(0.2)

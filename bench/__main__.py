@@ -41,11 +41,11 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", type=names_among(LINES), default=list(LINES), metavar="LINE,...")
     add("--queues", type=names_among(present), default=present, help=",".join(present))
-    add("--rounds", type=int, default=3, help="figures are the medians of this many (default: 3)")
+    add("--rounds", type=int, help="rounds for every line (default: 3, and 1 for side lines)")
     add("--seconds", type=float, default=1.5, help="rough length of a timed run (default: 1.5)")
     add("--chart", type=Path, metavar="PATH", help="draw the headline figures as SVG")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds < 0.1:
+    if (arguments.rounds is not None and arguments.rounds < 1) or arguments.seconds < 0.1:
         parser.error("--rounds must be at least 1, and --seconds at least 0.1")
     if arguments.chart and not set(arguments.only) & set(chart.LINES_DRAWN):
         parser.error(f"--chart needs one of these lines: {', '.join(chart.LINES_DRAWN)}")

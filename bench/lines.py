@@ -23,8 +23,12 @@ class Line:
     entrants: dict[str, Entrant]
     metrics: tuple[str, ...]
     targets: tuple[Target, ...] = ()
-    # Long lines run once, however many rounds there are.
-    once: bool = False
+    # Default rounds. To keep a full run short, what is long or has no target runs once.
+    rounds: int = 3
+    peer_rounds: int = 3
+
+    def rounds_for(self, entrant: Entrant) -> int:
+        return min(self.rounds, self.peer_rounds) if entrant.queue in PEERS else self.rounds
 
 
 PEERS = [name for name, queue in QUEUES.items() if isinstance(queue, Peer)]
@@ -68,6 +72,7 @@ def slow_line(title: str, scenario: Scenario) -> Line:
         everyone(scenario, ["bare"]) | among(CONCURRENT_PEERS, SLOW),
         SPEED,
         (Target("rate", "at least", 0.9, "bare"), Target("rate", against=BEST_PEER)),
+        peer_rounds=1,
     )
 
 
@@ -84,7 +89,7 @@ def million_line(state: str, scenario: Scenario) -> Line:
             Target("redis_us", "at most", 1.2, TENTH, MILLION),
             Target("script_ms", "at most", 50, entrant=MILLION),
         ),
-        once=True,
+        rounds=1,
     )
 
 
@@ -118,6 +123,7 @@ LINES = {
         measures.drain,
         ours(Scenario(work="uneven", top_rate=800)),
         SPEED,
+        rounds=1,
     ),
     "dispatch": Line(
         "Dispatch, one at a time",
@@ -157,12 +163,14 @@ LINES = {
             Target("p99_ms", "at most", 10),
             Target("p99_ms", against=BEST_PEER),
         ),
+        peer_rounds=1,
     ),
     "retry": Line(
         "Jobs that always retry once",
         measures.drain,
         ours(Scenario(outcome="retry", top_rate=10_000)),
         SPEED,
+        rounds=1,
     ),
     "guards": Line(
         "Jobs behind a guard that admits them",
@@ -171,6 +179,7 @@ LINES = {
         | ours(Scenario(guard="breaker", top_rate=30_000), "CircuitBreaker")
         | ours(Scenario(guard="concurrency", top_rate=30_000), "Concurrency"),
         SPEED,
+        rounds=1,
     ),
     "payload": Line(
         "100 KiB payloads",
@@ -178,12 +187,14 @@ LINES = {
         everyone(PADDED, FASTEST_RIVALS),
         (*SPEED, "fill_us"),
         (Target("rate", against=BEST_PEER),),
+        rounds=1,
     ),
     "queues": Line(
         "No-op jobs spread over 100 queues",
         measures.drain,
         ours(Scenario(queues=100, top_rate=70_000)),
         SPEED,
+        rounds=1,
     ),
     "cpu": Line(
         "CPU-bound jobs on two processes",
@@ -191,6 +202,7 @@ LINES = {
         everyone(COMPUTE, ["bare"]),
         SPEED,
         (Target("rate", against="bare"),),
+        rounds=1,
     ),
     "link": Line(
         "No-op jobs over a link with 1 ms of delay each way",
@@ -198,11 +210,13 @@ LINES = {
         ours(FAR) | among(FASTEST_RIVALS, replace(FAR, slots=100, top_rate=4_000)),
         SPEED,
         (Target("rate", against=BEST_PEER),),
+        rounds=1,
     ),
     "idle": Line(
         f"A worker left idle for {measures.IDLE_SECONDS} s (pollers at their defaults)",
         measures.idle,
-        everyone(IDLE) | ours(replace(IDLE, slots=1000), "1,000 slots"),
+        everyone(IDLE, ["celery", *FASTEST_RIVALS, "bullmq"])
+        | ours(replace(IDLE, slots=1000), "1,000 slots"),
         ("commands", "cpu_percent", "rss", "pss", "wake_ms"),
         (
             Target("commands", "at most", 10),
@@ -210,7 +224,7 @@ LINES = {
             Target("cpu_percent", "under", 1),
             Target("cpu_percent", "under", 1, entrant=WIDE),
         ),
-        once=True,
+        rounds=1,
     ),
     "memory": Line(
         "Worker memory over a million jobs, all processes summed",
@@ -222,7 +236,7 @@ LINES = {
             Target("pss", "under", 100),
             Target("rss_growth", "under", 2),
         ),
-        once=True,
+        rounds=1,
     ),
     "million-ready": million_line("ready", NOOP),
     "million-delayed": million_line("delayed", Scenario(delay=1)),

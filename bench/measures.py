@@ -53,7 +53,7 @@ def drain(trial: Trial) -> Figures:
     warm = _wait_for_warm_up(trial)
     memory = [_memory(trial)]
     started, untimed = time.monotonic(), trial.finished()
-    for mark in range(warm + MEMORY_SAMPLE_JOBS, scenario.runs, MEMORY_SAMPLE_JOBS):
+    for mark in range(warm, scenario.runs - MEMORY_SAMPLE_JOBS, MEMORY_SAMPLE_JOBS)[1:]:
         trial.wait_for_runs(mark)
         memory.append(_memory(trial))
     trial.wait_for_runs(scenario.runs)

@@ -19,8 +19,9 @@ SCENARIO = Scenario(**json.loads(os.environ["BENCH_SCENARIO"]))
 
 
 def _shared(name: str) -> memoryview:
+    """Mapped in at once, so that filling it does not pass for a worker's memory growing."""
     with Path(os.environ["BENCH_FOLDER"], name).open("r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0))
+        return memoryview(mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE))
 
 
 _runs = _shared("runs")

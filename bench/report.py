@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from bench.lines import LINES
+from bench.lines import LINES, SPEED
 from bench.measures import METRICS, Figures
 from bench.queues import QUEUES
 from bench.run import Results
@@ -14,11 +14,11 @@ OUTCOMES = {True: "met", False: "**missed**", None: ""}
 def report(results: Results) -> str:
     sections = [
         "# Benchmark",
-        f"{results.machine}. Rounds: {results.rounds}; figures are their medians. "
+        f"{results.machine}. Figures are medians over the rounds. "
         f"The run took {results.seconds:.0f} s. Only ratios within one run compare. "
         "The best peer is the best crash-safe Python queue on that line.",
         *(f"## Failed trial\n\n```\n{failure}\n```" for failure in results.failures),
-        *(part for name in LINES for part in _line(name, results.medians(name))),
+        *(part for name in LINES for part in _line(name, results)),
         *_capacity(results),
         "## Versions",
         _table(
@@ -42,15 +42,20 @@ def title(entrant: str) -> str:
     return QUEUES[entrant].title if entrant in QUEUES else entrant
 
 
-def _line(name: str, figures: dict[str, Figures]) -> Iterator[str]:
+def _line(name: str, results: Results) -> Iterator[str]:
+    figures = results.medians(name)
     if not figures:
         return
     line = LINES[name]
-    yield f"## {line.title} (`{name}`{', one round' if line.once else ''})"
+    yield f"## {line.title} (`{name}`)"
     yield _table(
-        ["Queue", *(METRICS[metric].title for metric in line.metrics)],
+        ["Queue", *(METRICS[metric].title for metric in line.metrics), "Rounds"],
         (
-            [title(entrant), *(number(figures[entrant][metric]) for metric in line.metrics)]
+            [
+                title(entrant),
+                *(number(figures[entrant][metric]) for metric in line.metrics),
+                str(len(results.samples[name][entrant])),
+            ]
             for entrant in sorted(figures, key=lambda label: not label.startswith("jobqueue"))
         ),
     )
@@ -89,7 +94,7 @@ def _capacity(results: Results) -> Iterator[str]:
         ]
         for name, line in LINES.items()
         for entrant, figures in results.medians(name).items()
-        if entrant.startswith("jobqueue") and "redis_us" in line.metrics and not line.once
+        if entrant.startswith("jobqueue") and set(SPEED) <= set(line.metrics)
     ]
     if rows:
         yield "## What one Redis node can carry"

@@ -27,7 +27,6 @@ SLOW_LOG = ("--slowlog-log-slower-than", 2000, "--slowlog-max-len", 100_000)
 
 @dataclass
 class Results:
-    rounds: int
     machine: str
     versions: dict[str, dict[str, str]]
     seconds: float = 0
@@ -42,7 +41,7 @@ class Results:
         }
 
 
-def run(lines: list[str], queues: list[str], rounds: int, seconds: float) -> Results:
+def run(lines: list[str], queues: list[str], rounds: int | None, seconds: float) -> Results:
     started = time.monotonic()
     # The run with no queue is the yardstick of our own figures.
     queues = [*queues, "bare"] if "jobqueue" in queues else queues
@@ -58,12 +57,12 @@ def run(lines: list[str], queues: list[str], rounds: int, seconds: float) -> Res
     versions = {queue.title: queue.versions() for queue in used if queue.packages}
 
     with TemporaryDirectory() as folder, RedisServer(folder, *SLOW_LOG) as server:
-        results = Results(rounds, _machine(server), versions)
-        for number in range(1, rounds + 1):
-            due = [step for step in plan if number == rounds or not LINES[step[0]].once]
-            if due:
-                print(f"Round {number} of {rounds}", file=sys.stderr)
-                _run_round(due, seconds, server, results)
+        results = Results(_machine(server), versions)
+        wanted = [rounds or LINES[line].rounds_for(entrant) for line, _, entrant in plan]
+        for number in range(max(wanted, default=0)):
+            print(f"Round {number + 1} of {max(wanted)}", file=sys.stderr)
+            due = [step for step, times in zip(plan, wanted, strict=True) if number < times]
+            _run_round(due, seconds, server, results)
     results.seconds = time.monotonic() - started
     return results
 

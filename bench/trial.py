@@ -39,7 +39,7 @@ class Trial(ExitStack):
         self.redis.slowlog_reset()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.runs = self._share("runs", scenario.runs)
-        self.starts = self._share("starts", 8 * scenario.count)
+        self.starts = self._share("starts", 8 * (scenario.count if scenario.work == "stamp" else 1))
         self.log = self.enter_context((self.folder / "log").open("ab"))
         self.driver = self._spawn(queue.driver_command(), server.url, subprocess.PIPE)
 

@@ -29,7 +29,7 @@ def draw(results: Results, path: Path) -> None:
     with matplotlib.rc_context({"font.size": 9, "text.color": INK, "svg.hashsalt": "bench"}):
         figure = Figure(figsize=(8.5, 2 * rows), layout=ConstrainedLayoutEngine(hspace=0.06))
         for place, (line, metric, heading) in enumerate(panels, 1):
-            _bars(figure.add_subplot(rows, 2, place), results.medians(line), metric, heading)
+            _bars(figure.add_subplot(rows, 2, place), results.figures(line), metric, heading)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, format="svg", transparent=True, metadata={"Date": None})
 

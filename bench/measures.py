@@ -3,6 +3,7 @@
 import random
 import statistics
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from bench.trial import Trial
@@ -17,6 +18,8 @@ MEMORY_SAMPLE_JOBS = 100_000
 class Metric(NamedTuple):
     title: str
     higher_is_better: bool = False
+    # An extreme must not be hidden by the rounds in which it did not occur.
+    over_rounds: Callable[[list[float]], float] = statistics.median
 
 
 METRICS = {
@@ -26,9 +29,9 @@ METRICS = {
     "fill_us": Metric("Dispatch µs a job"),
     "fill_redis_us": Metric("Redis µs a dispatch"),
     "flush_us": Metric("Flush µs a job"),
-    "script_ms": Metric("Longest script, ms"),
+    "script_ms": Metric("Longest script, ms", over_rounds=max),
     "bytes": Metric("Bytes a job"),
-    "earliest_ms": Metric("Earliest, ms", higher_is_better=True),
+    "earliest_ms": Metric("Earliest, ms", higher_is_better=True, over_rounds=min),
     "p50_ms": Metric("p50, ms"),
     "p99_ms": Metric("p99, ms"),
     "wake_ms": Metric("Pickup after the spell, ms"),

@@ -14,7 +14,8 @@ OUTCOMES = {True: "met", False: "**missed**", None: ""}
 def report(results: Results) -> str:
     sections = [
         "# Benchmark",
-        f"{results.machine}. Figures are medians over the rounds. "
+        f"{results.machine}. Figures are medians over the rounds, or the worst for extremes. "
+        f""
         f"The run took {results.seconds:.0f} s. Only ratios within one run compare. "
         "The best peer is the best crash-safe Python queue on that line.",
         *(f"## Failed trial\n\n```\n{failure}\n```" for failure in results.failures),
@@ -43,7 +44,7 @@ def title(entrant: str) -> str:
 
 
 def _line(name: str, results: Results) -> Iterator[str]:
-    figures = results.medians(name)
+    figures = results.figures(name)
     if not figures:
         return
     line = LINES[name]
@@ -82,7 +83,7 @@ def _target(target: Target, figures: dict[str, Figures]) -> list[str]:
 
 def _capacity(results: Results) -> Iterator[str]:
     """Every kind of job beside the plain no-op, to show what is out of proportion."""
-    plain = results.medians("noop").get("jobqueue")
+    plain = results.figures("noop").get("jobqueue")
     rows = [
         [
             line.title + entrant.replace("jobqueue", ""),
@@ -93,7 +94,7 @@ def _capacity(results: Results) -> Iterator[str]:
             number(1e6 / (figures["redis_us"] + figures["fill_redis_us"])),
         ]
         for name, line in LINES.items()
-        for entrant, figures in results.medians(name).items()
+        for entrant, figures in results.figures(name).items()
         if entrant.startswith("jobqueue") and set(SPEED) <= set(line.metrics)
     ]
     if rows:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import psutil
 
 from bench import measures
 from bench.lines import LINES, Entrant
-from bench.measures import Figures
+from bench.measures import METRICS, Figures
 from bench.queues import QUEUES
 from bench.scenario import Scenario
 from bench.trial import Trial, TrialFailed
@@ -34,9 +33,11 @@ class Results:
     samples: dict[str, dict[str, list[Figures]]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
-    def medians(self, line: str) -> dict[str, Figures]:
+    def figures(self, line: str) -> dict[str, Figures]:
         return {
-            entrant: {key: statistics.median(one[key] for one in rounds) for key in rounds[0]}
+            entrant: {
+                key: METRICS[key].over_rounds([one[key] for one in rounds]) for key in rounds[0]
+            }
             for entrant, rounds in self.samples.get(line, {}).items()
         }
 

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, ClassVar, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,6 +13,7 @@ from jobqueue.jobs import producer, settings
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.guards import Guard
+from jobqueue.jobs.metaclass import JobMeta
 from jobqueue.jobs.payload import JSON_CONFIG, ValueCodec, return_type
 from jobqueue.jobs.refs import JobRef
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
@@ -25,7 +26,15 @@ from jobqueue.model.signals import Fail
 _T = TypeVar("_T")
 
 
-class Job(BaseModel):
+if TYPE_CHECKING:
+    _Model = BaseModel  # Type checkers derive the constructor only from pydantic's own metaclass.
+else:
+
+    class _Model(BaseModel, metaclass=JobMeta):
+        pass
+
+
+class Job(_Model):
     """Annotated names are the payload, and plain assignments are options. Define `handle`."""
 
     __slots__ = ("__attempt__",)

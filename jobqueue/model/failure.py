@@ -13,9 +13,11 @@ MAX_MESSAGE = 2 * 1024
 MAX_TRACEBACK = 64 * 1024
 
 _GAP = b"\n[... cut ...]\n"
-# What differs between failures with one cause: quoted values, addresses, ids and long numbers.
-# Three digits stay, as they are usually a status code.
-_VARIABLE = re.compile(r"""\S+@\S+|(?<!\w)(?!\d{3}\b)[\w-]*\d[\w-]*""")
+# What differs between failures with one cause: addresses, ids and numbers, but not status codes.
+_VARIABLE = re.compile(
+    r"(?P<status>(?:^|\(|\b(?:HTTP|status|code|error)\W{1,3})[45]\d\d\b)|\S+@\S+|\b[\w-]*\d[\w-]*",
+    re.IGNORECASE,
+)
 
 
 class Reason(StrEnum):
@@ -49,7 +51,8 @@ class ErrorInfo:
     @property
     def pattern(self) -> str:
         """The message without its particulars; failures that share it have the same cause."""
-        return _VARIABLE.sub("…", self.message.partition("\n")[0][:160])
+        first_line = self.message.partition("\n")[0][:160]
+        return _VARIABLE.sub(lambda found: found["status"] or "…", first_line)
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type

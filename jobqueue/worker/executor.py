@@ -115,12 +115,12 @@ class Executor:
         current_attempt.set(run)
         if run.history is not _NO_HISTORY or run.decision or run.error:
             if run.decision:
-                return None
+                return
             if run.history.notice:
                 await self._announce(run, run.history.notice, place)
                 return
             if await self._ends_unstarted(run, place):
-                return None
+                return
         plan = run.plan
         if _started:
             await self._fire(run, place, "started")

@@ -1,0 +1,133 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pytest
+
+import jobqueue
+from jobqueue import ConfigError, IncompatibleFormat, Job, PayloadError, State, Unavailable
+from tests.support.servers import reserve_port
+
+
+class Note(Job):
+    value: Any = None
+
+    def handle(self):
+        pass
+
+
+def counts(project, queue="default"):
+    status = project.client.status().queues[queue]
+    return status.ready, status.delayed
+
+
+def test_jobs_are_dispatched_now_later_and_to_a_named_queue(project):
+    at = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2)
+    now, later, timed = Note().dispatch(), Note().dispatch(delay="10 MIN"), Note().dispatch(at=at)
+    past = Note().dispatch(at=at - timedelta(days=1), queue=" Mail")
+    assert [ref.status() for ref in (now, later, timed, past)] == [
+        State.READY,
+        State.DELAYED,
+        State.DELAYED,
+        State.READY,
+    ]
+    assert project.client.show(timed.id).due_at == at
+    assert (counts(project), counts(project, "mail")) == ((1, 2), (1, 0))
+
+
+def test_async_code_dispatches(project):
+    async def dispatch():
+        one, many = await Note().adispatch(), await jobqueue.adispatch_many([Note(), Note()])
+        return [await ref.astatus() for ref in (one, *many)]
+
+    assert asyncio.run(dispatch()) == [State.READY] * 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"at": datetime(2030, 1, 1)}, "time zone"),
+        ({"at": "tomorrow"}, "must be a datetime"),
+        ({"at": datetime(2999, 1, 1, tzinfo=UTC)}, "within the next 10 years"),
+        ({"at": datetime.now(UTC), "delay": 1}, "Use one of them"),
+        ({"delay": "10 mintes"}, "10 mintes"),
+        ({"queue": ""}, "not a queue name"),
+    ],
+)
+def test_bad_arguments_are_refused_before_redis_is_asked(arguments, complaint):
+    jobqueue.configure(f"redis://127.0.0.1:{reserve_port().getsockname()[1]}")
+    with pytest.raises(ConfigError, match=complaint):
+        Note().dispatch(**arguments)
+
+
+def test_only_instances_with_a_handle_can_be_dispatched(project):
+    class Abstract(Job):
+        pass
+
+    with pytest.raises(ConfigError, match="defines no handle"):
+        Abstract().dispatch()
+    with pytest.raises(ConfigError, match="is not a job"):
+        jobqueue.dispatch_many([Note])
+
+
+def test_bulk_refs_come_in_order(project):
+    refs = jobqueue.dispatch_many(Note(value=n) for n in range(1200))
+    assert len(refs) == counts(project)[0] == 1200
+    assert [project.client.show(refs[i].id).payload["value"] for i in (0, 700, -1)] == [
+        0,
+        700,
+        1199,
+    ]
+
+
+def test_a_list_with_one_bad_job_queues_nothing(project):
+    with pytest.raises(PayloadError):
+        jobqueue.dispatch_many([*[Note()] * 1200, Note(value=object())])
+    assert project.leftovers() == []
+
+
+def test_an_iterator_that_goes_bad_says_what_was_queued(project):
+    jobs = (Note(value=object() if n == 1200 else n) for n in range(2000))
+    with pytest.raises(PayloadError, match="The first 1,000 jobs were queued") as raised:
+        jobqueue.dispatch_many(jobs)
+    assert len(raised.value.queued) == counts(project)[0] == 1000
+
+
+def test_dispatched_listeners_see_the_id_and_cannot_harm_the_dispatch(project):
+    seen = []
+
+    async def note(job):
+        seen.append(job.attempt.job_id)
+
+    jobqueue.on("dispatched", lambda job: 1 / 0)
+    jobqueue.on("dispatched", note)
+    refs = [Note().dispatch(), *jobqueue.dispatch_many([Note(), Note()])]
+    assert seen == [ref.id for ref in refs]
+
+
+def test_redis_out_of_reach_is_reported_without_its_password():
+    jobqueue.configure(f"redis://:hunter2@127.0.0.1:{reserve_port().getsockname()[1]}")
+    with pytest.raises(Unavailable, match="is unavailable") as raised:
+        Note().dispatch()
+    assert "hunter2" not in str(raised.value)
+
+
+def test_namespaces_do_not_see_each_other(project, server):
+    other = jobqueue.Client(server.url, "other")
+    ref = other.dispatch(Note())
+    assert (ref.status(), project.client.job(ref.id).status()) == (State.READY, State.FINISHED)
+
+
+def test_a_namespace_in_a_newer_format_is_left_alone(project, server):
+    server.command("HSET", "{jobqueue}:meta", "format", 2)
+    with pytest.raises(IncompatibleFormat, match="format '2'.*Upgrade"):
+        Note().dispatch()
+    assert server.command("DBSIZE") == 1
+
+
+def test_the_number_of_queues_is_limited(project):
+    for n in range(1000):
+        Note().dispatch(queue=f"q{n}")
+    with pytest.raises(ConfigError, match="at most 1000 queues"):
+        Note().dispatch(queue="one-more")
+    assert project.unfinished() == 1000

@@ -1,0 +1,217 @@
+import enum
+import json
+import math
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import (
+    BaseModel,
+    Field,
+    SecretBytes,
+    SecretStr,
+    computed_field,
+    create_model,
+    field_validator,
+)
+
+from jobqueue import Job, PayloadError
+from jobqueue.jobs.decoding import decode
+from jobqueue.jobs.producer import Producer
+from jobqueue.model.body import MASK, Body
+from jobqueue.store.store import Store
+
+
+class Runnable(Job):
+    def handle(self):
+        pass
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Card(BaseModel):
+    number: SecretStr
+    fee: float = 0
+
+
+class Animal(BaseModel):
+    name: str
+
+
+class Dog(Animal):
+    breed: str
+
+
+@dataclass
+class Point:
+    x: int
+    y: int
+
+
+def body_of(job, limit=2**23):
+    return Producer(Store("redis://localhost", "unused"), limit).encode(job, {}).body
+
+
+def carrying(annotation, value):
+    return create_model("Carrier", __base__=Runnable, value=(annotation, ...))(value=value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (int, 2**70),
+        (list[int], []),
+        (dict[str, int], {}),
+        (str, "👩‍👩‍👧 \0 \n \u2028"),
+        (str, MASK),
+        (Decimal, Decimal("10.10")),
+        (datetime, datetime(2030, 1, 1, 9, tzinfo=UTC)),
+        (datetime, datetime(2030, 1, 1, 9, 0, 0, 1, tzinfo=ZoneInfo("Europe/Berlin"))),
+        (timedelta, timedelta(days=1, microseconds=3)),
+        (bytes, bytes(range(256))),
+        (float, math.inf),
+        (float, 0.1 + 0.2),
+        (UUID, UUID(int=7)),
+        (Colour, Colour.RED),
+        (set[str], {"a", "b"}),
+        (tuple[int, str], (1, "a")),
+        (dict[int, date], {1: date(2030, 1, 1)}),
+        (Point, Point(1, 2)),
+        (Any, {"a": [1, 2.5, None, True]}),
+        (SecretStr, SecretStr("hunter2")),
+        (SecretBytes, SecretBytes(b"\xff\x00")),
+        (list[Card], [Card(number="4242"), Card(number="")]),
+        (dict[int, SecretStr], {7: SecretStr("s")}),
+    ],
+)
+def test_a_value_arrives_equal_and_of_the_same_type(annotation, value):
+    arrived = decode(body_of(carrying(annotation, value))).value
+    assert arrived == value
+    assert type(arrived) is type(value)
+
+
+def test_nan_arrives_as_nan():
+    assert math.isnan(decode(body_of(carrying(float, math.nan))).value)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
+    max_leaves=10,
+)
+
+
+class Anything(Runnable):
+    value: Any
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(json_values)
+def test_any_json_value_arrives_unchanged(value):
+    assert repr(decode(body_of(Anything(value=value))).value) == repr(value)
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "complaint"),
+    [
+        (Any, date(2030, 1, 1), r"Carrier\.value would arrive as str, not date"),
+        (Any, Decimal(1), r"value would arrive as str, not Decimal"),
+        (Any, {"a": [(1, 2)]}, r"value\.a\[0\] would arrive as list, not tuple"),
+        (dict, {1: "a"}, r"value would arrive with other keys"),
+        (Any, SecretStr("s"), r"value would arrive as str"),
+        (Any, object(), r"value cannot be written as JSON"),
+        (Any, "\ud800", r"value cannot be written as JSON"),
+        (Animal, Dog(name="a", breed="b"), r"value would arrive as Animal, not Dog"),
+        (Any, nested(150), r"value.* is nested more than 100 levels"),
+        (Any, nested(230), r"value.* could not be read back"),
+        (Any, nested(5000), r"value cannot be written"),
+    ],
+    ids=range(11),
+)
+def test_a_value_that_would_change_is_refused_by_name(annotation, value, complaint):
+    with pytest.raises(PayloadError, match=complaint):
+        body_of(carrying(annotation, value))
+
+
+def test_aliased_and_computed_fields_arrive():
+    class Aliased(Runnable):
+        user_id: int = Field(default=0, alias="userId")
+
+        @computed_field
+        def double(self) -> int:
+            return self.user_id * 2
+
+    assert decode(body_of(Aliased(userId=7))).double == 14
+
+
+def test_excluded_fields_and_validators_that_keep_changing_are_refused():
+    class Excluded(Runnable):
+        token: str = Field(default="", exclude=True)
+
+    class Doubling(Runnable):
+        cents: int
+
+        @field_validator("cents")
+        @classmethod
+        def double(cls, value):
+            return value * 2
+
+    with pytest.raises(PayloadError, match=r"Excluded\.token"):
+        body_of(Excluded(token="t"))
+    with pytest.raises(PayloadError, match=r"Doubling\.cents would arrive with another value"):
+        body_of(Doubling(cents=1))
+
+
+def test_a_field_set_to_the_wrong_type_after_construction_is_refused():
+    job = carrying(int, 1)
+    for wrong in ("seven", "7", True):
+        job.value = wrong
+        with pytest.raises(PayloadError, match=r"Carrier\.value"):
+            body_of(job)
+
+
+def test_an_oversized_payload_is_refused_with_its_size_and_the_limit():
+    with pytest.raises(PayloadError, match="2,012 bytes, and the limit is 1,000"):
+        body_of(carrying(str, "x" * 2000), limit=1000)
+
+
+def test_secrets_can_be_masked_without_the_class():
+    body = Body.read(body_of(carrying(list[Card], [Card(number="4242")])))
+    assert body.masked_payload() == {"value": [{"number": MASK, "fee": 0}]}
+    assert list(body.secrets()) == ["4242"]
+
+
+def test_equal_payloads_have_one_digest_in_every_process():
+    script = (
+        "from jobqueue.jobs.templates import digest;"
+        "print(digest([{'a', 'b', 'c', 'd'}, dict.fromkeys({'x', 'y', 'z'})]))"
+    )
+    digests = {
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | seed)
+        for seed in ({"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2"})
+    }
+    assert len(digests) == 1
+
+
+def test_a_body_is_three_lines_of_json():
+    header, context, payload = body_of(Anything(value="a\nb")).split(b"\n")
+    assert json.loads(header) == [1, f"{__name__}.Anything", "default"]
+    assert (context, json.loads(payload)) == (b"", {"value": "a\nb"})

@@ -1,0 +1,44 @@
+from datetime import datetime
+
+APP = """
+    import logging, structlog
+    from pydantic import SecretStr
+
+    class Talks(Job):
+        text: str
+        token: SecretStr
+        tries = 1
+
+        def handle(self):
+            local = "a-local-variable"
+            logging.getLogger("shop").info("plain %s", self.text)
+            structlog.get_logger().info("structured", value=self.text, url="redis://u:pw1@h/0")
+            raise ValueError(f"{self.text} refused {self.token.get_secret_value()}")
+"""
+HOSTILE = "\x1b[2J\x9b\u202e\nforged"
+
+
+def test_json_lines_carry_the_job_and_try_and_no_secrets(project):
+    ref = project.app(APP).Talks(text=HOSTILE, token="hunter2").dispatch()
+    worker = project.drain()
+    lines = worker.logs()
+    assert len(lines) == worker.output.count("\n")
+    own = [line for line in lines if line["event"] in (f"plain {HOSTILE}", "structured", "failed")]
+    assert [(line["job_id"], line["attempt"]) for line in own] == [(ref.id, 1)] * 3
+    assert all(datetime.fromisoformat(line["timestamp"]).tzinfo and line["level"] for line in lines)
+    for hidden in ("hunter2", "pw1", "a-local-variable", "\x1b", "\x9b", "\u202e"):
+        assert hidden not in worker.output
+    assert "hunter2" not in repr(project.client.show(ref.id))
+
+
+def test_console_lines_show_users_text_as_text(project):
+    ref = project.app(APP).Talks(text=HOSTILE, token="hunter2").dispatch()
+    output = project.drain("--log-format", "Console").output
+    assert f"Talks {ref.id} try 1: structured value=\\x1b[2J" in output
+    for hidden in ("hunter2", "pw1", "\x1b", "\x9b", "\u202e", "\nforged"):
+        assert hidden not in output
+
+
+def test_at_level_warning_a_successful_job_logs_nothing(project):
+    project.app("class Quiet(Job):\n    def handle(self): pass").Quiet().dispatch()
+    assert project.drain("--log-level", "warning").output == ""

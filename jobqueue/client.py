@@ -2,8 +2,10 @@
 
 from typing import Self
 
+from jobqueue.admin.doctor import DoctorActions
 from jobqueue.admin.failures import FailureActions
 from jobqueue.admin.fleet import FleetActions
+from jobqueue.admin.health import HealthActions
 from jobqueue.jobs import producer, settings
 from jobqueue.jobs.producer import Producer
 from jobqueue.jobs.refs import JobRef, WorkflowRef
@@ -11,7 +13,7 @@ from jobqueue.model.names import to_id
 from jobqueue.store.store import Store
 
 
-class Client(Producer, FailureActions, FleetActions):
+class Client(Producer, FailureActions, DoctorActions, FleetActions, HealthActions):
     """Dispatches to one namespace and offers every operator action. Safe to share and to fork.
 
     With no arguments it uses the default connection.

@@ -7,7 +7,14 @@ from itertools import islice
 from jobqueue.admin.failures import Progress
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.names import to_id, to_queue
-from jobqueue.model.records import JobRecord, ScheduleStatus, State, Status, WorkflowRecord
+from jobqueue.model.records import (
+    JobRecord,
+    QueueStatus,
+    ScheduleStatus,
+    State,
+    Status,
+    WorkflowRecord,
+)
 from jobqueue.store import fleet_queries, job_queries, operating, schedules
 from jobqueue.store.store import Store
 
@@ -82,6 +89,11 @@ class FleetActions:
         queue = self._known_queue(queue)
         operating.control(self.store, "resume", queue, f"The queue {queue} was resumed")
 
+    def count_pending(self, queue: str) -> int:
+        """How many of the queue's jobs are ready, delayed or waiting."""
+        queue = self._known_queue(queue)
+        return pending(fleet_queries.overview(self.store).queues[queue])
+
     def clear(self, queue: str, *, progress: Progress | None = None) -> int:
         """Delete the queue's ready, delayed and waiting jobs, and return how many there were."""
         queue, deleted = self._known_queue(queue), 0
@@ -130,6 +142,10 @@ class FleetActions:
                 f"There is no queue {queue!r} at {self.store.link.label}. {_suggest(queue, known)}"
             )
         return queue
+
+
+def pending(queue: QueueStatus) -> int:
+    return queue.ready + queue.delayed + queue.waiting
 
 
 def _ended(workflow: WorkflowRecord) -> str:

@@ -1,8 +1,26 @@
 """The `jobqueue` command. Each subcommand parses, calls and prints."""
 
-from jobqueue.cli import work
+from jobqueue.cli import checks, failures, show, status, steering, work
 from jobqueue.cli.common import main
 
-main.add_command(work.work)
+for command in (
+    work.work,
+    failures.failed,
+    failures.retry,
+    failures.forget,
+    failures.flush,
+    show.show,
+    status.status,
+    status.schedules,
+    steering.pause,
+    steering.resume,
+    steering.clear,
+    steering.cancel,
+    steering.restart,
+    steering.breaker,
+    checks.health,
+    checks.doctor,
+):
+    main.add_command(command)
 
 __all__ = ["main"]

@@ -1,19 +1,30 @@
 """What every command shares: connection options, value types and the handling of errors."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout
 from typing import Any, TypeVar
 
 import click
 
+from jobqueue.cli.output import say, warn
+from jobqueue.client import Client
 from jobqueue.jobs import settings
+from jobqueue.jobs.app import load_app
 from jobqueue.model.durations import to_seconds
-from jobqueue.model.errors import ConfigError, JobQueueError
+from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongState
+from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
+_GIVEN = "jobqueue.connection_flags"
+
 
 class _Main(click.Group):
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return super().get_command(context, name.lower())
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -26,8 +37,10 @@ class _Main(click.Group):
 def connection_options(command: _Command) -> _Command:
     """They go straight into the settings, so they work before or after the command's name."""
 
-    def override(_: click.Context, option: click.Parameter, value: Any) -> None:
+    def override(context: click.Context, option: click.Parameter, value: Any) -> None:
         settings.override(**{str(option.name): value})
+        if value is not None:
+            context.meta.setdefault(_GIVEN, set()).add(option.name)
 
     for name, help in (
         ("--app", "Modules or packages that define the jobs.  [env: JOBQUEUE_APP]"),
@@ -39,6 +52,59 @@ def connection_options(command: _Command) -> _Command:
     ):
         command = click.option(name, help=help, callback=override, expose_value=False)(command)
     return command
+
+
+def import_app() -> str | None:
+    """Imports the app, if one is set. Returns what went wrong, if anything did."""
+    app = settings.current().app
+    try:
+        # What the app prints must not end up in a listing.
+        with redirect_stdout(sys.stderr):
+            load_app(app)
+    except (Exception, SystemExit) as error:
+        cause = str(ErrorInfo.capture(error)).partition("\n")[0].rstrip(".")
+        return f"Could not import {', '.join(app)} ({cause})."
+    return None
+
+
+def connect(*, to_change: bool = False) -> Client:
+    """The client for the settings in force, a `configure()` call in the app included.
+
+    A broken app never blocks looking. It blocks a change unless --url says where to make it,
+    since the app might have named another Redis.
+    """
+    given = click.get_current_context().meta.get(_GIVEN, set())
+    problem = None if {"url", "namespace"} <= given else import_app()
+    if problem and to_change and "url" not in given:
+        raise JobQueueError(f"{problem} It may configure the connection: fix it, or give --url.")
+    client = Client()
+    if problem:
+        warn(f"Warning: {problem} Using {place(client)}.")
+    return client
+
+
+def place(client: Client) -> str:
+    return f"{client.store.link.label} (namespace {client.store.namespace})"
+
+
+def words(arguments: Iterable[str]) -> list[str]:
+    """Ids or queue names, however they were separated and capitalized, each once."""
+    return list(dict.fromkeys(" ".join(arguments).replace(",", " ").lower().split()))
+
+
+def for_each(arguments: Iterable[str], act: Callable[[str], str]) -> None:
+    """Prints what `act` says of each. One that is refused stops no other, but the exit is 1."""
+    if not (targets := words(arguments)):
+        raise click.UsageError("The argument is empty.")
+    refused = False
+    for target in targets:
+        try:
+            say(act(target))
+        except (NotFound, WrongState) as error:
+            warn(f"Error: {error}")
+            refused = True
+    if refused:
+        sys.exit(1)
 
 
 class Parsed(click.ParamType[Any]):
@@ -57,6 +123,9 @@ class Parsed(click.ParamType[Any]):
 
 
 DURATION = Parsed("duration", to_seconds)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})

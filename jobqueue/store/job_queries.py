@@ -9,6 +9,7 @@ from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, PastError, State, WorkflowRecord
+from jobqueue.model.text import mask_urls
 from jobqueue.store.reading import moment, scan
 from jobqueue.store.store import Store
 
@@ -130,9 +131,17 @@ def _read_body(raw: bytes, detail: bool) -> tuple[str, str, dict[str, Any]]:
     name, queue = "?", "?"
     try:
         name, queue = read_header(raw.partition(b"\n")[0])
-        return name, queue, Body.read(raw).masked_payload() if detail else {}
+        return name, queue, _without_passwords(Body.read(raw).masked_payload()) if detail else {}
     except (CorruptBody, UnreadableBody):
         return name, queue, {}
+
+
+def _without_passwords(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {mask_urls(key): _without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_passwords(item) for item in value]
+    return mask_urls(value) if isinstance(value, str) else value
 
 
 def _workflow(flow: dict[str, Any]) -> WorkflowRecord:

@@ -1,0 +1,143 @@
+"""Looking for what would lose or strand jobs: in Redis's settings, the fleet and the payloads."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from jobqueue.admin.failures import Progress
+from jobqueue.admin.fleet import FleetActions, pending
+from jobqueue.jobs.decoding import decode
+from jobqueue.model.body import CorruptBody, UnreadableBody
+from jobqueue.model.records import Status
+from jobqueue.store import fleet_queries, job_queries
+from jobqueue.store.store import Store
+
+Verdict = Literal["ok", "warning", "problem", "unchecked"]
+
+_OLDEST_VERSION = (6, 2)
+_NEARLY_FULL = 0.9
+_KINDS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Verdict
+    text: str
+
+
+class DoctorActions(FleetActions):
+    def doctor(self, *, payloads: bool = True, progress: Progress | None = None) -> list[Finding]:
+        """Changes nothing. With `payloads`, reads every stored job with the imported classes."""
+        status = self.status()
+        return [
+            *check_server(fleet_queries.server_info(self.store)),
+            *_check_queues(status),
+            *(_check_payloads(self.store, progress) if payloads else ()),
+        ]
+
+
+def check_server(info: dict[str, str] | None) -> Iterator[Finding]:
+    for name, check, needed in (
+        ("version", _version, "Redis 6.2 or later, or Valkey"),
+        ("eviction", _eviction, "maxmemory-policy noeviction"),
+        ("memory", _memory, "room below maxmemory"),
+        ("persistence", _persistence, "appendonly yes"),
+    ):
+        try:
+            yield Finding(name, *check(info or {}))
+        except KeyError:
+            why = "INFO is denied" if info is None else "INFO does not say"
+            yield Finding(name, "unchecked", f"{why}. Make sure of {needed}.")
+
+
+def _version(info: dict[str, str]) -> tuple[Verdict, str]:
+    if "valkey_version" in info:
+        return "ok", f"Valkey {info['valkey_version']}."
+    version = info["redis_version"]
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_VERSION:
+        return "problem", f"Redis {version} is too old. Upgrade to 6.2 or later."
+    return "ok", f"Redis {version}."
+
+
+def _eviction(info: dict[str, str]) -> tuple[Verdict, str]:
+    policy, remedy = info["maxmemory_policy"], "Set maxmemory-policy to noeviction."
+    if policy == "noeviction":
+        return "ok", "The policy is noeviction."
+    if policy.startswith("volatile"):
+        # Jobs have no TTL, but results and the receipts that make resending safe do.
+        return "warning", f"When memory is full, {policy} drops results and receipts. {remedy}"
+    return "problem", f"When memory is full, {policy} deletes jobs. {remedy}"
+
+
+def _memory(info: dict[str, str]) -> tuple[Verdict, str]:
+    used, limit = int(info["used_memory"]), int(info["maxmemory"])
+    if not limit:
+        return "ok", f"{used / 2**20:,.1f} MiB in use, with no limit."
+    usage = f"{used / 2**20:,.1f} of {limit / 2**20:,.1f} MiB in use."
+    if used < limit * _NEARLY_FULL:
+        return "ok", usage
+    verdict: Verdict = "warning" if used < limit else "problem"
+    return verdict, f"{usage} At the limit nothing can be dispatched. Raise maxmemory."
+
+
+def _persistence(info: dict[str, str]) -> tuple[Verdict, str]:
+    if any(info.get(name) == "err" for name in ("aof_last_write_status", "rdb_last_bgsave_status")):
+        return "problem", "Redis's last write to disk failed. Check the disk and its log."
+    if info["aof_enabled"] == "1":
+        return "ok", "The append-only file (AOF) is on."
+    return "warning", (
+        "The append-only file (AOF) is off, so a crash of Redis loses the jobs since its last "
+        "snapshot, if it takes any. Set appendonly yes."
+    )
+
+
+def unserved_queues(status: Status) -> list[str]:
+    """The queues that hold jobs which no running worker would take."""
+    workers = [worker for worker in status.workers if not worker.stopping]
+    return [
+        name
+        for name, queue in status.queues.items()
+        if pending(queue) and not any(worker.serves(name) for worker in workers)
+    ]
+
+
+def _check_queues(status: Status) -> list[Finding]:
+    findings = [
+        Finding(
+            "queues",
+            "problem",
+            f"No worker serves {name} (jobs to run: {pending(status.queues[name]):,}). "
+            f"Start one with --queue {name}.",
+        )
+        for name in unserved_queues(status)
+    ] + [
+        Finding("queues", "warning", f"{name} is paused. `jobqueue resume {name}` ends that.")
+        for name, queue in status.queues.items()
+        if queue.paused
+    ]
+    return findings or [Finding("queues", "ok", "No job waits in a queue without a worker.")]
+
+
+def _check_payloads(store: Store, progress: Progress | None) -> list[Finding]:
+    read, reasons, examples = 0, Counter[str](), dict[str, str]()
+    for id, body in job_queries.bodies(store):
+        read += 1
+        try:
+            decode(body)
+        except (UnreadableBody, CorruptBody) as error:
+            reason = str(error) if str(error) in reasons or len(reasons) < _KINDS_SHOWN else ""
+            reasons[reason] += 1
+            examples.setdefault(reason, id)
+        if progress:
+            progress(1)
+    return [
+        Finding(
+            "payloads",
+            "problem",
+            f"{jobs:,} of {read:,} cannot be read, such as {examples[reason]}: "
+            f"{reason or 'for various other reasons'}.",
+        )
+        for reason, jobs in reasons.most_common()
+    ] or [Finding("payloads", "ok", f"Today's classes read every stored job ({read:,}).")]

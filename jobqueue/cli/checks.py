@@ -1,0 +1,74 @@
+"""`jobqueue health` and `doctor`."""
+
+import socket
+import sys
+
+import click
+
+from jobqueue.admin.doctor import Finding
+from jobqueue.admin.health import HEARTBEAT_WITHIN
+from jobqueue.cli import output
+from jobqueue.cli.common import (
+    DURATION,
+    connect,
+    connection_options,
+    import_app,
+    json_option,
+    place,
+)
+from jobqueue.cli.output import count, say
+from jobqueue.client import Client
+from jobqueue.jobs import settings
+
+
+@click.command()
+@click.option("--any-host", is_flag=True, help="Accept a worker on any host.")
+@click.option("--redis-only", is_flag=True, help="Do not look for a worker.")
+@click.option(
+    "--within",
+    type=DURATION,
+    default=HEARTBEAT_WITHIN,
+    show_default=True,
+    help="How recent the heartbeat must be.",
+)
+@connection_options
+def health(any_host: bool, redis_only: bool, within: float) -> None:
+    """Check that Redis and a worker on this host are up."""
+    client = connect()
+    if redis_only:
+        client.ping()
+        say(f"Healthy: Redis answers at {place(client)}.")
+    else:
+        workers = client.health(host=None if any_host else socket.gethostname(), within=within)
+        say(f"Healthy: {count(len(workers), 'worker')} in touch with {place(client)}.")
+
+
+@click.command()
+@json_option
+@connection_options
+def doctor(as_json: bool) -> None:
+    """Check Redis's settings, queues and stored payloads.
+
+    Exits with 1 on a problem, but not on a warning. Payloads are checked when --app is set.
+    """
+    problem = import_app()
+    client = Client()
+    has_app = bool(settings.current().app) and not problem
+    with output.progress("Reading payloads") as advance:
+        findings = client.doctor(payloads=has_app, progress=advance)
+    if problem:
+        findings.append(Finding("payloads", "problem", f"{problem} No payload was checked."))
+    elif not has_app:
+        remedy = "Name your job modules with --app to check stored payloads against them."
+        findings.append(Finding("payloads", "unchecked", remedy))
+    if as_json:
+        for finding in findings:
+            output.show_json(finding)
+    else:
+        say(place(client))
+        say()
+        output.show_lines(
+            output.fields(((f"{f.verdict:<11}{f.check}", f.text) for f in findings), indent=24)
+        )
+    if any(finding.verdict == "problem" for finding in findings):
+        sys.exit(1)

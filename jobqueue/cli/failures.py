@@ -1,0 +1,211 @@
+"""`jobqueue failed`, `retry`, `forget` and `flush`."""
+
+import sys
+from typing import Unpack
+
+import click
+
+from jobqueue.admin.failures import Filters, Retried
+from jobqueue.cli import output
+from jobqueue.cli.common import (
+    Parsed,
+    connect,
+    connection_options,
+    for_each,
+    json_option,
+    place,
+    words,
+    yes_option,
+)
+from jobqueue.cli.filters import any_given, filter_options, pinned, server_now
+from jobqueue.cli.output import Column, count, say, short_name, warn
+from jobqueue.client import Client
+from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
+from jobqueue.model.errors import WrongState
+from jobqueue.model.names import to_id
+from jobqueue.model.records import JobRecord, State
+
+TABLE_ROWS = 50
+
+_DEFAULT_RATE = Rate(100, 1)
+_BLOCKED_SHOWN = 5
+_RATE = Parsed("rate", lambda text: to_rate(f"{text}/s" if text.strip().isdigit() else text))
+_HOURS = Parsed("number", lambda text: to_seconds(f"{text.strip().lower().removesuffix('h')}h"))
+
+_JOB, _QUEUE, _ERROR = Column("JOB", 16), Column("QUEUE", 8), Column("ERROR", 24)
+
+
+@click.command()
+@filter_options
+@click.option("--by-cause", is_flag=True, help="Group alike failures, the most common first.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"List at most N.  [default: {TABLE_ROWS}; with --json, all]",
+)
+@json_option
+@connection_options
+def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[Filters]) -> None:
+    """List failed jobs, newest first."""
+    client = connect()
+    if as_json:
+        listed, find = False, client.causes if by_cause else client.failed
+        for record in find(limit=limit, **filters):
+            output.show_json(record)
+            listed = True
+    else:
+        listed = (_list_causes if by_cause else _list_jobs)(client, filters, limit or TABLE_ROWS)
+    if not listed:
+        (warn if as_json else say)(_nothing(client, filters))
+
+
+def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
+    """Returns how many match, listed or not."""
+    with output.progress("Searching"):
+        jobs = list(client.failed(limit=limit, detail=False, **filters))
+        total = max(limit, client.count_failed(**filters)) if len(jobs) == limit else len(jobs)
+    now = server_now(client)
+    rows = [
+        (
+            job.id,
+            short_name(job.job),
+            job.queue,
+            output.relative(job.failed_at or now, now),
+            str(job.error).partition("\n")[0],
+        )
+        for job in jobs
+    ]
+    if rows:
+        columns = [Column("ID"), _JOB, _QUEUE, Column("FAILED", right=True), _ERROR]
+        output.show_lines(output.table(columns, rows))
+    if total > len(jobs):
+        say(f"… and {total - len(jobs):,} more. To see them, filter or use `failed --json`.")
+    return total
+
+
+def _list_causes(client: Client, filters: Filters, limit: int) -> int:
+    with output.progress("Searching"):
+        causes = client.causes(limit=limit + 1, **filters)
+    rows = [
+        (c.id, f"{c.count:,}", short_name(c.job), c.queue, f"{c.type}: {c.message}".rstrip(": "))
+        for c in causes[:limit]
+    ]
+    if rows:
+        columns = [Column("CAUSE"), Column("JOBS", right=True), _JOB, _QUEUE, _ERROR]
+        output.show_lines(output.table(columns, rows))
+    if len(causes) > limit:
+        say("… and rarer causes. To see them, filter or use --json.")
+    return len(causes)
+
+
+def _nothing(client: Client, filters: Filters) -> str:
+    return f"No failed jobs {'match ' if any_given(filters) else ''}at {place(client)}."
+
+
+@click.command()
+@click.argument("ids", nargs=-1, metavar="ID... | all")
+@filter_options
+@click.option("--rate", type=_RATE, help=f"The pace for `all`.  [default: {_DEFAULT_RATE}]")
+@click.option("--now", is_flag=True, help="Queue them all at once.")
+@click.option("--dry-run", is_flag=True, help="Say what would be retried, and change nothing.")
+@connection_options
+def retry(
+    ids: tuple[str, ...], rate: Rate | None, now: bool, dry_run: bool, **filters: Unpack[Filters]
+) -> None:
+    """Give failed jobs a new round of tries.
+
+    `retry all` takes every job that the filters match. It returns at once, and the jobs fall due
+    one after another at --rate.
+    """
+    everything = words(ids) == ["all"]
+    if not ids or ("all" in words(ids) and not everything):
+        raise click.UsageError("Give either the ids of failed jobs, or the word `all`.")
+    if not everything and (rate or any_given(filters)):
+        raise click.UsageError("Filters and --rate go with `retry all`, not with ids.")
+    if rate and now:
+        raise click.UsageError("Give either --rate or --now.")
+    client = connect(to_change=not dry_run)
+    pace = None if now else rate or _DEFAULT_RATE
+    if not everything:
+        for_each(ids, lambda id: (_rehearse_one if dry_run else _retry_one)(client, id))
+    elif not dry_run:
+        with output.progress("Retrying") as advance:
+            retried = client.retry_all(rate=pace, progress=advance, **filters)
+        _report(retried, pace, _nothing(client, filters))
+    elif total := _list_jobs(client, filters, TABLE_ROWS):
+        say(f"Would retry {count(total, 'job')}{_spread(total, pace)}.")
+    else:
+        say(_nothing(client, filters))
+
+
+def _retry_one(client: Client, id: str) -> str:
+    client.retry(id)
+    return f"Retried {to_id(id)}."
+
+
+def _rehearse_one(client: Client, id: str) -> str:
+    job = client.show(id)
+    if not isinstance(job, JobRecord) or job.state is not State.FAILED:
+        raise WrongState(f"{job.id} is not a failed job, so it would not be retried.")
+    return f"Would retry {job.id} ({short_name(job.job)})."
+
+
+def _spread(jobs: int, pace: Rate | None) -> str:
+    if pace is None or jobs < 2:
+        return ""
+    return f", spread over {format_duration((jobs - 1) / pace.per_second)} at {pace}"
+
+
+def _report(retried: Retried, pace: Rate | None, nothing: str) -> None:
+    if retried.count:
+        say(f"Retried {count(retried.count, 'job')}{_spread(retried.count, pace)}.")
+    if blocked := retried.blocked:
+        ids = ", ".join(blocked[:_BLOCKED_SHOWN]) + (", …" if blocked[_BLOCKED_SHOWN:] else "")
+        warn(
+            f"Error: {count(len(blocked), 'job')} stayed failed, as an unfinished job has the "
+            f"same unique key: {ids}. Retry when it has ended."
+        )
+        sys.exit(1)
+    if not retried.count:
+        say(nothing)
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@connection_options
+def forget(ids: tuple[str, ...]) -> None:
+    """Delete failed jobs by id."""
+    if "all" in words(ids):
+        raise click.UsageError("forget takes ids. `jobqueue flush` deletes all failed jobs.")
+    client = connect(to_change=True)
+
+    def delete(id: str) -> str:
+        client.forget(id)
+        return f"Deleted {to_id(id)}."
+
+    for_each(ids, delete)
+
+
+@click.command()
+@filter_options
+@click.option("--hours", type=_HOURS, help="Failed at least so many hours ago.")
+@yes_option
+@connection_options
+def flush(hours: float | None, yes: bool, **filters: Unpack[Filters]) -> None:
+    """Delete all failed jobs, or those that match.
+
+    On a terminal it asks first. Jobs that fail while it waits for the answer are kept.
+    """
+    if hours is not None:
+        if filters["older_than"] is not None:
+            raise click.UsageError("Give either --hours or --older-than.")
+        filters["older_than"] = hours
+    client = connect(to_change=True)
+    chosen, total = pinned(client, filters), None
+    if output.can_ask() and not yes and (total := client.count_failed(**chosen)):
+        output.confirm(f"Delete {count(total, 'failed job')} at {place(client)}?")
+    with output.progress("Deleting", total) as advance:
+        deleted = client.flush(progress=advance, **chosen)
+    say(f"Deleted {count(deleted, 'failed job')}." if deleted else _nothing(client, filters))

@@ -1,0 +1,137 @@
+"""Everything that commands print goes through here, where other people's text is made harmless.
+
+rich is imported where it is used, which keeps it out of `jobqueue work`.
+"""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+import click
+from pydantic_core import to_json
+
+from jobqueue.model.durations import format_duration
+from jobqueue.model.text import printable
+
+_GAP = "  "
+_UNLIMITED = 1_000_000
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    """Prints lines that `table`, `fields` or `block` has made safe."""
+    click.echo("\n".join(lines))
+
+
+def show_json(value: object) -> None:
+    """One line of strict JSON in printable ASCII, so that it cannot steer a terminal either."""
+    line = to_json(value, ensure_ascii=True, inf_nan_mode="strings")
+    click.echo(line.decode().replace("\x7f", "\\u007f"))
+
+
+def width() -> int:
+    """The terminal's. Into a pipe or a file nothing is cut, unless COLUMNS is set."""
+    return shutil.get_terminal_size((_UNLIMITED, 0)).columns
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    least: int | None = None
+    """How narrow it may be cut to fit the terminal. Without this it is never cut."""
+    right: bool = False
+
+
+def table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> list[str]:
+    """One line a row. The column with most to spare is cut first."""
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[column.title for column in columns], *([printable(c) for c in row] for row in rows)]
+    sizes = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    least = [column.least or size for column, size in zip(columns, sizes, strict=True)]
+    for _ in range(sum(sizes) + len(_GAP) * (len(sizes) - 1) - width()):
+        widest = max(range(len(sizes)), key=lambda index: sizes[index] - least[index])
+        if sizes[widest] <= least[widest]:
+            break
+        sizes[widest] -= 1
+
+    def fit(text: str, column: Column, size: int) -> str:
+        if (spare := size - cell_len(text)) < 0:
+            return set_cell_size(text, size - 1) + "…"
+        return " " * spare + text if column.right else text + " " * spare
+
+    head, *body = (_GAP.join(map(fit, row, columns, sizes)).rstrip() for row in cells)
+    return [click.style(head, bold=True), *body]
+
+
+def fields(pairs: Iterable[tuple[str, str | None]], indent: int = 10) -> list[str]:
+    """Labels with their wrapped text beside them. Those without text are left out."""
+    return [
+        click.wrap_text(
+            printable(text), max(width(), 40), printable(label).ljust(indent), " " * indent
+        )
+        for label, text in pairs
+        if text
+    ]
+
+
+def block(title: str, text: str) -> list[str]:
+    """Whole text under a heading, indented so that none of it can pass for ours."""
+    lines = printable(text.rstrip("\n"), multiline=True).split("\n")
+    return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_name(job: str) -> str:
+    return job.rpartition(".")[2]
+
+
+def clock(moment: datetime) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = round((moment - now).total_seconds())
+    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty()
+
+
+def confirm(question: str) -> None:
+    """Exits with 1 unless the answer is yes."""
+    click.confirm(printable(question), abort=True, err=True)
+
+
+@contextmanager
+def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances a passing bar, drawn only if standard error is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    with Progress(
+        doing,
+        BarColumn(),
+        "{task.completed:,.0f}",
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda done: bar.advance(task, done)

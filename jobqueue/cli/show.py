@@ -1,0 +1,86 @@
+"""`jobqueue show`."""
+
+import json
+from datetime import datetime
+
+import click
+
+from jobqueue.cli import output
+from jobqueue.cli.common import connect, connection_options, json_option
+from jobqueue.cli.filters import server_now
+from jobqueue.cli.output import block, fields
+from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.records import JobRecord, State, WorkflowRecord
+
+_DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
+
+
+@click.command()
+@click.argument("id")
+@json_option
+@connection_options
+def show(id: str, as_json: bool) -> None:
+    """Show a job in any state, or a workflow."""
+    client = connect()
+    record = client.show(id)
+    if isinstance(record, WorkflowRecord):
+        extra: dict[str, object] = {"pending": record.pending}
+        lines = _workflow(record, server_now(client))
+    else:
+        extra = {"why": (why := client.explain(record))}
+        lines = _job(record, why, server_now(client))
+    if as_json:
+        output.show_json(vars(record) | extra)
+    else:
+        output.show_lines(lines)
+
+
+def _job(job: JobRecord, why: str, now: datetime) -> list[str]:
+    lines = fields(
+        [
+            ("Id", job.id),
+            ("Job", job.job),
+            ("Queue", job.queue),
+            ("State", job.state),
+            ("Why", why),
+            ("Tries", f"{job.attempts} spent"),
+            ("Progress", job.progress and "{:,.15g} of {:,.15g}".format(*job.progress)),
+            ("Steps", ", ".join(f"{step} (done)" for step in job.steps)),
+            ("Failed", _time(job.failed_at, now)),
+            (_DUE_LABELS.get(job.state, "Due"), _time(job.due_at, now)),
+            ("Workflow", job.workflow),
+            ("Hooks of", job.notice_of),
+            ("Error", job.error and str(job.error)),
+        ]
+    )
+    lines += block("Payload", json.dumps(job.payload, indent=2, ensure_ascii=False))
+    if job.errors:
+        lines += ["", click.style("Failed tries", bold=True)]
+        for past in job.errors:
+            error = str(ErrorInfo(past.type, past.message))
+            lines += fields([(f"  Try {past.attempt} ", _time(past.at, now)), ("", error)])
+    if job.error and job.error.traceback:
+        lines += block("Last traceback", job.error.traceback)
+    return lines
+
+
+def _workflow(flow: WorkflowRecord, now: datetime) -> list[str]:
+    counts = (
+        f"{getattr(flow, name):,} {name}"
+        for name in ("succeeded", "failed", "cancelled", "pending")
+    )
+    return fields(
+        [
+            ("Id", flow.id),
+            ("Workflow", flow.kind),
+            ("State", flow.state),
+            ("Members", f"{flow.total:,}: {', '.join(counts)}"),
+            ("Created", _time(flow.created_at, now)),
+            ("Part of", flow.workflow),
+            *((name.capitalize(), id) for name, id in flow.callbacks.items()),
+        ]
+    )
+
+
+def _time(moment: datetime | None, now: datetime) -> str | None:
+    return moment and f"{output.clock(moment)} ({output.relative(moment, now)})"

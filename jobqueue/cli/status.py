@@ -1,0 +1,166 @@
+"""`jobqueue status` and `schedules`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import click
+
+from jobqueue.admin.doctor import unserved_queues
+from jobqueue.cli import output
+from jobqueue.cli.common import connect, connection_options, json_option, place
+from jobqueue.cli.filters import server_now
+from jobqueue.cli.output import Column, table
+from jobqueue.client import Client
+from jobqueue.model.durations import format_duration
+from jobqueue.model.errors import Unavailable
+from jobqueue.model.records import QueueStatus, Status
+from jobqueue.model.text import printable
+
+_WATCH_PERIOD = 1.0
+_GUARDS_SHOWN = 20
+_COUNTS = ("ready", "delayed", "waiting", "running", "failed")
+
+
+@click.command()
+@json_option
+@click.option("-w", "--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
+@connection_options
+def status(as_json: bool, watch: bool) -> None:
+    """Show queues, workers and guards."""
+    client = connect()
+    if not watch:
+        _print(client.status(), as_json)
+        return
+    with suppress(KeyboardInterrupt):
+        if sys.stdout.isatty() and not as_json:
+            _redraw(client)
+        else:
+            for reading in _readings(client):
+                _print(reading, as_json)
+
+
+def _print(reading: Status | Unavailable, as_json: bool) -> None:
+    if isinstance(reading, Unavailable):
+        output.warn(str(reading))
+    elif as_json:
+        output.show_json(reading)
+    else:
+        output.show_lines(_describe(reading))
+
+
+def _readings(client: Client) -> Iterator[Status | Unavailable]:
+    """Never ends: an outage is when someone most wants to keep watching."""
+    while True:
+        try:
+            yield client.status()
+        except Unavailable as error:
+            yield error
+        time.sleep(_WATCH_PERIOD)
+
+
+def _redraw(client: Client) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False, screen=True) as screen:
+        for reading in _readings(client):
+            lines = _describe(reading) if isinstance(reading, Status) else [printable(str(reading))]
+            screen.update(Text.from_ansi("\n".join(lines)), refresh=True)
+
+
+def _describe(status: Status) -> list[str]:
+    where = f"{status.connection} (namespace {status.namespace})"
+    lines = [printable(f"{where}, {status.now.astimezone():%H:%M:%S %Z}")]
+    for section in (
+        _queues(status) if status.queues else ["No job has been dispatched here yet."],
+        _workers(status) if status.workers else ["No worker is running."],
+        _guards(status) if status.guards else [],
+    ):
+        lines += ["", *section] if section else []
+    return lines
+
+
+def _queues(status: Status) -> list[str]:
+    unserved = unserved_queues(status)
+
+    def note(name: str, queue: QueueStatus) -> str:
+        if queue.paused:
+            return "paused"
+        return "no worker" if name in unserved else ""
+
+    numbers = [Column(title.upper(), right=True) for title in (*_COUNTS, "oldest")]
+    return table(
+        [Column("QUEUE", 10), *numbers, Column("")],
+        (
+            [
+                name,
+                *(f"{getattr(queue, state):,}" for state in _COUNTS),
+                "-" if queue.oldest_wait is None else format_duration(queue.oldest_wait),
+                note(name, queue),
+            ]
+            for name, queue in status.queues.items()
+        ),
+    )
+
+
+def _workers(status: Status) -> list[str]:
+    numbers = [Column(title, right=True) for title in ("PID", "BUSY", "UP", "SEEN")]
+    return table(
+        [Column("WORKER", 16), *numbers, Column("QUEUES", 10), Column("")],
+        (
+            [
+                worker.host,
+                str(worker.pid),
+                f"{worker.running}/{worker.processes * worker.concurrency}",
+                format_duration(round((status.now - worker.started_at).total_seconds())),
+                output.relative(min(worker.seen_at, status.now), status.now),
+                ",".join(worker.queues or ["all"]),
+                "stopping" if worker.stopping else "",
+            ]
+            for worker in status.workers
+        ),
+    )
+
+
+def _guards(status: Status) -> list[str]:
+    parked = Column("PARKED", right=True)
+    lines = table(
+        [Column("GUARD", 14), Column("KIND"), Column("STATE"), parked, Column("DETAIL", 20)],
+        (
+            [guard.name, guard.kind, guard.state, f"{guard.parked:,}", guard.detail]
+            for guard in status.guards[:_GUARDS_SHOWN]
+        ),
+    )
+    if status.guards[_GUARDS_SHOWN:]:
+        lines.append("… and more that hold fewer jobs. --json lists them.")
+    return lines
+
+
+@click.command()
+@json_option
+@connection_options
+def schedules(as_json: bool) -> None:
+    """List recurring jobs, the next to run first."""
+    client = connect()
+    found, now = client.schedules(), server_now(client)
+    if not found:
+        tell = output.warn if as_json else output.say
+        tell(f"No schedules at {place(client)}. Workers declare them when they start.")
+    elif as_json:
+        for schedule in found:
+            output.show_json(schedule)
+    else:
+        columns = [Column("JOB", 16), Column("QUEUE", 8), Column("WHEN", 24)]
+        rows = (
+            [
+                output.short_name(schedule.job),
+                schedule.queue,
+                schedule.when,
+                output.relative(schedule.next_at, now),
+                output.relative(schedule.last_at, now) if schedule.last_at else "never",
+            ]
+            for schedule in found
+        )
+        output.show_lines(table([*columns, Column("NEXT"), Column("LAST")], rows))

@@ -6,7 +6,8 @@ validator or a serializer could change it.
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, create_model
@@ -34,10 +35,9 @@ class Codec:
         model.model_rebuild()
         self._what = what
         self._serializer = model.__pydantic_serializer__
-        self._validator = model.__pydantic_validator__
-
-    def load(self, data: bytes | str) -> Any:
-        return self._validator.validate_json(data, by_alias=False, by_name=True)
+        self.load: Callable[[bytes | str], Any] = partial(
+            model.__pydantic_validator__.validate_json, by_alias=False, by_name=True
+        )
 
     def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
         """The JSON, and the paths of the secrets in it."""

@@ -5,10 +5,14 @@ Lines that a job writes through `logging` or structlog carry its id and try.
 
 import logging
 import os
+import select
 import sys
 import threading
 import time
-from collections.abc import MutableMapping
+from collections import deque
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import structlog
@@ -28,6 +32,7 @@ def configure(level: str, format: LogFormat) -> None:
     """Safe to call again, to undo what importing the app has changed."""
     number = logging.getLevelNamesMapping()[level.upper()]
     render = _as_json if format == "json" else _as_text
+    _OUTPUT.render_success = render if number <= logging.INFO else None
     processors: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.format_exc_info,
@@ -48,22 +53,48 @@ def configure(level: str, format: LogFormat) -> None:
     logging.getLogger().setLevel(number)
 
 
+def succeeded(seconds: float) -> None:
+    """The line for a job that went well. It waits for `flush`, as a write costs more than a job."""
+    if render := _OUTPUT.render_success:
+        line = _add_context(None, "info", {"event": "succeeded", "seconds": round(seconds, 4)})
+        _OUTPUT.lines.append(render(None, "info", line))
+
+
+def flush() -> None:
+    if _OUTPUT.lines:
+        _OUTPUT.flush()
+
+
 class _Output:
-    """Writes each line in one call, so that the lines of several processes do not mix."""
+    """Writes whole lines in calls that a pipe takes whole, so that processes' lines do not mix."""
 
     def __init__(self) -> None:
+        self.render_success: Callable[[object, str, Line], str] | None = None
+        self.lines: deque[str] = deque()
         self._lock = threading.RLock()
 
     def msg(self, line: str) -> None:
-        data = (line + "\n").encode(errors="backslashreplace")
-        try:
-            with self._lock:
-                while data:
-                    data = data[os.write(1, data) :]
-        except OSError:
-            pass  # A full disk or a closed pipe must not fail the job that logs.
+        self.lines.append(line)
+        self.flush()
+
+    def flush(self) -> None:
+        # A full disk or a closed pipe must not fail the job that logs.
+        with self._lock, suppress(OSError):
+            data = b""
+            for _ in range(len(self.lines)):
+                line = (self.lines.popleft() + "\n").encode(errors="backslashreplace")
+                if len(data) + len(line) > select.PIPE_BUF:
+                    data = _write(data)
+                data += line
+            _write(data)
 
     debug = info = warning = warn = error = exception = critical = fatal = msg
+
+
+def _write(data: bytes) -> bytes:
+    while data:
+        data = data[os.write(1, data) :]
+    return data
 
 
 class _Handler(logging.Handler):
@@ -90,9 +121,7 @@ def _add_context(_: object, method: str, line: Line) -> Line:
 
 
 def _as_json(_: object, __: str, line: Line) -> str:
-    now = time.time()
-    stamp = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(now))}.{int(now % 1 * 1000):03d}Z"
-    line = {"timestamp": stamp, **line}
+    line = {"timestamp": _timestamp(time.time_ns() // 1_000_000), **line}
     try:
         text = to_json(line, fallback=repr, inf_nan_mode="strings").decode()
     except PydanticSerializationError:
@@ -103,6 +132,12 @@ def _as_json(_: object, __: str, line: Line) -> str:
     if not text.isprintable():
         text = "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in text)
     return text
+
+
+@lru_cache(maxsize=1)
+def _timestamp(milliseconds: int) -> str:
+    seconds, rest = divmod(milliseconds, 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest:03d}Z"
 
 
 def _as_text(_: object, __: str, line: Line) -> str:

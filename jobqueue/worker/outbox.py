@@ -9,6 +9,7 @@ from jobqueue.model.outcomes import Decision, Errored
 from jobqueue.model.records import RUN_TIME_BOUNDS
 from jobqueue.store.holder import Report
 from jobqueue.store.store import Request
+from jobqueue.worker import logs
 from jobqueue.worker.run import Run
 
 MOST_PER_CALL = 1000
@@ -74,8 +75,10 @@ class Outbox:
                 durations.setdefault(run.queue, []).append(run.seconds)
             if run.decision is None:
                 report.succeeded.append(run._id)
-                continue
-            size += _add_decision(parcel, run, run.decision)
+            else:
+                size += _add_decision(parcel, run, run.decision)
+            # They refer back to the run, and a large payload must not wait for the collector.
+            run.job = run.error = None  # type: ignore[assignment]
             if size >= _MOST_BYTES or len(report.decided) >= _MOST_DECISIONS:
                 break
         for queue, seconds in durations.items():
@@ -86,6 +89,7 @@ class Outbox:
             run, request = self.asking.popleft()
             parcel.asking[run._id] = run
             report.asking.append(request)
+        logs.flush()
         return parcel
 
 

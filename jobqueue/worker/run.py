@@ -1,18 +1,32 @@
 """One claimed job on its way through a worker."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 from jobqueue.jobs.attempt import Attempt, Journal
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.job import Job
+from jobqueue.model.body import Body
 from jobqueue.model.errors import Unavailable
+from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
 from jobqueue.store.holder import Holder
 
 _T = TypeVar("_T")
+
+set_attempt: Callable[[Job, Attempt], None] = vars(Job)["__attempt__"].__set__
+
+
+class Place(Protocol):
+    """Where a job runs."""
+
+    def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        """Calls on this thread, waits for the result if it is awaitable, and may time out."""
+
+    def acall(self, function: Callable[[], Any], timeout: float | None) -> Awaitable[Any]:
+        """The same within the present task."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +64,20 @@ class Run(Attempt):
         """How long `handle` took, if it was called."""
         self.job: Job
         self.plan: Plan
+
+    async def call(self, place: Place, function: Callable[[], Any], timeout: float | None) -> Any:
+        if self.is_async:
+            return await place.acall(function, timeout)
+        return place.call(function, timeout)
+
+    def describe(self, error: BaseException) -> ErrorInfo:
+        """With the job's secrets masked, and a traceback that begins in the user's code."""
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+            frames = frames.tb_next
+        has_secrets = self.context and "secrets" in self.context
+        secrets = Body.read(self.body).secrets() if has_secrets else ()
+        return ErrorInfo.capture(error.with_traceback(frames), secrets)
 
     def journal(self) -> Journal:
         # A failure hook runs when the job itself is no longer held, so its notes are not kept.

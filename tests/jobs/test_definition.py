@@ -53,9 +53,9 @@ def test_a_bad_option_is_an_error_where_the_class_is_defined(options, complaint)
 
 
 def test_a_mistyped_option_gets_a_suggestion():
-    with pytest.raises(ConfigError, match="'trys'.*Did you mean 'tries'"):
+    with pytest.raises(ConfigError, match=r"'trys'.*Did you mean 'tries'"):
         define(trys=5)
-    with pytest.raises(ConfigError, match="'retry_if'.*Did you mean 'retry_"):
+    with pytest.raises(ConfigError, match=r"'retry_if'.*Did you mean 'retry_"):
         define(retry_if=lambda error: True)
 
 

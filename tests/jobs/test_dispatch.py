@@ -120,7 +120,7 @@ def test_namespaces_do_not_see_each_other(project, server):
 
 def test_a_namespace_in_a_newer_format_is_left_alone(project, server):
     server.command("HSET", "{jobqueue}:meta", "format", 2)
-    with pytest.raises(IncompatibleFormat, match="format '2'.*Upgrade"):
+    with pytest.raises(IncompatibleFormat, match=r"format '2'.*Upgrade"):
         Note().dispatch()
     assert server.command("DBSIZE") == 1
 

@@ -48,6 +48,15 @@ function claim.drop(job)
   end
 end
 
+-- Redis keeps a small hash as a list, and searches all of it for each field. One long field,
+-- however briefly it is there, turns it into a table.
+local function mark_running(fields)
+  local long_field = #fields > 64 and string.rep('-', 65)
+  if long_field then redis.call('HSET', K.running, long_field, '') end
+  redis.call('HSET', K.running, unpack(fields))
+  if long_field then redis.call('HDEL', K.running, long_field) end
+end
+
 -- Gives the jobs to the holder, and returns how many of them are to run.
 function claim.hold(queue, ids)
   local bodies = redis.call('HMGET', K.jobs, unpack(ids))
@@ -71,7 +80,7 @@ function claim.hold(queue, ids)
     end
   end
   if n > 0 then
-    redis.call('HSET', K.running, unpack(running))
+    mark_running(running)
     count(queue, 'running', n)
     claim.groups[#claim.groups + 1] = {queue, held, held_bodies, held_states}
   end

@@ -1,0 +1,232 @@
+"""A worker for tests: the real scripts and executor, one job at a time, with no waiting."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections import Counter, deque
+from collections.abc import Coroutine
+from contextlib import closing
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from jobqueue.jobs import events
+from jobqueue.jobs.job import Job
+from jobqueue.model.durations import Duration, to_seconds
+from jobqueue.model.errors import ConfigError, JobFailed
+from jobqueue.model.names import new_id, to_queue
+from jobqueue.model.records import State
+from jobqueue.store import job_queries, leases
+from jobqueue.store.holder import Holder, Reply
+from jobqueue.store.store import Store
+from jobqueue.testing.inline import Inline, OnLoop
+from jobqueue.worker.executor import Executor, drive
+from jobqueue.worker.outbox import Outbox
+from jobqueue.worker.run import Run
+
+MAX_RUNS = 1000
+_LEASE = 3600
+
+_log = logging.getLogger("jobqueue")
+
+
+@dataclass(frozen=True)
+class Try:
+    id: str
+    job: Job
+    number: int
+    error: BaseException | None
+    elapsed: float
+    """Seconds from the start of the drain, skipped waits included."""
+
+
+@dataclass
+class Drained:
+    tries: list[Try] = field(default_factory=list)
+    """Every call of a `handle`, in order."""
+    failed: list[Try] = field(default_factory=list)
+    """The jobs that failed for good, each with the error that its hooks got."""
+
+    @property
+    def succeeded(self) -> list[Job]:
+        return [each.job for each in self.tries if each.error is None]
+
+
+class Options(TypedDict, total=False):
+    queue: str
+    """Serve only these queues, in strict order, as in "high,default"."""
+    within: Duration
+    """Let exactly this much time pass, and leave what is due later."""
+    allow_failures: bool
+    max_runs: int
+
+
+class Drainer:
+    """Works on any store. Skipping a wait moves that `Store` object's clock for good."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def drain(self, **options: Unpack[Options]) -> Drained:
+        """Run jobs on this thread until none is left that could run.
+
+        Raises `AssertionError` if a job has failed for good, unless `allow_failures`, and if the
+        work has not ended after `max_runs` runs.
+        """
+        __tracebackhide__ = True
+        if asyncio._get_running_loop():
+            raise ConfigError("drain() would block this event loop. Use `await adrain()`.")
+        # With a factory, the runner leaves the thread's current event loop as it is.
+        with closing(asyncio.Runner(loop_factory=asyncio.new_event_loop)) as runner:
+
+            def on_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+                return runner.run(coroutine, context=copy_context())
+
+            return _Drain(self.store, on_loop, **options).run()
+
+    async def adrain(self, **options: Unpack[Options]) -> Drained:
+        """`drain` for async tests. Async jobs run on this loop, and sync jobs on a thread."""
+        __tracebackhide__ = True
+        loop = asyncio.get_running_loop()
+
+        def on_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+            return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+        drain = _Drain(self.store, on_loop, **options)
+        try:
+            return await asyncio.to_thread(drain.run)
+        finally:
+            drain.abandoned.set()
+
+
+class _Drain:
+    """One worker's life, from `worker_started` to `worker_stopping`."""
+
+    def __init__(
+        self,
+        store: Store,
+        on_loop: OnLoop,
+        queue: str | None = None,
+        within: Duration | None = None,
+        allow_failures: bool = False,
+        max_runs: int = MAX_RUNS,
+    ) -> None:
+        self.abandoned = threading.Event()
+        self._store, self._allow_failures, self._max_runs = store, allow_failures, max_runs
+        served = [] if queue is None else [to_queue(name) for name in queue.split(",")]
+        self._holder = Holder(store, new_id(), _LEASE, served)
+        self._executor = Executor(self._holder, store.now, self._holder.note_progress)
+        self._place, self._outbox = Inline(on_loop), Outbox()
+        self._began = store.now()
+        self._horizon = math.inf if within is None else self._began + to_seconds(within, "within")
+        self._pending: deque[Run] = deque()
+        self._drained = Drained()
+        self._skips = 0
+
+    def run(self) -> Drained:
+        __tracebackhide__ = True
+        self._fire("worker_started")
+        try:
+            while not self.abandoned.is_set() and self._step():
+                pass
+        finally:
+            leases.recover(self._store, leases.Death(self._holder.id, "its test ended"))
+            self._fire("worker_stopping")
+        if self._horizon < math.inf:
+            self._skip_to(self._horizon)
+        if (failed := self._drained.failed) and not self._allow_failures:
+            raise AssertionError(
+                f"{failed[0].job!r:.300} failed with {failed[0].error!r:.300} "
+                f"({len(failed)} failed in all). If that is expected, pass allow_failures=True."
+            ) from failed[0].error
+        return self._drained
+
+    def _step(self) -> bool:
+        __tracebackhide__ = True
+        reply = self._exchange()
+        if not self._pending:
+            return bool(self._outbox) or reply.work_left or self._skip_wait(reply.next_due)
+        run = self._pending.popleft()
+        if not run.history.notice and len(self._drained.tries) >= self._max_runs:
+            raise self._endless()
+        elapsed = self._store.now() - self._began
+        steps = self._executor.perform(run, self._place)
+        copy_context().run(self._place.on_loop if run.is_async else drive, steps)
+        if isinstance(run.error, KeyboardInterrupt):
+            raise run.error
+        self._record(run, elapsed)
+        self._outbox.finish(run)
+        return True
+
+    def _exchange(self) -> Reply:
+        parcel = self._outbox.collect()
+        # A failure's notice comes unasked, and its hooks run before any other job is claimed.
+        is_busy = self._pending or parcel.asking or parcel.errors
+        reply = self._holder.exchange(parcel.report, 0 if is_busy else 1)
+        self._pending.extend(parcel.asking[id] for id in reply.admitted)
+        for claim in reply.claims:
+            run = self._executor.open(claim)
+            if run.history.notice:
+                run.history.error = parcel.errors.get(run.history.notice["id"])
+            if request := self._executor.ask(run):
+                self._outbox.ask(run, request)
+            else:
+                self._pending.append(run)
+        for event, name in reply.events:
+            self._fire(event, name)
+        return reply
+
+    def _record(self, run: Run, elapsed: float) -> None:
+        if (notice := run.history.notice) and not run.decision:
+            error = run.history.error or JobFailed(**notice["error"], reason=notice["reason"])
+            failure = Try(notice["id"], run.job, notice["attempts"], error, elapsed)
+            self._drained.failed.append(failure)
+        elif run.seconds is not None:
+            self._drained.tries.append(Try(run.job_id, run.job, run.number, run.error, elapsed))
+            self._skips = 0
+
+    def _skip_wait(self, due: float | None) -> bool:
+        __tracebackhide__ = True
+        if due is None or due > self._horizon or not self._time_helps():
+            return False
+        self._skips += 1
+        if self._skips > max(MAX_RUNS, self._max_runs):
+            raise AssertionError("The jobs that are left wait without end. Pass within= to stop.")
+        self._skip_to(due)
+        return True
+
+    def _time_helps(self) -> bool:
+        """Redis also has timers for tidying up, and skipping to those would erase summaries."""
+        store = self._store
+        if job_queries.ids_in(store, State.DELAYED, 0, 1):
+            return True
+        if any(f.state is State.WAITING and not f.workflow for f in job_queries.workflows(store)):
+            return True
+        timers = store.call("ZRANGE", store.keys["timers"], 0, -1)
+        return any(
+            store.call("ZLEXCOUNT", store.keys["waiting"], b"[%s\n" % lane, b"(%s\v" % lane)
+            for lane in timers
+        )
+
+    def _skip_to(self, time: float) -> None:
+        self._store.skew += max(0, time - self._store.now())
+
+    def _fire(self, event: str, *arguments: str) -> None:
+        for listener in events.listeners[event]:
+            try:
+                self._place.call(partial(listener, *arguments), None)
+            except Exception:
+                _log.exception("A %r listener raised", event)
+
+    def _endless(self) -> AssertionError:
+        tries = self._drained.tries
+        [(kind, runs)] = Counter(type(each.job) for each in tries).most_common(1)
+        error = next(each.error for each in reversed(tries) if type(each.job) is kind)
+        ending = f"raised {error!r:.300}" if error else "succeeded"
+        return AssertionError(
+            f"The queue is not empty after {len(tries):,} runs. {kind.__name__} ran {runs:,} "
+            f"times, and last {ending}. If it retries or dispatches itself without end, pass "
+            'within="1h"; if there is just more to do, pass a higher max_runs.'
+        )

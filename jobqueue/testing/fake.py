@@ -1,0 +1,154 @@
+"""The queue that users' tests dispatch to, and the assertions on it."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from datetime import datetime
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from jobqueue.client import Client
+from jobqueue.jobs import producer, settings
+from jobqueue.jobs.job import Job
+from jobqueue.model.durations import Duration, format_duration
+from jobqueue.model.errors import ConfigError
+from jobqueue.model.names import to_queue
+from jobqueue.store.reading import moment
+from jobqueue.testing.drainer import Drainer
+from jobqueue.testing.recording import Dispatch, RecordingStore
+
+_J = TypeVar("_J", bound=Job)
+_MOST_LISTED = 20
+
+
+class Where(TypedDict, total=False):
+    queue: str
+    delay: Duration
+    at: datetime
+
+
+class FakeQueue(Drainer):
+    """Takes the place of the default connection within a `with` block. Nothing runs unasked."""
+
+    store: RecordingStore
+
+    def __init__(self) -> None:
+        current = settings.current()
+        super().__init__(RecordingStore(current.namespace))
+        self._producer = producer.Producer(self.store, current.max_payload)
+        self._exits = ExitStack()
+        with producer.replaced_by(self._producer):
+            self.client = Client()
+            """Operator actions on this queue, such as `retry` and `status`."""
+
+    def __enter__(self) -> Self:
+        self._exits.callback(self.store.close)
+        self._exits.enter_context(producer.replaced_by(self._producer))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    @property
+    def dispatches(self) -> list[Dispatch]:
+        """Every job that has been accepted, in order, whether or not it has run."""
+        return list(self.store.dispatches.values())
+
+    def dispatched(self, kind: type[_J]) -> list[_J]:
+        """The accepted jobs of a class or its subclasses."""
+        return [each.job for each in self.dispatches if isinstance(each.job, kind)]
+
+    def assert_dispatched(
+        self,
+        job: Job | type[Job],
+        fields: Mapping[str, Any] | None = None,
+        /,
+        *,
+        times: int = 1,
+        **where: Unpack[Where],
+    ) -> list[Dispatch]:
+        """Exactly `times` dispatches equal this job, or are of this class with these fields."""
+        __tracebackhide__ = True
+        wanted = _Wanted(job, fields or {}, where)
+        matches = [each for each in self.dispatches if wanted.matches(each)]
+        if len(matches) != times:
+            found = f"Expected {times} of {wanted}, and found {len(matches)}."
+            raise AssertionError(f"{found}\n{_listing(matches or self.dispatches, wanted)}")
+        return matches
+
+    def assert_not_dispatched(
+        self,
+        job: Job | type[Job],
+        fields: Mapping[str, Any] | None = None,
+        /,
+        **where: Unpack[Where],
+    ) -> None:
+        __tracebackhide__ = True
+        self.assert_dispatched(job, fields, times=0, **where)
+
+    def assert_nothing_dispatched(self) -> None:
+        __tracebackhide__ = True
+        if self.dispatches:
+            anything = _Wanted(Job, {}, {})
+            raise AssertionError(f"Expected no dispatch.\n{_listing(self.dispatches, anything)}")
+
+
+class _Wanted:
+    """A misspelt name is an error here, or `assert_not_dispatched` would pass in vain."""
+
+    def __init__(self, job: Job | type[Job], fields: Mapping[str, Any], where: Where) -> None:
+        self.kind = type(job) if isinstance(job, Job) else job
+        if not (isinstance(self.kind, type) and issubclass(self.kind, Job)):
+            raise ConfigError(f"{job!r:.80} is not a job. Pass a Job subclass or an instance.")
+        self._fields = {**(dict(job) if isinstance(job, Job) else {}), **fields}
+        for name in fields.keys() - self.kind.model_fields.keys():
+            close = difflib.get_close_matches(name, self.kind.model_fields, n=1)
+            remedy = f" Did you mean {close[0]!r}?" if close else ""
+            raise ConfigError(f"{self.kind.__name__} has no field {name!r}.{remedy}")
+        for name in where.keys() - Where.__optional_keys__:
+            raise ConfigError(
+                f"{name}= is not queue=, delay= or at=. "
+                f'Give fields in a dict, as in ({self.kind.__name__}, {{"{name}": ...}}).'
+            )
+        timing = producer.timing_of(where.get("delay"), where.get("at"))
+        self._where = {
+            "queue": to_queue(where["queue"]) if "queue" in where else None,
+            "delay": timing["delay"] / 1000 if "delay" in timing else None,
+            "at": moment(timing["at"]) if "at" in timing else None,
+        }
+
+    def matches(self, dispatch: Dispatch) -> bool:
+        return isinstance(dispatch.job, self.kind) and not any(self.differences(dispatch))
+
+    def differences(self, dispatch: Dispatch) -> Iterator[str]:
+        """The names in which a job of the right class differs."""
+        yield from (k for k, value in self._fields.items() if value != getattr(dispatch.job, k))
+        yield from (k for k, v in self._where.items() if v not in (None, getattr(dispatch, k)))
+
+    def __str__(self) -> str:
+        fields = ", ".join(f"{name}={value!r:.200}" for name, value in self._fields.items())
+        words = [f"{self.kind.__name__}({fields})" if fields else self.kind.__name__]
+        match self._where:
+            case {"delay": float(delay)}:
+                words.append(f"in {format_duration(delay)}" if delay else "with no delay")
+            case {"at": datetime() as at}:
+                words.append(f"at {at.isoformat()}")
+        if queue := self._where["queue"]:
+            words.insert(1, f"on {queue}")
+        return " ".join(words)
+
+
+def _listing(dispatches: list[Dispatch], wanted: _Wanted) -> str:
+    """Those of the wanted class come first, each with what is different about it."""
+    if not dispatches:
+        return "Nothing was dispatched."
+    alike, others = [], []
+    for each in dispatches:
+        if not isinstance(each.job, wanted.kind):
+            others.append(f"  {each}")
+        elif differences := ", ".join(wanted.differences(each)):
+            alike.append(f"  {each}  <- differs in {differences}")
+        else:
+            alike.append(f"  {each}")
+    more = len(dispatches) - _MOST_LISTED
+    rest = [f"  and {more:,} more"] if more > 0 else []
+    return "\n".join(["Dispatched:", *(alike + others)[:_MOST_LISTED], *rest])

@@ -1,0 +1,97 @@
+"""A store on fakeredis that remembers what was dispatched to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from jobqueue.jobs.decoding import decode
+from jobqueue.jobs.job import Job
+from jobqueue.model.durations import format_duration
+from jobqueue.model.errors import ConfigError
+from jobqueue.store.link import Link
+from jobqueue.store.reading import moment
+from jobqueue.store.store import Request, Store
+from jobqueue.store.url import parse_url
+
+# Only a label: the link never opens a socket.
+_URL = "redis://in-memory"
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    id: str
+    job: Job
+    """As a worker would get it: read back from its stored form."""
+    queue: str
+    delay: float | None = 0
+    """In seconds. None if it was dispatched with `at`."""
+    at: datetime | None = None
+    workflow: str | None = None
+    """The id of the outermost workflow that it is part of."""
+
+    def __str__(self) -> str:
+        where = f"{self.job!r:.300} on {self.queue}"
+        if self.at:
+            return f"{where} at {self.at.isoformat()}"
+        return f"{where} in {format_duration(self.delay)}" if self.delay else where
+
+
+class RecordingStore(Store):
+    """Recording here catches every way of dispatching, and only what Redis has accepted."""
+
+    def __init__(self, namespace: str) -> None:
+        super().__init__(_URL, namespace, _link_to_fakeredis())
+        self.dispatches: dict[str, Dispatch] = {}
+        self._enlisted: dict[str, list[tuple[Request, bytes]]] = {}
+
+    def once(
+        self, name: str, request: Request, bodies: Sequence[bytes] = (), *args: Any, **options: Any
+    ) -> Any:
+        reply = super().once(name, request, bodies, *args, **options)
+        if name == "dispatch":
+            self._record_jobs(request, bodies, reply or {})
+        elif name == "enlist":
+            self._record_workflow(request, bodies)
+        return reply
+
+    def _record_jobs(
+        self, request: Request, bodies: Sequence[bytes], duplicates: dict[str, str]
+    ) -> None:
+        jobs = [(id, group) for group in request["groups"] for id in group["ids"]]
+        for (id, group), body in zip(jobs, bodies, strict=True):
+            if id not in duplicates:
+                self.dispatches[id] = Dispatch(id, decode(body), group["queue"], **_timing(group))
+            elif "debounce" in group and (first := self.dispatches.get(duplicates[id])):
+                self.dispatches[first.id] = replace(first, job=decode(body))
+
+    def _record_workflow(self, request: Request, bodies: Sequence[bytes]) -> None:
+        root, jobs = request["root"], [m for m in request["members"] if "queue" in m]
+        self._enlisted.setdefault(root, []).extend(zip(jobs, bodies, strict=True))
+        if "start" in request:
+            timing = _timing(request["start"])
+            for member, body in self._enlisted.pop(root):
+                id, queue = member["id"], member["queue"]
+                self.dispatches[id] = Dispatch(id, decode(body), queue, workflow=root, **timing)
+
+
+def _timing(options: Request) -> dict[str, Any]:
+    if "at" in options:
+        return {"delay": None, "at": moment(options["at"])}
+    return {"delay": options.get("delay", 0) / 1000}
+
+
+def _link_to_fakeredis() -> Link:
+    try:
+        import fakeredis
+        import lupa  # type: ignore[import-untyped]  # noqa: F401
+    except ImportError as error:
+        raise ConfigError(
+            f'jobqueue.testing needs {error.name}. Run: pip install "jobqueue[testing]"'
+        ) from None
+    server = fakeredis.FakeServer()
+    return Link(
+        parse_url(_URL),
+        "",
+        connect=lambda: fakeredis.FakeRedisConnection(server=server, protocol=2),
+    )

@@ -1,13 +1,13 @@
 """An exception as it is stored: bounded, valid text, with secrets masked."""
 
 import re
-import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from jobqueue.model.body import MASK
 from jobqueue.model.text import mask_urls
+from jobqueue.model.tracebacks import format_error, text_of
 
 MAX_MESSAGE = 2 * 1024
 MAX_TRACEBACK = 64 * 1024
@@ -37,15 +37,11 @@ class ErrorInfo:
 
     @classmethod
     def capture(cls, error: BaseException, secrets: Iterable[str] = ()) -> "ErrorInfo":
-        try:
-            message = str(error)
-        except BaseException:
-            message = "<the error's __str__ raised>"
         secrets = sorted(filter(None, secrets), key=len, reverse=True)
         return cls(
             _storable(type(error).__name__, 200, ()),
-            _storable(message, MAX_MESSAGE, secrets),
-            _storable("".join(traceback.format_exception(error)), MAX_TRACEBACK, secrets),
+            _storable(text_of(error), MAX_MESSAGE, secrets),
+            _storable(format_error(error), MAX_TRACEBACK, secrets),
         )
 
     @property

@@ -1,0 +1,44 @@
+"""The manual's Python samples run, and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.project import ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+WITH_SAMPLES = [page for page in PAGES if SAMPLE.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", WITH_SAMPLES, ids=lambda page: page.name)
+def test_a_pages_samples_run(project, page):
+    source = "\n\n".join(SAMPLE.findall(page.read_text()))
+    (project.folder / "samples.py").write_text(source)
+    has_tests = re.search(r"^(async )?def test_", source, re.MULTILINE)
+    command = ["-m", "pytest", "-q", "samples.py"] if has_tests else ["-c", "import samples"]
+    ran = subprocess.run(
+        [sys.executable, *command],
+        cwd=project.folder,
+        env=project.environment,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []

@@ -5,6 +5,7 @@ ENV PYTHONUNBUFFERED=1
 
 COPY pyproject.toml README.md /src/
 COPY jobqueue /src/jobqueue
+COPY pytest_jobqueue /src/pytest_jobqueue
 RUN pip install --no-cache-dir "/src[dashboard]" && useradd --create-home app
 
 # Job modules are imported from this folder. Copy your own in place of the examples.

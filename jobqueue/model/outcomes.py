@@ -90,7 +90,7 @@ def decide(
 
     try_number = history.tries + 1
     asked = error.after if isinstance(error, Retry) else None
-    redrive = _next_redrive(policy, history)
+    redrive = next_redrive(policy, history)
     if policy.is_last(try_number):
         return Errored(info, policy.tries, asked or 0, reason, redrive, "failure")
     wait = policy.backoff.wait(try_number, history.last_wait) if asked is None else asked
@@ -100,9 +100,9 @@ def decide(
 
 
 def expired(info: ErrorInfo, policy: Policy, history: History) -> Errored:
-    redrive = _next_redrive(policy, history)
+    redrive = next_redrive(policy, history)
     return Errored(info, reason=Reason.EXPIRED, redrive=redrive, final=True, spends_try=False)
 
 
-def _next_redrive(policy: Policy, history: History) -> float | None:
+def next_redrive(policy: Policy, history: History) -> float | None:
     return policy.redrive[history.redrives] if history.redrives < len(policy.redrive) else None

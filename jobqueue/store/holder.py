@@ -30,7 +30,7 @@ class Report:
     handed_back: list[bytes] = field(default_factory=list)
     """In the order in which they were claimed."""
     asking: list[Request] = field(default_factory=list)
-    """Each {id, guards, last_try}."""
+    """Each {id, guards, last_try, redrive}."""
     timings: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:

@@ -22,10 +22,10 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.error_rules import ErrorRules
 from jobqueue.model.errors import JobTimeout, PayloadError
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.outcomes import Decision, History, Released, decide, expired
+from jobqueue.model.outcomes import Decision, History, Released, decide, expired, next_redrive
 from jobqueue.model.signals import Fail
-from jobqueue.store.holder import Claim, Holder
-from jobqueue.store.store import Request
+from jobqueue.store.holder import Claim, Holder, LeaseLost
+from jobqueue.store.store import Request, milliseconds
 from jobqueue.worker import hooks, logs
 from jobqueue.worker.run import Place, Plan, Run, patiently, set_attempt
 from jobqueue.worker.unreadable import open_unreadable
@@ -90,7 +90,10 @@ class Executor:
         except Exception as error:
             run.error = Fail(f"A guard's name cannot be built from the payload: {error!r}")
             return None
-        return {"id": run._id, "guards": guards, "last_try": run.is_last}
+        request = {"id": run._id, "guards": guards, "last_try": run.is_last}
+        if (redrive := next_redrive(run.plan.policy, run.history)) is not None:
+            request["redrive"] = milliseconds(redrive)
+        return request
 
     async def perform(self, run: Run, place: Place) -> None:
         """Leaves the outcome in `run`. Raises nothing, whatever the job does."""
@@ -167,6 +170,9 @@ class Executor:
                 )
 
     async def _fail(self, run: Run, place: Place, error: BaseException) -> None:
+        if isinstance(error, LeaseLost):
+            run.decision = Released(0)
+            return
         run.error, policy = error, run.plan.policy
         info = run.describe(error)
         try:

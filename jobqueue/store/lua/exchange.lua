@@ -3,7 +3,7 @@
 -- request  holder, call  who asks, and the number of this call; a repeat settles nothing
 --          succeeded     ids
 --          ended         each {id, action, ...}, with action 'failure', 'release' or 'back'
---          asking        each {id, guards, last_try}: claimed jobs that ask to start
+--          asking        each {id, guards, last_try, redrive}: claimed jobs that ask to start
 --          timings       queue -> counter -> increase
 --          want, served  how many to claim, and from which queues (absent: all, fairly)
 --          alone         claim only a job that must run alone
@@ -44,7 +44,7 @@ local function answer_asks(holder)
   for _, ask in ipairs(request.asking or {}) do
     local job = settle.held(ask.id, holder)
     if job then
-      job.last_try = ask.last_try
+      job.last_try, job.next_redrive = ask.last_try, ask.redrive
       if guards.admit(job, ask.guards) then admitted[#admitted + 1] = job.id else settle.let_go(job) end
     end
   end

@@ -20,7 +20,8 @@ local function sound_alarm(job)
   if job.failed then return failures.redrive(job) end
   if job.parked then
     jobs.unpark(job)
-    return failures.declare(job, 'expired', 'Expired', 'It was still waiting after retry_for.')
+    local message = 'It was still waiting after retry_for.'
+    return failures.declare(job, 'expired', 'Expired', message, job.next_redrive)
   end
   count(job.queue, 'delayed', -1)
   jobs.make_ready(job, 'RPUSH')

@@ -31,7 +31,9 @@ from jobqueue.worker.launch import Launch
 from jobqueue.worker.options import WorkerOptions
 from jobqueue.worker.threads import start_thread
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+    STOP_SIGNALS.append(signal.SIGHUP)
 TICK = 0.2
 RETIRING_PER_PROCESS = 4
 """Past this many children that wait to end, no replacement starts until one has."""

@@ -1,7 +1,6 @@
 """One child, as its parent sees it."""
 
 import fcntl
-import math
 import os
 import signal
 import sys
@@ -15,7 +14,7 @@ from pydantic_core import to_json
 
 from jobqueue.store.leases import Blame, Death
 from jobqueue.worker.board import Board, Entry, Mark, Phase
-from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, Launch
+from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, PARENTS_SIGNALS, Launch
 
 FROZEN_FOR = 5.0
 """How long a child with an overdue job may give no sign of life."""
@@ -31,7 +30,9 @@ class ChildProcess:
         self.alone = launch.alone
         self._killed: Death | None = None
         self._pulse = 0
-        self._frozen_since = math.inf
+        self._idle_limit = max(FROZEN_FOR, launch.options.lease)
+        self._looked_at = monotonic()
+        self._frozen_for = 0.0
         self._cpu_before: dict[int, float] = {}
         with ExitStack() as stack:
             memory, message = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
@@ -66,17 +67,25 @@ class ChildProcess:
     def kill_if_frozen(self) -> None:
         """The timeout of last resort, for a job that holds the GIL or has stopped the process."""
         now, pulse = monotonic(), self.board.pulse
-        if pulse != self._pulse or self._killed:
-            self._pulse, self._frozen_since = pulse, math.inf
+        # A longer gap means that the parent was frozen too, which says nothing of the child.
+        watched, self._looked_at = min(now - self._looked_at, 1), now
+        if pulse != self._pulse or self._killed or self.board.phase is Phase.STARTING:
+            self._pulse, self._frozen_for = pulse, 0
             return
         running = self.board.entries()
         overdue = [entry for entry in running if entry.deadline <= now]
-        if not overdue:
+        if running and not overdue:
             return
-        if self._frozen_since == math.inf:
-            self._frozen_since, self._cpu_before = now, self._cpu_by_thread()
-        if now - self._frozen_since < FROZEN_FOR:
-            return
+        if not self._frozen_for:
+            self._cpu_before = self._cpu_by_thread()
+        self._frozen_for += watched
+        if overdue and self._frozen_for >= FROZEN_FOR:
+            self._kill_for_a_timeout(running, overdue)
+        elif self._frozen_for >= self._idle_limit:
+            # Between two jobs it has no deadline to miss, yet it may hold some.
+            self.kill("its process froze")
+
+    def _kill_for_a_timeout(self, running: list[Entry], overdue: list[Entry]) -> None:
         culprits = self._burning_cpu(running) or running
         if len(culprits) > 1:
             # Run alone, each will show whether it is the one.
@@ -106,7 +115,7 @@ def _spawn(files: dict[int, IO[bytes]]) -> int:
             os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, copy, to) for to, copy in copies.items()],
             setsid=True,
-            setsigmask=(signal.SIGTERM, signal.SIGINT, signal.SIGHUP),
+            setsigmask=PARENTS_SIGNALS,
         )
     finally:
         for copy in copies.values():

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import NoReturn
 
@@ -17,16 +18,17 @@ from jobqueue.jobs.app import load_app
 from jobqueue.store.holder import Holder, LeaseLost
 from jobqueue.store.store import Store
 from jobqueue.worker import logs
-from jobqueue.worker.board import Board
+from jobqueue.worker.board import Board, Phase
 from jobqueue.worker.child import Child
-from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, Launch
+from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, PARENTS_SIGNALS, Launch
 from jobqueue.worker.threads import die_of, start_thread
 
 log = structlog.get_logger()
 
 
 def main() -> NoReturn:
-    _follow_the_parent()
+    _leave_stop_signals_to_the_parent()
+    _die_with_the_parent()
     launch = TypeAdapter(Launch).validate_json(sys.stdin.buffer.read())
     options = launch.options
     board = Board(BOARD_DESCRIPTOR, options.concurrency)
@@ -43,31 +45,55 @@ def main() -> NoReturn:
     holder = Holder(store, launch.holder, options.lease, options.queues, launch.alone)
     child = Child(holder, options, board, launch.alone)
     try:
-        phase = child.run()
+        phase = _live(child)
     except LeaseLost:
         log.error("this process was given up for dead, so it stops its jobs", pid=os.getpid())
         os._exit(1)
     except Exception as error:
         die_of(error)
-    # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
-    tidying = start_thread(lambda: _tidy_up(child), "jobqueue-exit")
-    tidying.join(1 if child.has_stuck_jobs else 30)
     board.phase = phase
     # A normal exit would wait for every thread that a job has left behind.
     os._exit(0)
 
 
-def _follow_the_parent() -> None:
-    # Stopping is the parent's business. A handler, unlike SIG_IGN, is not passed to subprocesses.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+def _live(child: Child) -> Phase:
+    child.start()
+    phase = child.work()
+    # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
+    tidying = start_thread(lambda: _tidy_up(child), "jobqueue-exit")
+    tidying.join(1 if child.has_stuck_jobs else 30)
+    if child.has_stuck_jobs:
+        # One that has ended meanwhile is off the board, so its timeout has to be reported.
+        child.work()
+    return phase
+
+
+def _leave_stop_signals_to_the_parent() -> None:
+    """What a job starts must still obey them. SIG_IGN, unlike a handler, would outlive an exec."""
+    _set_stop_handlers(lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: _set_stop_handlers(signal.SIG_DFL))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _set_stop_handlers(handler: Callable[..., None] | signal.Handlers) -> None:
+    for number in PARENTS_SIGNALS:
+        signal.signal(number, handler)
+
+
+def _die_with_the_parent() -> None:
     os.set_inheritable(LIFELINE_DESCRIPTOR, False)
     if sys.platform == "linux":
         # When the pipe closes, the kernel kills this process group, whoever holds the GIL.
         fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(LIFELINE_DESCRIPTOR, fcntl.F_SETFL, os.O_ASYNC)
+    # For other systems, and for a parent that is dead already.
+    start_thread(_await_the_parents_death, "jobqueue-lifeline")
+
+
+def _await_the_parents_death() -> None:
+    os.read(LIFELINE_DESCRIPTOR, 1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _tidy_up(child: Child) -> None:

@@ -1,5 +1,6 @@
 """What a parent tells a new child, and the descriptors on which it does so."""
 
+import signal
 from dataclasses import dataclass
 
 from jobqueue.jobs.settings import Settings
@@ -8,6 +9,8 @@ from jobqueue.worker.options import WorkerOptions
 BOARD_DESCRIPTOR = 3
 LIFELINE_DESCRIPTOR = 4
 """A pipe that only the parent holds open, and never writes to."""
+PARENTS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+"""A child starts with these blocked, until it has arranged to ignore them."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Slot:
         self.thread_ident = 0
         self.task: asyncio.Task[None] | None = None
         """Set while the slot's job is on the event loop."""
+        self.awaits_loop = False
+        """Set while the slot's job is on its way from a thread to the event loop."""
         self.deadline = math.inf
         self.timed_out_at: float | None = None
         self.offloaded: set[Future[Any]] = set()
@@ -122,6 +124,7 @@ class Slot:
         ended: Future[Any] = Future()
 
         async def run() -> None:
+            _current.set(self)
             try:
                 ended.set_result(await wait_for(awaitable))
             except BaseException as error:

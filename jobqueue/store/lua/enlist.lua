@@ -24,7 +24,7 @@ local function enlist(member, body)
     member.position = flow.total
   end
   if body then return jobs.park(member, 'flow:' .. flow.id, member.position) end
-  if flow then lanes.join('flow:' .. flow.id, member.position, member.id) end
+  if flow then member.parked = lanes.join('flow:' .. flow.id, member.position, member.id) end
   for _, counter in ipairs({'total', 'released', 'succeeded', 'failed', 'cancelled'}) do
     member[counter] = 0
   end

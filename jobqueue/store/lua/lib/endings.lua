@@ -111,8 +111,8 @@ function failures.revive(job, due, redrives)
   flows.report(job, nil)
   jobs.run_at({
     id = job.id, queue = job.queue, name = job.name, unique = job.unique, flow = job.flow,
-    position = job.position, retry_for = job.retry_for, redrives = redrives,
-    started = true, retried = redrives and true, revived = true,
+    position = job.position, retry_for = job.retry_for, has_steps = job.has_steps,
+    redrives = redrives, started = true, retried = redrives and true, revived = true,
   }, due)
   return true
 end

@@ -1,5 +1,8 @@
 -- Workflows. A chain or a batch keeps its members, jobs or other workflows, in its lane, and
 -- lets them out one by one or all at once. Members report back how they ended.
+--
+-- A workflow is `parked` until its turn in the workflow around it, and `open` once it has
+-- started. `stopped` means cancelled, which a chain also is when it reaches its `cut` link.
 -- include: jobs
 
 local LINGER = 3600000 -- a finished workflow's summary stays this long
@@ -43,7 +46,7 @@ local function let_out(flow, lane, most, stopped)
     local inner = flows.get(id)
     if inner then
       redis.call('ZREM', K.waiting, member)
-      inner.open = not stopped
+      inner.parked, inner.open = nil, not (stopped or inner.stopped)
       flows.touch(inner)
     else
       local job = jobs.load(id)
@@ -63,17 +66,43 @@ local function call_back(flow, name, run)
   if run then jobs.make_ready(job, 'RPUSH') else jobs.finish(job, 'cancelled') end
 end
 
+-- Until its turn, a workflow may still be arriving, and the lane around it still lists it.
 local function outcome_of(flow, stopped)
+  if flow.parked or not (flow.open or stopped) then return nil end
   if flow.kind == 'chain' and flow.failed > 0 then return 'failed' end
   if flow.succeeded + flow.failed + flow.cancelled < flow.total then return nil end
   if flow.failed > 0 then return 'failed' end
-  if stopped or flow.cancelled > 0 then return 'cancelled' end
-  return flow.open and 'succeeded' or nil
+  return (stopped or flow.cancelled > 0) and 'cancelled' or 'succeeded'
+end
+
+-- A failed workflow has no running member that would notice a cancellation further out, so the
+-- workflow around it keeps it on a list.
+local function note_stall(flow, is_stalled)
+  if is_stalled and flow.flow then
+    flow.stalled = lanes.join('stalled:' .. flow.flow, flow.position, flow.id)
+  elseif flow.stalled then
+    redis.call('ZREM', K.waiting, flow.stalled)
+    flow.stalled = nil
+  end
+end
+
+-- Returns whether there may be more.
+local function stop_stalled(flow)
+  local most = math.max(0, budget.items)
+  local ids = lanes.ids(lanes.front('stalled:' .. flow.id, most + 1))
+  for i = 1, math.min(#ids, most) do
+    local inner = flows.get(ids[i])
+    note_stall(inner, false)
+    flows.touch(inner)
+    budget.items = budget.items - 1
+  end
+  return #ids > most
 end
 
 local function conclude(flow, outcome)
   flow.outcome = outcome
   flows.report(flow, outcome)
+  note_stall(flow, outcome == 'failed' and not flow.stopped)
   if flow.failed > 0 then call_back(flow, 'catch', true) end
   local over = outcome == 'succeeded' or outcome == 'cancelled'
   if over then
@@ -89,8 +118,9 @@ function lanes.owners.flow(lane)
   if not flow then return nil end
   if flow.opens_at and now >= flow.opens_at and not flow.stopped then flow.open = true end
   if flow.abandon_at and now >= flow.abandon_at then flow.stopped = true end
-  if flow.cut and flow.succeeded + 1 >= flow.cut then flow.stopped = true end
+  if flow.open and flow.cut and flow.succeeded + 1 >= flow.cut then flow.stopped = true end
   local stopped = flow.stopped or flows.stopped(flow)
+  flow.stopped = stopped or nil
 
   local room = 0
   if stopped or (flow.open and flow.kind == 'batch') then
@@ -100,6 +130,7 @@ function lanes.owners.flow(lane)
   end
   local most = math.max(0, math.min(room, budget.items))
   if most > 0 then let_out(flow, lane, most, stopped) end
+  local has_more = stopped and stop_stalled(flow) or most < room
   if not flow.forget_at then conclude(flow, outcome_of(flow, stopped)) end
 
   if flow.forget_at and now >= flow.forget_at then
@@ -107,6 +138,6 @@ function lanes.owners.flow(lane)
     return nil
   end
   write(K.flows, flow.id, flow)
-  if most < room then return now end
+  if has_more then return now end
   return flow.forget_at or (not flow.open and not stopped and (flow.abandon_at or flow.opens_at))
 end

@@ -1,0 +1,128 @@
+"""All of a namespace at one instant, and what must be true of it between any two scripts."""
+
+import json
+from collections import Counter
+
+from jobqueue.model.names import ID_LENGTH
+
+HASHES = ("jobs", "states", "notes", "running", "unique", "failed", "flows", "guards", "counts")
+SORTED_SETS = ("delayed", "waiting", "timers", "active", "failed_index", "causes", "leases")
+
+
+class Snapshot:
+    """`client` is a redis-py client that decodes responses."""
+
+    def __init__(self, client, keys, queues):
+        reads = client.pipeline()
+        for name in HASHES:
+            reads.hgetall(keys[name])
+        for name in SORTED_SETS:
+            reads.zrange(keys[name], 0, -1, withscores=True)
+        for queue in queues:
+            reads.lrange(keys[f"queues:{queue}"], 0, -1)
+        replies = iter(reads.execute())
+        for name in HASHES + SORTED_SETS:
+            setattr(self, name, dict(next(replies)))
+        for records in (self.states, self.failed, self.flows, self.guards):
+            records.update({id: json.loads(text) for id, text in records.items()})
+        self.ready = [(entry[:ID_LENGTH], queue) for queue in queues for entry in next(replies)]
+        self.parked = [(m[-ID_LENGTH:], m.partition("\n")[0], m) for m in self.waiting]
+
+    def state(self, id):
+        return self.states.get(id, {})
+
+    def queue_of(self, id):
+        return json.loads(self.jobs[id].partition("\n")[0])[2]
+
+    def check(self):
+        places = self._places()
+        self._check_places(places)
+        self._check_counters(places)
+        self._check_lanes()
+        self._check_unique_keys()
+        self._check_guards()
+        self._check_workflows()
+
+    def _places(self):
+        """(id, where), for every place in which a job is found."""
+        tombstones = {id for id, state in self.states.items() if state.get("cancelled")}
+        alarms = {
+            id
+            for id, state in self.states.items()
+            if "redrive_at" in state or ("parked" in state and "expires" in state)
+        }
+        assert alarms <= self.delayed.keys(), "an alarm is missing"
+        return [
+            *((id, "cancelled" if id in tombstones else "ready") for id, _ in self.ready),
+            *((id, "delayed") for id in self.delayed if id not in alarms),
+            *((id, "waiting") for id, _, _ in self.parked if id not in self.flows),
+            *((id, "running") for id in self.running),
+            *((id, "failed") for id in self.failed),
+        ]
+
+    def _check_places(self, places):
+        found = sorted(id for id, where in places if where != "cancelled")
+        assert found == sorted(self.jobs), "each job is in exactly one state"
+        assert self.states.keys() <= {id for id, _ in places}, "a state record leaked"
+        assert {field[:ID_LENGTH] for field in self.notes} <= self.jobs.keys(), "a note leaked"
+        for id, where in places:
+            assert ("parked" in self.state(id)) == (where == "waiting"), id
+            assert ("failed" in self.state(id)) == (where == "failed"), id
+        assert all(self.queue_of(id) == queue for id, queue in self.ready if id in self.jobs)
+        assert self.active.keys() == {queue for _, queue in self.ready}
+        assert {entry.split()[0] for entry in self.running.values()} <= self.leases.keys()
+
+    def _check_counters(self, places):
+        truth = Counter(
+            f"{self.state(id).get('queue') or self.queue_of(id)} {where}"
+            for id, where in places
+            if where != "ready"
+        )
+        kept = {name: int(n) for name, n in self.counts.items() if ":" not in name and int(n)}
+        assert kept == dict(truth), "the counters equal the truth"
+        assert sorted(m[-ID_LENGTH:] for m in self.failed_index) == sorted([*self.failed] * 2)
+        assert self.causes == Counter(record["cause"] for record in self.failed.values())
+
+    def _check_lanes(self):
+        for id, lane, member in self.parked:
+            kind, _, owner = lane.partition(":")
+            if id not in self.flows:
+                assert self.state(id).get("parked") == member, "a place in a lane leaked"
+            if kind in ("flow", "stalled"):
+                assert owner in self.flows
+            elif kind == "callback":
+                assert id in self.flows[owner]["callbacks"].values()
+            elif kind == "unique":
+                assert self.state(owner).get("successor") == id and owner not in self.failed
+            elif kind != "alone":
+                assert lane in self.guards
+        for lane in self.timers:
+            assert lane in self.guards or lane.removeprefix("flow:") in self.flows
+
+    def _check_unique_keys(self):
+        unfinished = [s for s in self.states.values() if "unique" in s and "failed" not in s]
+        latest = [s for s in unfinished if s.get("successor") not in self.jobs]
+        assert sorted((s["unique"], s["id"]) for s in latest) == sorted(self.unique.items())
+        free_to_run = [s["unique"] for s in unfinished if "predecessor" not in s]
+        assert len(free_to_run) == len(set(free_to_run)), "two jobs with one key may overlap"
+
+    def _check_guards(self):
+        admitted = {id: state["guards"] for id, state in self.states.items() if "guards" in state}
+        assert admitted.keys() <= self.running.keys(), "a slot outlived its run"
+        slots = Counter(lane for lanes in admitted.values() for lane in lanes)
+        for lane in {*slots, *self.guards}:
+            guard = self.guards.get(lane, {})
+            if lane.startswith("concurrency:"):
+                assert slots[lane] == guard.get("running", 0) <= guard["spec"]["limit"]
+            if "probing" in guard:
+                assert lane in admitted.get(guard["probing"], ()), "the probe is not running"
+
+    def _check_workflows(self):
+        members = [m for m in (*self.states.values(), *self.flows.values()) if "flow" in m]
+        assert {member["flow"] for member in members} <= self.flows.keys()
+        for id, flow in self.flows.items():
+            reports = Counter(member.get("reported") for member in members if member["flow"] == id)
+            ended = flow["succeeded"] + flow["cancelled"]
+            assert reports.keys() <= {None, "failed"}
+            assert (reports["failed"], reports.total()) == (flow["failed"], flow["total"] - ended)
+            assert not ("forget_at" in flow and reports), "a workflow ended before its members"

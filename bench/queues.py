@@ -47,8 +47,8 @@ class Queue:
         return dict(zip(names, found.split(), strict=True))
 
 
-class Peer(Queue):
-    """Peers pin different versions of redis-py, so each has an environment of its own."""
+class Installed(Queue):
+    """A queue in an environment of its own, with nothing but what it needs."""
 
     @property
     def folder(self) -> Path:
@@ -74,6 +74,16 @@ class Peer(Queue):
         ]
 
 
+class Ours(Installed):
+    def install_commands(self) -> list[list[str]]:
+        create, _ = super().install_commands()
+        return [create, [str(self.python), "-m", "pip", "install", "--quiet", "-e", str(ROOT)]]
+
+
+class Peer(Installed):
+    """A queue that ours is compared with."""
+
+
 class NodePeer(Peer):
     def install_commands(self) -> list[list[str]]:
         return [["npm", "install", "--silent", "--prefix", str(self.folder), *self.packages]]
@@ -96,7 +106,7 @@ class NodePeer(Peer):
 QUEUES = {
     queue.name: queue
     for queue in [
-        Queue("jobqueue", "jobqueue", 100_000, 14_000, ("jobqueue", "pydantic")),
+        Ours("jobqueue", "jobqueue", 100_000, 14_000, ("jobqueue", "pydantic")),
         Queue("bare", "No queue", 100_000, 1_000_000),
         Peer("celery", "Celery", 2_200, 2_800, ("celery[redis]", "kombu"), rival=True),
         Peer("rq", "RQ", 450, 3_900, ("rq",), rival=True),

@@ -1,5 +1,6 @@
 """Finding, retrying and deleting failed jobs."""
 
+import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -11,11 +12,14 @@ from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import Cause, JobRecord, State
 from jobqueue.store import failure_queries, job_queries, operating
-from jobqueue.store.failure_queries import Span
+from jobqueue.store.failure_queries import Span, Summary
 from jobqueue.store.store import Store
 
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
+
+_CAUSES_READ, _CAUSES_MERGED = 2000, 100
+"""Past these, reading each failure is cheaper than answering from the causes."""
 
 
 class Filters(TypedDict, total=False):
@@ -38,6 +42,8 @@ class Selection:
     queue: str | None
     job: str
     error: str
+    cause_ids: tuple[str, ...] | None = None
+    """A cause has one queue and one job, so these stand in for those two filters."""
 
     @classmethod
     def of(cls, store: Store, filters: Filters) -> "Selection":
@@ -52,7 +58,7 @@ class Selection:
                 )
         now, queue, cause = store.now(), filters.get("queue"), filters.get("cause")
         until = _moment(filters.get("older_than"), now, "older_than")
-        return cls(
+        selection = cls(
             Span(
                 _moment(filters.get("since"), now, "since"),
                 now if until is None else min(now, until),
@@ -62,30 +68,83 @@ class Selection:
             (filters.get("job") or "").strip().casefold(),
             (filters.get("error") or "").strip().casefold(),
         )
+        return selection._by_causes(store) if selection.queue or selection.job else selection
 
     @property
     def is_indexed(self) -> bool:
         """Whether the index alone answers it, without reading each failure."""
-        return not (self.queue or self.job or self.error)
+        return not self.error and (self.cause_ids is not None or not (self.queue or self.job))
 
-    def accepts(self, queue: str, job: str, error: str) -> bool:
-        return (
-            self.queue in (None, queue)
-            and (not self.job or f".{job.casefold()}".endswith(f".{self.job}"))
-            and self.error in error.casefold()
+    def newest(self, store: Store, most: int) -> "Selection":
+        """Goes only so far back that about `most` failures have to be read."""
+        edge = list(islice(self.positions(store, newest_first=True), most - 1, most + 1))
+        if len(edge) < 2:
+            return self
+        return replace(self, span=self.span._replace(since=failure_queries.time_at(edge[0])))
+
+    def positions(
+        self,
+        store: Store,
+        newest_first: bool,
+        after: str | None = None,
+        page_size: int = operating.BATCH,
+    ) -> Iterator[str]:
+        """What the index has for it, all of which matches only if it `is_indexed`."""
+        each = (
+            failure_queries.positions(store, span, newest_first, after, page_size)
+            for span in self._spans()
         )
+        return heapq.merge(*each, reverse=newest_first)
 
-    def among(self, store: Store, positions: list[str]) -> list[str]:
-        ids = [failure_queries.id_at(position) for position in positions]
-        if self.is_indexed:
-            return ids
-        found = failure_queries.summaries(store, ids)
-        return [job.id for job in found if self.accepts(job.queue, job.job, job.error)]
+    def matches(self, store: Store, newest_first: bool = False) -> Iterator[Summary]:
+        for ids in _in_pages(map(failure_queries.id_at, self.positions(store, newest_first))):
+            for job in failure_queries.summaries(store, ids):
+                if self._accepts(job.queue, job.job) and self.error in job.error.casefold():
+                    yield job
 
     def pages(self, store: Store, newest_first: bool = False) -> Iterator[list[str]]:
-        for positions in failure_queries.positions(store, self.span, newest_first):
-            if ids := self.among(store, positions):
-                yield ids
+        if self.is_indexed:
+            return _in_pages(map(failure_queries.id_at, self.positions(store, newest_first)))
+        return _in_pages(job.id for job in self.matches(store, newest_first))
+
+    def count(self, store: Store) -> int:
+        if self.is_indexed:
+            return sum(failure_queries.count(store, span) for span in self._spans())
+        return sum(1 for _ in self.matches(store))
+
+    def causes(self, store: Store, most: int | None = None) -> list[Cause]:
+        """The most common first. With `most`, only so many of the largest causes are counted."""
+        if not self.is_indexed:
+            return failure_queries.tally(self.matches(store))[:most]
+        if self.span.cause:
+            # Any of its failures names the cause, however many other causes there are.
+            named = failure_queries.tally(islice(self.matches(store), 1))
+        else:
+            known = filter(self._includes, failure_queries.causes(store))
+            named = list(islice(known, most))
+        counted = (
+            replace(cause, count=failure_queries.count(store, self.span._replace(cause=cause.id)))
+            for cause in {cause.id: cause for cause in named}.values()
+        )
+        return sorted((cause for cause in counted if cause.count), key=lambda cause: -cause.count)
+
+    def _by_causes(self, store: Store) -> "Selection":
+        if (causes := failure_queries.all_causes(store, _CAUSES_READ)) is None:
+            return self
+        ids = tuple(cause.id for cause in causes if self._includes(cause))
+        return replace(self, cause_ids=ids) if len(ids) <= _CAUSES_MERGED else self
+
+    def _spans(self) -> list[Span]:
+        if self.cause_ids is None:
+            return [self.span]
+        return [self.span._replace(cause=id) for id in self.cause_ids]
+
+    def _includes(self, cause: Cause) -> bool:
+        return self.span.cause in (None, cause.id) and self._accepts(cause.queue, cause.job)
+
+    def _accepts(self, queue: str, job: str) -> bool:
+        is_job = not self.job or f".{job.casefold()}".endswith(f".{self.job}")
+        return is_job and self.queue in (None, queue)
 
 
 @dataclass
@@ -109,27 +168,13 @@ class FailureActions:
         return islice((job for job in jobs if job.state is State.FAILED), limit)
 
     def count_failed(self, **filters: Unpack[Filters]) -> int:
-        selection = Selection.of(self.store, filters)
-        if selection.is_indexed:
-            return failure_queries.count(self.store, selection.span)
-        return sum(map(len, selection.pages(self.store)))
+        return Selection.of(self.store, filters).count(self.store)
 
     def causes(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> list[Cause]:
         """Failed jobs grouped by cause, the most common first."""
-        selection, causes = Selection.of(self.store, filters), failure_queries.causes(self.store)
-        matching = (
-            cause
-            for cause in causes
-            if selection.span.cause in (None, cause.id)
-            and replace(selection, error="").accepts(cause.queue, cause.job, "")
-        )
-        if all(filters.get(name) is None for name in ("error", "since", "older_than")):
-            return list(islice(matching, limit))
-        narrow: Filters = {**filters, "queue": None, "job": None}
-        counted = (
-            replace(c, count=self.count_failed(**narrow | {"cause": c.id})) for c in matching
-        )
-        return sorted((c for c in counted if c.count), key=lambda c: -c.count)[:limit]
+        is_timed = any(filters.get(name) is not None for name in ("since", "older_than"))
+        selection = Selection.of(self.store, filters)
+        return selection.causes(self.store, None if is_timed else limit)[:limit]
 
     def retry(self, id: str) -> None:
         """Give a failed job a new round of tries, now."""
@@ -174,7 +219,7 @@ class FailureActions:
                 progress(len(ids))
         retried.seconds = max(0, retried.count - 1) * interval
         if retried.count:
-            operating.control(self.store, "log", log=f"{retried.count:,} failed jobs were retried")
+            operating.control(self.store, "log", log=_were(retried.count, "retried"))
         return retried
 
     def forget(self, id: str) -> None:
@@ -185,13 +230,23 @@ class FailureActions:
 
     def flush(self, *, progress: Progress | None = None, **filters: Unpack[Filters]) -> int:
         """Delete the matching failed jobs, and return how many there were."""
-        selection, deleted = Selection.of(self.store, filters), 0
-        for ids in selection.pages(self.store):
-            deleted += operating.forget(self.store, ids, selection.span.until)
+        selection = Selection.of(self.store, filters)
+        return self.forget_pages(selection.pages(self.store), progress, selection.span.until)
+
+    def forget_pages(
+        self,
+        pages: Iterator[list[str]],
+        progress: Progress | None = None,
+        before: float | None = None,
+    ) -> int:
+        """Delete ids given in pages of at most 200, except those that failed after `before`."""
+        deleted = 0
+        for ids in pages:
+            deleted += operating.forget(self.store, ids, before)
             if progress:
                 progress(len(ids))
         if deleted:
-            operating.control(self.store, "log", log=f"{deleted:,} failed jobs were deleted")
+            operating.control(self.store, "log", log=_were(deleted, "deleted"))
         return deleted
 
     def _not_failed(self, id: str) -> Exception:
@@ -201,6 +256,15 @@ class FailureActions:
             f"There is no failed job {id} at {self.store.link.label}. "
             "`jobqueue failed` lists the ids."
         )
+
+
+def _in_pages(ids: Iterator[str]) -> Iterator[list[str]]:
+    while page := list(islice(ids, operating.BATCH)):
+        yield page
+
+
+def _were(jobs: int, done: str) -> str:
+    return f"1 failed job was {done}" if jobs == 1 else f"{jobs:,} failed jobs were {done}"
 
 
 def _moment(value: Duration | datetime | None, now: float, what: str) -> float | None:

@@ -1,6 +1,7 @@
 """Reading the index of failed jobs."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -18,10 +19,12 @@ class Summary(NamedTuple):
     """What a filter looks at."""
 
     id: str
+    position: str
     job: str
     queue: str
     error: str
     cause: str
+    """As stored; `tally` reads it."""
 
 
 class Span(NamedTuple):
@@ -43,26 +46,30 @@ def count(store: Store, span: Span) -> int:
 
 
 def positions(
-    store: Store, span: Span, newest_first: bool, after: str | None = None
-) -> Iterator[list[str]]:
-    """Pages of positions, each a time and an id. Failures may be deleted between pages."""
+    store: Store, span: Span, newest_first: bool, after: str | None = None, page_size: int = _PAGE
+) -> Iterator[str]:
+    """Each is a time and an id, and sorts by time. Failures may be deleted meanwhile."""
     low, high = span.bounds()
     index = span.cause or _ALL
     command, start, end = (
         ("ZREVRANGEBYLEX", high, low) if newest_first else ("ZRANGEBYLEX", low, high)
     )
+    if after and (f"{index}\n{after}" < start[1:]) == newest_first:
+        start = f"({index}\n{after}"
     while True:
-        start = f"({index}\n{after}" if after else start
-        members = store.call(command, store.keys["failed_index"], start, end, "LIMIT", 0, _PAGE)
-        if not members:
+        members = store.call(command, store.keys["failed_index"], start, end, "LIMIT", 0, page_size)
+        yield from (member.decode().partition("\n")[2] for member in members)
+        if len(members) < page_size:
             return
-        page = [member.decode().partition("\n")[2] for member in members]
-        yield page
-        after = page[-1]
+        start = f"({members[-1].decode()}"
 
 
 def id_at(position: str) -> str:
     return position[-ID_LENGTH:]
+
+
+def time_at(position: str) -> float:
+    return int(position[:-ID_LENGTH]) / 1000
 
 
 def summaries(store: Store, ids: list[str]) -> Iterator[Summary]:
@@ -70,8 +77,14 @@ def summaries(store: Store, ids: list[str]) -> Iterator[Summary]:
         if stored:
             record = from_json(stored)
             error = f"{record['error']['type']}: {record['error']['message']}"
-            cause = record["cause"][:_CAUSE_ID_LENGTH]
-            yield Summary(id, record["job"], record["queue"], error, cause)
+            position = f"{int(record['failed_at']):013d}{id}"
+            yield Summary(id, position, record["job"], record["queue"], error, record["cause"])
+
+
+def tally(failures: Iterable[Summary]) -> list[Cause]:
+    """The causes of these failures, the most common first."""
+    counts = Counter(failure.cause for failure in failures)
+    return [_cause(stored, jobs) for stored, jobs in counts.most_common()]
 
 
 def causes(store: Store) -> Iterator[Cause]:
@@ -79,10 +92,22 @@ def causes(store: Store) -> Iterator[Cause]:
     offset = 0
     while page := store.call("ZREVRANGE", store.keys["causes"], offset, offset + _PAGE - 1):
         offset += _PAGE
-        counts = store.call("ZMSCORE", store.keys["causes"], *page)
-        for member, jobs in zip(page, counts, strict=True):
-            queue, job, type, message = from_json(member[_CAUSE_ID_LENGTH:])
-            if jobs:
-                yield Cause(
-                    member[:_CAUSE_ID_LENGTH].decode(), queue, job, type, message, int(jobs)
-                )
+        yield from _counted(store, page)
+
+
+def all_causes(store: Store, most: int) -> list[Cause] | None:
+    """Every cause at one instant, the most common first, or None if there are more than `most`."""
+    members = store.call("ZREVRANGE", store.keys["causes"], 0, most)
+    return list(_counted(store, members)) if len(members) <= most else None
+
+
+def _counted(store: Store, members: list[bytes]) -> Iterator[Cause]:
+    counts = store.call("ZMSCORE", store.keys["causes"], *members) if members else []
+    for member, jobs in zip(members, counts, strict=True):
+        if jobs:
+            yield _cause(member.decode(), int(jobs))
+
+
+def _cause(stored: str, jobs: int) -> Cause:
+    queue, job, type, message = from_json(stored[_CAUSE_ID_LENGTH:])
+    return Cause(stored[:_CAUSE_ID_LENGTH], queue, job, type, message, jobs)

@@ -1,0 +1,74 @@
+"""Prometheus metrics. They come from Redis, so any one dashboard reports the whole fleet."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from starlette.responses import Response
+
+from jobqueue.dashboard.visit import Visit
+from jobqueue.model.records import RUN_TIME_BOUNDS, Status
+
+_STATES = ("ready", "delayed", "waiting", "running", "failed")
+_BREAKER_STATES = ("closed", "open", "recovering")
+
+
+def metrics(visit: Visit) -> Response:
+    return Response(
+        generate_latest(_Snapshot(visit.status)), media_type="text/plain; version=0.0.4"
+    )
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._depths()
+        yield from self._runs()
+        yield from self._breakers()
+        yield GaugeMetricFamily("jobqueue_workers", "Living workers.", len(self._status.workers))
+
+    def _depths(self) -> Iterator[Metric]:
+        jobs = GaugeMetricFamily("jobqueue_jobs", "Jobs by state.", labels=["queue", "state"])
+        wait = GaugeMetricFamily(
+            "jobqueue_oldest_wait_seconds",
+            "How long the next job has been ready.",
+            labels=["queue"],
+        )
+        paused = GaugeMetricFamily("jobqueue_paused", "1 while paused.", labels=["queue"])
+        for name, queue in self._status.queues.items():
+            for state in _STATES:
+                jobs.add_metric([name, state], getattr(queue, state))
+            wait.add_metric([name], queue.oldest_wait or 0)
+            paused.add_metric([name], queue.paused)
+        yield from (jobs, wait, paused)
+
+    def _runs(self) -> Iterator[Metric]:
+        outcomes = CounterMetricFamily(
+            "jobqueue_outcomes", "How tries have ended.", labels=["queue", "outcome"]
+        )
+        times = HistogramMetricFamily("jobqueue_run_seconds", "Time of a try.", labels=["queue"])
+        bounds = [*map(str, RUN_TIME_BOUNDS), "+Inf"]
+        for name, queue in self._status.queues.items():
+            for outcome, total in queue.totals.items():
+                outcomes.add_metric([name, outcome], total)
+            buckets = list(zip(bounds, accumulate(queue.run_times), strict=True))
+            times.add_metric([name], buckets, queue.run_seconds)
+        yield from (outcomes, times)
+
+    def _breakers(self) -> Iterator[Metric]:
+        states = GaugeMetricFamily(
+            "jobqueue_breaker_state", "1 for the present state.", labels=["name", "state"]
+        )
+        for guard in self._status.guards:
+            for state in _BREAKER_STATES if guard.kind == "breaker" else ():
+                states.add_metric([guard.name, state], guard.state == state)
+        yield states

@@ -1,0 +1,59 @@
+"""The templates, and the ways in which they write values."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic_core import to_json
+
+from jobqueue.model.durations import format_duration
+from jobqueue.model.text import mask_urls, printable
+
+_PAYLOAD_SHOWN = 20_000
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _harmless(value: object) -> object:
+    """Applied to all that a template prints, before it is escaped, so that none can forget it."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(mask_urls(value), multiline=True)
+    return value
+
+
+def _relative(moment: datetime, now: datetime) -> str:
+    seconds = round((moment - now).total_seconds())
+    if seconds == 0:
+        return "now"
+    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
+
+
+def _payload(payload: Mapping[str, object]) -> str:
+    # Masked before it is cut, since half a URL would no longer show where its password ends.
+    text = mask_urls(to_json(payload, indent=2).decode())
+    if len(text) <= _PAYLOAD_SHOWN:
+        return text
+    rest = len(text) - _PAYLOAD_SHOWN
+    return f"{text[:_PAYLOAD_SHOWN]}\n… and {rest:,} more characters; `jobqueue show` prints all"
+
+
+templates = Environment(
+    loader=PackageLoader("jobqueue.dashboard"),
+    autoescape=True,
+    finalize=_harmless,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters.update(
+    counted=counted,
+    number="{:,.0f}".format,
+    duration=format_duration,
+    relative=_relative,
+    short=lambda name: name.rpartition(".")[2],
+    payload=_payload,
+)

@@ -1,0 +1,50 @@
+// Turns a part of the page into a newer rendering of it, touching only what differs, so that
+// focus, selected text, ticked boxes and scroll positions all survive.
+
+const isSame = (a, b) => a.nodeName === b.nodeName && a.id === b.id;
+
+export function morph(old, fresh, isHeld) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+  } else if (!old.isEqualNode(fresh) && !isHeld(old)) {
+    copyAttributes(old, fresh);
+    morphChildren(old, fresh, isHeld);
+  }
+}
+
+function copyAttributes(old, fresh) {
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+}
+
+// Children with an id are matched by it, and the others by their order.
+function morphChildren(old, fresh, isHeld) {
+  const unmatched = [...old.childNodes];
+  const pairs = [...fresh.childNodes].map((wanted) => {
+    const index = unmatched.findIndex((child) => isSame(child, wanted));
+    return [index < 0 ? null : unmatched.splice(index, 1)[0], wanted];
+  });
+  for (const child of unmatched) child.remove();
+  let next = old.firstChild;
+  for (const [child, wanted] of pairs) {
+    // Moving an element would take the focus from it, so white space gives way instead.
+    while (child?.id && next !== child && next.nodeType === Node.TEXT_NODE) {
+      const space = next;
+      next = next.nextSibling;
+      space.remove();
+    }
+    if (child && child === next) next = next.nextSibling;
+    else old.insertBefore(child ?? wanted, next);
+    if (child) morph(child, wanted, isHeld);
+    else if (wanted.id) highlight(wanted);
+  }
+}
+
+function highlight(element) {
+  if (!element.matches("tr, li") || matchMedia("(prefers-reduced-motion)").matches) return;
+  element.animate({ backgroundColor: ["rgb(110 122 235 / .14)", "transparent"] }, 1400);
+}

@@ -1,0 +1,1 @@
+"""`jobqueue demo`: a private server, real workers, sample jobs and the dashboard."""

@@ -92,10 +92,11 @@ function failures.record(job, reason, error, redrive)
 end
 
 -- Fails a job for a reason that no worker running it reported.
-function failures.declare(job, reason, type, message)
+function failures.declare(job, reason, type, message, redrive)
   local error = {type = type, message = message}
   failures.remember(job, error, job.tries or 0)
-  jobs.make_ready(failures.record(job, reason, error), 'LPUSH')
+  local notice = failures.record(job, reason, error, redrive)
+  if notice then jobs.make_ready(notice, 'LPUSH') end
 end
 
 function failures.remove(job)

@@ -60,14 +60,15 @@ end
 -- A try that ended in an error. Returns a notice if the job has now failed for good.
 function settle.failure(job, ended)
   local try = (job.tries or 0) + 1
-  local excused = (guards.release(job, ended.verdict) or job.excused) and not ended.final
+  local pause = guards.release(job, ended.verdict) or job.excused
+  local excused = pause and not ended.final
   job.started, job.begun, job.crashes, job.timed_out, job.excused = true, nil, nil, nil, nil
   failures.remember(job, ended.error, try)
   if not excused and ended.spends_try then job.tries = try end
   if not excused and ended.reason then
     return failures.record(job, ended.reason, ended.error, ended.redrive)
   end
-  job.wait, job.unreadable_since = ended.wait or 0, nil
+  job.wait, job.unreadable_since = math.max(ended.wait or 0, pause or 0), nil
   job.retried = job.retried or not excused
   activity.count(job.queue, 'retried', 1)
   jobs.log('retrying', job, {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -45,7 +46,8 @@ class Interval:
 
     def next_after(self, now: float, due: float) -> float:
         """Keeps to the rhythm of the last tick, however late that fired."""
-        return round(due + ((now - due) // self.seconds + 1) * self.seconds, 3)
+        present, last, step = (round(time * 1000) for time in (now, due, self.seconds))
+        return (present + step - (present - last) % step) / 1000
 
     def __str__(self) -> str:
         return f"every {format_duration(self.seconds)}"
@@ -89,7 +91,9 @@ def schedule(
     definition.codec.dump(job, settings.current().max_payload)
     queue = definition.queue if queue is None else to_queue(queue)
     # What a schedule does is its identity, so that workers with the same code agree on it.
-    name = digest([definition.name, job, queue, getattr(when, "seconds", str(when))])[:12]
+    # Defaults stay out of it, as a default_factory gives each process a value of its own.
+    given = {field: getattr(job, field) for field in sorted(job.model_fields_set)}
+    name = digest([definition.name, given, queue, getattr(when, "seconds", str(when))])[:12]
     schedules[name] = Schedule(name, job, queue, when)
 
 
@@ -103,7 +107,11 @@ def _cron(text: str, tz: str | ZoneInfo) -> Cron:
             f"cron is {text!r}: {str(error).lower() or 'it never comes'}. "
             'Use minute, hour, day, month and weekday, as in "30 2 * * mon-fri".'
         ) from None
-    names = {name.lower(): name for name in available_timezones()}
-    if (name := names.get(str(tz).strip().lower().replace(" ", "_"))) is None:
+    if (name := _zone_names().get(str(tz).strip().lower().replace(" ", "_"))) is None:
         raise ConfigError(f'tz is {tz!r}. Use an IANA zone name, such as "Europe/Berlin".')
     return Cron(expression, ZoneInfo(name))
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}

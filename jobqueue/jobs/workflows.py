@@ -25,6 +25,12 @@ class Workflow:
     def __init__(
         self, kind: str, members: Iterable["Job | Workflow"], callbacks: dict[str, Job | None]
     ) -> None:
+        # A job is iterable too, over its fields, and one without any would pass for no members.
+        if isinstance(members, Job | str) or not isinstance(members, Iterable):
+            raise ConfigError(f"{kind}() got {members!r:.80}. Pass jobs, as in [first, second].")
+        for name, callback in callbacks.items():
+            if not isinstance(callback, Job | None):
+                raise ConfigError(f"{name} is {callback!r:.80}. Pass an instance of a job.")
         self.kind = kind
         self.members: Iterable[Job | Workflow] | None = members
         self.callbacks = {name: job for name, job in callbacks.items() if job is not None}
@@ -58,6 +64,9 @@ class Workflow:
         )
         return upload.ref
 
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
+
     def take_members(self) -> Iterable["Job | Workflow"]:
         """An iterator read twice would look like an empty workflow, and so like a success."""
         members = self.members
@@ -68,9 +77,22 @@ class Workflow:
         return members
 
 
-def chain(*links: Job | Workflow) -> Workflow:
-    """Run one after another. A failure stops the chain, and retrying that job resumes it."""
-    return Workflow("chain", links, {})
+def chain(
+    *links: Job | Workflow,
+    then: Job | None = None,
+    catch: Job | None = None,
+    always: Job | None = None,
+) -> Workflow:
+    """Run one after another. A failure stops the chain, and retrying that job resumes it.
+
+    The callbacks are those of `batch`; `always` also runs when a failure stops the chain.
+    """
+    for link in links:
+        if not isinstance(link, Job | Workflow):
+            raise ConfigError(
+                f"chain() got {link!r:.80}. Pass instances of jobs: chain(a, b) or chain(*jobs)."
+            )
+    return Workflow("chain", links, {"then": then, "catch": catch, "always": always})
 
 
 def batch(

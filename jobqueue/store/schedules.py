@@ -21,13 +21,12 @@ def declare(
 
 
 def fire(store: Store, name: str, due: float, next: float, job: dispatching.NewJob) -> bool:
-    """Dispatches the job for the tick at `due`, unless another worker has."""
+    """Dispatches the job for the tick at `due`, unless another worker has or it is a duplicate."""
     tick = {"name": name, "due": milliseconds(due), "next": milliseconds(next)}
     try:
-        dispatching.dispatch(store, [job], tick)
+        return not dispatching.dispatch(store, [job], tick)
     except Rejected:
         return False
-    return True
 
 
 def stored(store: Store) -> list[ScheduleStatus]:

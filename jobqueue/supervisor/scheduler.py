@@ -7,11 +7,12 @@ import structlog
 
 from jobqueue.jobs.producer import Producer
 from jobqueue.jobs.schedules import Schedule
-from jobqueue.model.errors import JobQueueError
+from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.store import fleet_queries, schedules
 from jobqueue.store.reading import moment
 
 RECHECK = 30.0
+_PUNCTUAL = 1.0
 
 log = structlog.get_logger()
 
@@ -22,6 +23,7 @@ class Scheduler:
         self._producer, self._store = producer, producer.store
         self._declared, self._app = declared, app
         self._tidied_at = -math.inf
+        self._due: dict[str, float] = {}
 
     def run(self) -> None:
         wait = 0.0
@@ -41,20 +43,39 @@ class Scheduler:
                 "queue": schedule.queue,
                 "when": str(schedule.when),
                 "app": self._app,
-                "next": schedule.when.next_after(now, now),
+                "next": self._first_due(schedule, now),
             }
             for name, schedule in self._declared.items()
         }
-        due_times = schedules.declare(self._store, records, self._removed(now))
-        for name, due in due_times.items():
+        self._due = schedules.declare(self._store, records, self._removed(now))
+        for name, due in self._due.items():
             if due <= now:
-                schedule = self._declared[name]
                 # Counting from now turns any number of missed ticks into this one run.
-                due_times[name] = schedule.when.next_after(now, due)
-                job = self._producer.encode(schedule.job, {}, schedule.queue)
-                if schedules.fire(self._store, name, due, due_times[name], job):
-                    log.info("scheduled", job=records[name]["job"], job_id=job.id)
-        return max(0.001, min(due_times.values(), default=math.inf) - self._store.now())
+                self._due[name] = self._declared[name].when.next_after(now, due)
+                self._fire(self._declared[name], due, self._due[name])
+        return max(0.001, min(self._due.values(), default=math.inf) - self._store.now())
+
+    def _first_due(self, schedule: Schedule, now: float) -> float:
+        """Where a schedule starts if Redis does not have it.
+
+        During a deploy, an old worker can tidy away the schedule of one that it has not yet
+        heard of. That must not cost the tick that this worker has been waiting for.
+        """
+        awaited = self._due.get(schedule.name, -math.inf)
+        return awaited if awaited > now - _PUNCTUAL else schedule.when.next_after(now, now)
+
+    def _fire(self, schedule: Schedule, due: float, following: float) -> None:
+        """A schedule that cannot be dispatched holds up no other."""
+        job_name = schedule.job.__definition__.name
+        try:
+            new = self._producer.encode(schedule.job, {}, schedule.queue)
+            if schedules.fire(self._store, schedule.name, due, following, new):
+                log.info("scheduled", job=job_name, job_id=new.id)
+                self._producer.announce(schedule.job, new)
+        except Unavailable:
+            raise
+        except Exception:
+            log.exception("could not dispatch a scheduled job", job=job_name)
 
     def _removed(self, now: float) -> list[str]:
         """This app's stored schedules that are no longer in any living worker's code."""

@@ -189,7 +189,9 @@ class _Drain:
 
     def _skip_wait(self, due: float | None) -> bool:
         __tracebackhide__ = True
-        if due is None or due > self._horizon or not self._time_helps():
+        if due is None or due > self._horizon:
+            return False
+        if self._horizon == math.inf and not self._time_helps():
             return False
         self._skips += 1
         if self._skips > max(MAX_RUNS, self._max_runs):

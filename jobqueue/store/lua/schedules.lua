@@ -10,8 +10,10 @@ for _, name in ipairs(request.removed) do redis.call('HDEL', K.schedules, name) 
 local reply = {}
 for name, record in pairs(request.declared) do
   local stored = read(K.schedules, name)
-  if not stored then write(K.schedules, name, record) end
+  if stored then record.next, record.last = stored.next, stored.last end
+  -- The app that declares a schedule is the one that tidies it away, and apps get renamed.
+  if not stored or stored.app ~= record.app then write(K.schedules, name, record) end
   reply[#reply + 1] = name
-  reply[#reply + 1] = (stored or record).next
+  reply[#reply + 1] = record.next
 end
 return reply

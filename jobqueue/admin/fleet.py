@@ -74,6 +74,11 @@ class FleetActions:
             raise WrongState(
                 f"{record.id} announces the failure of {record.notice_of}, and must run."
             )
+        elif record.queue == job_queries.UNKNOWN:
+            raise WrongState(
+                f"The job {record.id} cannot be read here, so its queue is unknown. "
+                "If no worker can read it either it will fail, and `jobqueue forget` deletes it."
+            )
         elif not operating.cancel_jobs(self.store, [record]):
             if record.state is State.FAILED:
                 raise WrongState(f"The job {record.id} has failed. `jobqueue forget` deletes it.")

@@ -40,7 +40,7 @@ def health(any_host: bool, redis_only: bool, within: float) -> None:
         say(f"Healthy: Redis answers at {place(client)}.")
     else:
         workers = client.health(host=None if any_host else socket.gethostname(), within=within)
-        say(f"Healthy: {count(len(workers), 'worker')} in touch with {place(client)}.")
+        say(f"Healthy: {count(len(workers), 'worker')} at {place(client)}.")
 
 
 @click.command()

@@ -22,6 +22,7 @@ from jobqueue.cli.output import Column, count, say, short_name, warn
 from jobqueue.client import Client
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import WrongState
+from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
 
@@ -29,10 +30,12 @@ TABLE_ROWS = 50
 
 _DEFAULT_RATE = Rate(100, 1)
 _BLOCKED_SHOWN = 5
+_AFTER_JOBS = "`show ID` has the whole error, and `failed --by-cause` groups alike ones."
+_AFTER_CAUSES = "`failed`, `retry all` and `flush` take --cause CAUSE."
 _RATE = Parsed("rate", lambda text: to_rate(f"{text}/s" if text.strip().isdigit() else text))
 _HOURS = Parsed("number", lambda text: to_seconds(f"{text.strip().lower().removesuffix('h')}h"))
 
-_JOB, _QUEUE, _ERROR = Column("JOB", 16), Column("QUEUE", 8), Column("ERROR", 24)
+_JOB, _QUEUE = Column("JOB", 16), Column("QUEUE", 8)
 
 
 @click.command()
@@ -51,14 +54,17 @@ def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[F
     """List failed jobs, newest first."""
     client = connect()
     if as_json:
-        listed, find = False, client.causes if by_cause else client.failed
+        listed, find = 0, client.causes if by_cause else client.failed
         for record in find(limit=limit, **filters):
             output.show_json(record)
-            listed = True
+            listed += 1
     else:
         listed = (_list_causes if by_cause else _list_jobs)(client, filters, limit or TABLE_ROWS)
     if not listed:
         (warn if as_json else say)(_nothing(client, filters))
+    elif sys.stdout.isatty() and not as_json:
+        say()
+        say(_AFTER_CAUSES if by_cause else _AFTER_JOBS)
 
 
 def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
@@ -78,7 +84,7 @@ def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
         for job in jobs
     ]
     if rows:
-        columns = [Column("ID"), _JOB, _QUEUE, Column("FAILED", right=True), _ERROR]
+        columns = [Column("ID"), _JOB, _QUEUE, Column("FAILED", right=True), Column("ERROR", 24)]
         output.show_lines(output.table(columns, rows))
     if total > len(jobs):
         say(f"… and {total - len(jobs):,} more. To see them, filter or use `failed --json`.")
@@ -88,13 +94,16 @@ def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
 def _list_causes(client: Client, filters: Filters, limit: int) -> int:
     with output.progress("Searching"):
         causes = client.causes(limit=limit + 1, **filters)
-    rows = [
-        (c.id, f"{c.count:,}", short_name(c.job), c.queue, f"{c.type}: {c.message}".rstrip(": "))
-        for c in causes[:limit]
-    ]
-    if rows:
-        columns = [Column("CAUSE"), Column("JOBS", right=True), _JOB, _QUEUE, _ERROR]
-        output.show_lines(output.table(columns, rows))
+    if shown := causes[:limit]:
+        head, *rows = output.table(
+            [Column("CAUSE"), Column("JOBS", right=True), _JOB, _QUEUE],
+            ((c.id, f"{c.count:,}", short_name(c.job), c.queue) for c in shown),
+        )
+        output.show_lines([head])
+        # The error is what tells causes apart, so it gets a line of its own and is never cut.
+        for row, cause in zip(rows, shown, strict=True):
+            error = str(ErrorInfo(cause.type, cause.message))
+            output.show_lines([row, *output.fields([("", error)], indent=2)])
     if len(causes) > limit:
         say("… and rarer causes. To see them, filter or use --json.")
     return len(causes)

@@ -50,7 +50,7 @@ def _job(job: JobRecord, why: str, now: datetime) -> list[str]:
             (_DUE_LABELS.get(job.state, "Due"), _time(job.due_at, now)),
             ("Workflow", job.workflow),
             ("Hooks of", job.notice_of),
-            ("Error", job.error and str(job.error)),
+            ("Error", str(job.error or "")),
         ]
     )
     lines += block("Payload", json.dumps(job.payload, indent=2, ensure_ascii=False))
@@ -83,4 +83,4 @@ def _workflow(flow: WorkflowRecord, now: datetime) -> list[str]:
 
 
 def _time(moment: datetime | None, now: datetime) -> str | None:
-    return moment and f"{output.clock(moment)} ({output.relative(moment, now)})"
+    return f"{output.clock(moment)} ({output.relative(moment, now)})" if moment else None

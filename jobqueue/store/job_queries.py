@@ -13,6 +13,9 @@ from jobqueue.model.text import mask_urls
 from jobqueue.store.reading import moment, scan
 from jobqueue.store.store import Store
 
+UNKNOWN = "?"
+"""The name and queue of a job whose header cannot be read."""
+
 _PAGE = 200
 
 
@@ -128,7 +131,7 @@ def _state(failed: bool, running: bool, parked: bool, has_alarm: bool) -> State:
 
 def _read_body(raw: bytes, detail: bool) -> tuple[str, str, dict[str, Any]]:
     """Shows nothing of bytes that it cannot read, since it cannot tell where secrets are."""
-    name, queue = "?", "?"
+    name = queue = UNKNOWN
     try:
         name, queue = read_header(raw.partition(b"\n")[0])
         return name, queue, _without_passwords(Body.read(raw).masked_payload()) if detail else {}

@@ -1,0 +1,128 @@
+"""`status`, `show`, `schedules` and the commands that steer."""
+
+import json
+import signal
+
+import jobqueue
+from tests.support.waiting import wait_until
+
+BUSY_APP = """
+class Import(Job):
+    def handle(self):
+        self.step("download", lambda: 1)
+        self.progress(3, 10)
+        gate("import")
+
+class Charge(Job):
+    queue = "pay"
+    guards = [CircuitBreaker("Gateway")]
+    def handle(self): record("charged")
+
+jobqueue.schedule(Import(), cron="0 0 29 2 *", tz="Europe/Berlin")
+"""
+
+
+def counts(cli, queue):
+    found = json.loads(cli("status", "--json").stdout)["queues"][queue]
+    return [found[state] for state in ("ready", "delayed", "waiting", "running")]
+
+
+def test_status_counts_each_state_and_points_out_a_queue_without_workers(app, cli, fail):
+    fail(app.Report())
+    jobqueue.dispatch_many([app.Mail()] * 2)
+    app.Mail().dispatch(delay="1h")
+    assert counts(cli, "mail") == [2, 1, 0, 0]
+    assert json.loads(cli("status", "--json").stdout)["failed"] == 1
+    rows = {row[0]: row[1:] for row in map(str.split, cli("status").stdout.splitlines()) if row}
+    assert rows["default"] == ["0", "0", "0", "0", "1", "-"]
+    assert rows["mail"][-2:] == ["no", "worker"]
+
+
+def test_watching_outlasts_an_outage_and_ends_on_ctrl_c(server, terminal):
+    server.stop()
+    watch = terminal("status", "--watch")
+    watch.expect("unavailable")
+    server.start()
+    watch.expect("No worker is running")
+    watch.process.send_signal(signal.SIGINT)
+    assert watch.wait() == 0
+
+
+def test_show_says_why_a_job_is_not_running(app, cli, fail):
+    [failed] = fail(app.Mail(to="binh@example.com"))
+    shown = cli("show", failed.upper()).stdout
+    for part in ("Failed (error)", '"to": "binh@example.com"', "Try 1", "Last traceback"):
+        assert part in shown
+    ready, delayed = app.Mail().dispatch().id, app.Mail().dispatch(delay="2h").id
+    assert "Try 1 is due in 2h" in cli("show", delayed).stdout
+    assert "No worker serves mail" in cli("show", ready).stdout
+    cli("pause", "MAIL")
+    assert json.loads(cli("show", ready, "--json").stdout)["why"] == "The queue mail is paused."
+    assert "paused" in cli("status").stdout
+    cli("resume", "mail")
+    assert "paused" not in cli("status").stdout
+    assert "There is no job" in cli("show", "0" * 14, exits=1).stderr
+
+
+def test_a_workflow_is_shown_and_cancelled(app, cli, project):
+    id = jobqueue.batch([app.Mail(), app.Mail()], then=app.Report()).dispatch().id
+    assert "2 pending" in cli("show", id).stdout
+    cli("cancel", id)
+    assert json.loads(cli("show", id, "--json").stdout)["state"] == "cancelled"
+    assert "already been cancelled" in cli("cancel", id, exits=1).stderr
+
+
+def test_a_live_fleet_is_shown_and_steered(cli, project):
+    app = project.app(BUSY_APP)
+    running = app.Import().dispatch().id
+    app.Charge().dispatch()
+    worker = project.worker()
+    project.await_records("charged")
+    wait_until(lambda: "3 of 10" in cli("show", running).stdout)
+    assert "download (done)" in cli("show", running).stdout
+    assert "has started" in cli("cancel", running, exits=1).stderr
+    wait_until(lambda: "0 0 29 2 * Europe/Berlin" in cli("schedules").stdout)
+    assert json.loads(cli("schedules", "--json").stdout)["job"] == "app.Import"
+
+    assert "Did you mean 'Gateway'" in cli("breaker", "open", "Gatway", exits=1).stderr
+    cli("breaker", "OPEN", "gateway")
+    parked = app.Charge().dispatch().id
+    wait_until(lambda: "circuit breaker Gateway" in cli("show", parked).stdout)
+    status = " ".join(cli("status").stdout.split())
+    assert "Gateway breaker open 1 opened by an operator" in status
+    assert f" {worker.pid} " in status
+    cli("breaker", "reset", "gateway")
+    project.await_records("charged", 2)
+
+    assert "Asked 1 worker" in cli("restart").stdout
+    project.open_gate("import")
+    assert worker.wait() == 0
+
+
+def test_clear_spares_failed_jobs_and_other_queues(app, cli, fail, listed):
+    fail(app.Mail())
+    for job, delay in ((app.Mail(), None), (app.Mail(), "1h"), (app.Report(), None)):
+        job.dispatch(delay=delay)
+    assert "Did you mean 'mail'" in cli("clear", "mial", exits=1).stderr
+    assert cli("clear", "Mail").stdout == "Deleted 2 jobs from mail.\n"
+    assert (counts(cli, "mail"), counts(cli, "default")) == ([0, 0, 0, 0], [1, 0, 0, 0])
+    assert len(listed()) == 1
+
+
+def test_on_a_terminal_clear_asks_with_the_count(app, cli, terminal):
+    app.Mail().dispatch()
+    clear = terminal("clear", "mail")
+    clear.expect("It has 1 job to run")
+    clear.type("n")
+    assert clear.wait() == 1
+    assert counts(cli, "mail") == [1, 0, 0, 0]
+
+
+def test_cancel_deletes_only_jobs_that_have_yet_to_run(app, cli, fail, project):
+    [failed] = fail(app.Mail())
+    ready, delayed, corrupt = (app.Mail().dispatch(delay=d).id for d in (None, "1h", None))
+    project.client.store.call("HSET", project.client.store.keys["jobs"], corrupt, "junk")
+    refusals = cli("cancel", failed, corrupt, ready, delayed, exits=1).stderr
+    assert "has failed" in refusals
+    assert "cannot be read" in refusals
+    assert counts(cli, "mail") == [1, 0, 0, 0]

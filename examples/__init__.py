@@ -1,0 +1,1 @@
+"""Small apps to read and run. Each module says how."""

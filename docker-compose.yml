@@ -1,6 +1,8 @@
 # Redis, two workers running an example app, and the dashboard on http://127.0.0.1:8765:
 #   export JOBQUEUE_DASHBOARD_PASSWORD=...
 #   docker compose up --build
+#   docker compose exec worker python -m examples.welcome_mail an@example.com
+# Unless you export SMTP_HOST and SMTP_PORT the mail fails, and shows in the dashboard.
 
 x-environment: &environment
   JOBQUEUE_URL: redis://redis:6379/0
@@ -32,7 +34,10 @@ services:
   worker:
     <<: *jobqueue
     command: jobqueue work --grace 60
-    environment: *environment
+    environment:
+      <<: *environment
+      SMTP_HOST: ${SMTP_HOST:-localhost}
+      SMTP_PORT: ${SMTP_PORT:-8025}
     # Above --grace, so that running jobs finish before Docker kills the container.
     stop_grace_period: 75s
     deploy:

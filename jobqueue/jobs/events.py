@@ -30,7 +30,10 @@ _ARGUMENTS: dict[str, tuple[str, ...]] = {
 listeners: dict[str, list[Listener]] = {event: [] for event in _ARGUMENTS}
 
 wrappers: list[Wrapper] = []
-"""Each gives a context manager for a job, entered around every try and its failure hooks."""
+"""Each gives a context manager for a job, entered around every try and each failure hook.
+
+In a hook `attempt.reason` is set. Only for an async job's try may the manager be async.
+"""
 
 context_sources: list[Callable[[], Mapping[str, Any]]] = []
 """Each gives JSON values at dispatch, which the job finds in `attempt.context`."""

@@ -1,0 +1,34 @@
+"""Posts each final failure to a chat channel, through a Slack-style incoming webhook.
+
+Load it beside your jobs:
+
+    CHAT_WEBHOOK_URL=http://127.0.0.1:9000/ jobqueue work shop.jobs examples.chat_alert
+"""
+
+import json
+import os
+from urllib.request import Request, urlopen
+
+import jobqueue
+from jobqueue import Job
+from jobqueue.contrib.masking import masked, secrets_of
+
+WEBHOOK_URL = os.environ["CHAT_WEBHOOK_URL"]
+
+
+@jobqueue.on("failed")
+def alert(job: Job, error: BaseException) -> None:
+    attempt = job.attempt
+    headline = f"{attempt.job_name} {attempt.job_id} failed ({attempt.reason})"
+    detail = masked(f"{type(error).__name__}: {error}", secrets_of(job))[:2000]
+    # An error may quote what a user typed. As plain text it can neither mention nor link.
+    block = {"type": "plain_text", "text": f"{headline}\n{detail}", "emoji": False}
+    post({"text": headline, "mrkdwn": False, "blocks": [{"type": "section", "text": block}]})
+
+
+@jobqueue.retrying(tries=3, backoff="500ms 2s", retry_on=OSError)
+def post(message: dict[str, object]) -> None:
+    request = Request(
+        WEBHOOK_URL, json.dumps(message).encode(), {"Content-Type": "application/json"}
+    )
+    urlopen(request, timeout=5).close()

@@ -1,0 +1,5 @@
+"""Django: add "jobqueue.contrib.django" to INSTALLED_APPS."""
+
+from jobqueue.contrib.django.transactions import immediately
+
+__all__ = ["immediately"]

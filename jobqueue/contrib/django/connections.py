@@ -1,0 +1,81 @@
+"""Gives each try and each failure hook the care that Django gives a request's connections."""
+
+from collections.abc import AsyncIterator, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
+from typing import Any
+
+from asgiref.sync import AsyncToSync, ThreadSensitiveContext, sync_to_async
+from django.db import connections
+
+from jobqueue.jobs.job import Job
+from jobqueue.worker.executor import drive
+from jobqueue.worker.slot import TrackingExecutor
+
+
+def fresh_connections(job: Job) -> AbstractContextManager[None] | AbstractAsyncContextManager[None]:
+    if job.attempt.reason:
+        return _around_hook()
+    if not job.__definition__.is_async:
+        return _around_sync()
+    # Only an async test has sync code above the loop. Its queries belong on that test's thread.
+    return nullcontext() if getattr(AsyncToSync.executors, "current", None) else _around_async()
+
+
+@contextmanager
+def _around_sync() -> Iterator[None]:
+    # A transaction that is open already belongs to a test that runs jobs on its own thread.
+    borrowed = [each for each in connections.all(initialized_only=True) if each.in_atomic_block]
+    _close_stale(borrowed)
+    try:
+        yield
+    finally:
+        _close_stale(borrowed)
+
+
+@asynccontextmanager
+async def _around_async() -> AsyncIterator[None]:
+    """The job's queries get a thread of their own, as a request's do under ASGI.
+
+    The worker tracks that thread, so a query that outlasts the timeout counts as the job going on.
+    """
+    with TrackingExecutor(1) as thread:
+        async with ThreadSensitiveContext(executor=thread):
+            try:
+                yield
+            finally:
+                await sync_to_async(connections.close_all)()
+
+
+@contextmanager
+def _around_hook() -> Iterator[None]:
+    """A hook is called on a plain thread, and may be sync or async, so it needs both kinds."""
+    thread = ThreadPoolExecutor(1)
+    # Given an executor, the context waits neither on entry nor on exit.
+    context: Any = ThreadSensitiveContext(executor=thread)
+    with _around_sync():
+        drive(context.__aenter__())
+        try:
+            yield
+        finally:
+            drive(context.__aexit__(None, None, None))
+            # A query that the hook has left behind must not hold the slot.
+            wait([thread.submit(connections.close_all)], timeout=1)
+            thread.shutdown(wait=False)
+
+
+def _close_stale(borrowed: Collection[Any]) -> None:
+    for connection in connections.all(initialized_only=True):
+        if connection in borrowed:
+            continue
+        connection.queries_log.clear()
+        connection.close_if_unusable_or_obsolete()
+        if connection.in_atomic_block:
+            # A job was cut short halfway into a block. Django would never reconnect this object.
+            del connections[connection.alias]

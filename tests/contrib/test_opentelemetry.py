@@ -1,0 +1,90 @@
+import json
+
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from jobqueue.contrib.opentelemetry import instrument
+
+JOBS = """
+    from opentelemetry import trace
+    from pydantic import SecretStr
+
+    class Charge(Job):
+        token: SecretStr
+        backoff = 0
+
+        def handle(self):
+            if self.attempt.number == 1:
+                raise OSError(f"refused {self.token.get_secret_value()}")
+            Receipt().dispatch()
+
+    class Receipt(Job):
+        async def handle(self):
+            with trace.get_tracer("shop").start_as_current_span("render"):
+                await asyncio.sleep(0)
+
+    class Slow(Job):
+        tries, timeout = 1, 0.05
+
+        async def handle(self):
+            await asyncio.sleep(60)
+
+        def failed(self, error): ...
+"""
+# Nothing but the integration's flush can get these spans out.
+TRACING = """
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+    from jobqueue.contrib.opentelemetry import instrument
+
+    instrument()
+    instrument()
+    provider = TracerProvider(shutdown_on_exit=False)
+    exporter = ConsoleSpanExporter("", open("spans", "a"), lambda span: span.to_json(None) + "\\n")
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=3_600_000))
+    trace.set_tracer_provider(provider)
+"""
+
+
+def test_a_trace_runs_from_dispatch_through_each_try_and_on_to_further_jobs(project):
+    app = project.app(JOBS)
+    project.write(TRACING, "tracing")
+    provider, local = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(local))
+    instrument(provider)
+    with provider.get_tracer("shop").start_as_current_span("request"):
+        charge = app.Charge(token="s3cret").dispatch()
+    app.Slow().dispatch()
+
+    project.drain("tracing")
+
+    written = (project.folder / "spans").read_text()
+    lines = [*written.splitlines(), *(span.to_json() for span in local.get_finished_spans())]
+    spans = {span["context"]["span_id"]: span for span in map(json.loads, lines)}
+
+    def path(span):
+        return (f"{path(spans[span['parent_id']])} > " if span["parent_id"] else "") + span["name"]
+
+    charged = "request > dispatch > process app.Charge"
+    assert sorted((path(span), span["status"]["status_code"]) for span in spans.values()) == [
+        ("dispatch", "UNSET"),
+        ("dispatch > failed app.Slow", "UNSET"),
+        ("dispatch > process app.Slow", "ERROR"),
+        ("request", "UNSET"),
+        ("request > dispatch", "UNSET"),
+        (charged, "ERROR"),
+        (charged, "UNSET"),
+        (f"{charged} > dispatch", "UNSET"),
+        (f"{charged} > dispatch > process app.Receipt", "UNSET"),
+        (f"{charged} > dispatch > process app.Receipt > render", "UNSET"),
+    ]
+    assert len({span["context"]["trace_id"] for span in spans.values()}) == 2
+    tries = [span["attributes"] for span in spans.values() if path(span) == charged]
+    assert sorted((each["messaging.message.id"], each["jobqueue.attempt"]) for each in tries) == [
+        (charge.id, 1),
+        (charge.id, 2),
+    ]
+    assert "refused **********" in written
+    assert "s3cret" not in written

@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
+VENV6 ?= $(VENV)-django6
+DJANGO6_ONLY := tests/contrib/test_django_tasks.py
+HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
+
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help demo test lint soak drill bench
+.PHONY: help demo test test-django6 lint soak drill bench
 
 help:
 	@echo "make demo    a private Redis, workers, sample jobs and the dashboard"
 	@echo "make test    the test suite"
+	@echo "make test-django6   the Django tests on Django 6, under Python 3.12 or later"
 	@echo "make lint    style, types and import rules"
 	@echo "make soak    a long run under faults"
 	@echo "make drill   retry policies against a gateway outage"
@@ -21,7 +26,12 @@ demo: $(VENV)/.extra-demo
 test: $(VENV)/.extra-dev
 	@scripts/need redis-server "the tests that need a real Redis will be skipped"
 	@scripts/need chromium "the browser tests of the dashboard will be skipped"
-	"$(BIN)/pytest" -n 4 -ra $(ARGS)
+	"$(BIN)/pytest" -n 4 -ra $(if $(HAS_DJANGO6),,--ignore $(DJANGO6_ONLY)) $(ARGS)
+	@$(if $(HAS_DJANGO6),:,echo "Left out: $(DJANGO6_ONLY), since Django 6 needs Python 3.12. Run make test-django6.")
+
+test-django6: $(VENV6)/.installed
+	@scripts/need redis-server "the tests that need a real Redis will be skipped"
+	"$(VENV6)/bin/pytest" -n 2 -ra tests/contrib/test_django*.py $(ARGS)
 
 lint: $(VENV)/.extra-dev
 	"$(BIN)/ruff" check $(ARGS)
@@ -40,6 +50,12 @@ bench: $(VENV)/.extra-dev
 $(VENV)/.extra-%: pyproject.toml | $(VENV)/bin/pip
 	@echo "Installing jobqueue[$*] into $(VENV) ..."
 	@"$(BIN)/pip" install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+$(VENV6)/.installed: pyproject.toml
+	python="$$(scripts/find-python312 "$(VENV6)-python")" && "$$python" -m venv "$(VENV6)"
+	@"$(VENV6)/bin/pip" install --quiet --disable-pip-version-check --editable ".[django,testing]" \
+		"django>=6" pytest-timeout pytest-xdist
 	@touch $@
 
 # Debian and Ubuntu package the part of Python that puts pip into an environment separately.

@@ -8,8 +8,9 @@ from typing import Any, Protocol
 
 import structlog
 
+from jobqueue.admin.doctor import check_server
 from jobqueue.model.errors import JobQueueError
-from jobqueue.store import leases
+from jobqueue.store import fleet_queries, leases
 from jobqueue.store.leases import Beat, Death
 from jobqueue.store.store import Store
 from jobqueue.worker.options import WorkerOptions
@@ -37,6 +38,7 @@ class Keeper:
         self._leaving = False
         self._connected_since = math.inf
         self._last_beat = -math.inf
+        self._has_checked_server = False
 
     def bury(self, death: Death) -> None:
         self.deaths.append(death)
@@ -54,6 +56,7 @@ class Keeper:
             self._nudged.clear()
             try:
                 self._keep()
+                self._warn_of_eviction()
             except JobQueueError as error:
                 log.debug("could not renew the leases", error=str(error))
                 self._connected_since = math.inf
@@ -65,6 +68,14 @@ class Keeper:
                 leases.recover(self._store, death)
         except JobQueueError as error:
             log.warning("its jobs will be recovered when their lease ends", error=str(error))
+
+    def _warn_of_eviction(self) -> None:
+        """Once, when Redis first answers: no worker could save a job that Redis evicts."""
+        if not self._has_checked_server:
+            for finding in check_server(fleet_queries.server_info(self._store)):
+                if finding.check == "eviction" and finding.verdict in ("warning", "problem"):
+                    log.warning(finding.text)
+            self._has_checked_server = True
 
     def _keep(self) -> None:
         deaths = list(self.deaths)

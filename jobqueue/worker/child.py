@@ -141,7 +141,7 @@ class Child:
             try:
                 result = call()
             except (Unavailable, ConfigError) as error:
-                if self._is_leaving and not has_outcomes and not self._held:
+                if not has_outcomes and self._is_over():
                     return None
                 if not complained:
                     log.warning("waiting for Redis", error=str(error))

@@ -1,0 +1,79 @@
+"""The jobs of the soak. Each has just the tries that it needs, so one spent by a fault fails it."""
+
+import asyncio
+import os
+import time
+from dataclasses import replace
+
+from jobqueue import CircuitBreaker, Concurrency, Job, RateLimit, RetryBudget
+from jobqueue.store import leases
+from tests.support.ledger import record
+
+BREAK_RECOVERY = "SOAK_BREAK_RECOVERY"
+
+
+class Sync(Job):
+    n: int
+    seconds: float = 0
+    failures: int = 0
+    """How many tries fail before one succeeds."""
+
+    tries = 1
+    backoff = "100ms 500ms"
+
+    def handle(self):
+        self.note("began")
+        time.sleep(self.seconds)
+        self.end()
+
+    def failed(self, error):
+        self.note("announced")
+
+    def end(self):
+        if self.attempt.number <= self.failures:
+            self.note("raised")
+            raise ConnectionError("as planned")
+        self.note("succeeded")
+
+    def note(self, event):
+        record(event, n=self.n, id=self.attempt.job_id, parent=os.getppid())
+
+
+class Async(Sync):
+    queue = "async"
+
+    async def handle(self):
+        self.note("began")
+        await asyncio.sleep(self.seconds)
+        self.end()
+
+
+class Retrying(Sync):
+    tries = 3
+
+
+class Guarded(Sync):
+    tries = 2
+    account: int
+    guards = [
+        CircuitBreaker("gateway"),
+        RetryBudget("gateway"),
+        RateLimit("gateway", "200/s"),
+        Concurrency("account:{account}", 2),
+    ]
+
+
+class Unique(Sync):
+    unique = "unique:{n}"
+
+
+class Debounced(Sync):
+    topic: int
+    unique = "topic:{topic}"
+    debounce = "200ms"
+
+
+if os.environ.get(BREAK_RECOVERY):
+    # Workers no longer learn of expired leases, so a killed worker's jobs stay running for ever.
+    heartbeat = leases.heartbeat
+    leases.heartbeat = lambda *arguments: replace(heartbeat(*arguments), expired=[])

@@ -1,0 +1,119 @@
+"""Compares the ledger with what was promised, and with the faults that were dealt."""
+
+import math
+from bisect import bisect
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+UNREPORTED_FOR = 1.0
+"""How long before a fault a job may have ended, and still be repeated because of it."""
+RESUMES_WITHIN = 3.0
+SAFE_SILENCE = 10.0
+"""A 15 s lease, renewed every 2.5 s, outlasts this with time to reconnect."""
+
+
+@dataclass
+class Run:
+    n: int
+    id: str
+    pid: int
+    parent: int
+    began: float
+    ended: float = math.inf
+    outcome: str | None = None
+
+
+@dataclass
+class Findings:
+    """The lists hold job numbers, and the times are seconds."""
+
+    runs: int = 0
+    repeats: int = 0
+    lost: list[int] = field(default_factory=list)
+    wrongly_failed: list[int] = field(default_factory=list)
+    unannounced: list[int] = field(default_factory=list)
+    out_of_turn: list[int] = field(default_factory=list)
+    unexplained: list[int] = field(default_factory=list)
+    child_recoveries: list[float] = field(default_factory=list)
+    worker_recoveries: list[float] = field(default_factory=list)
+    resumptions: list[float] = field(default_factory=list)
+
+
+def audit(entries, promises, faults, failed):
+    """`failed` maps the number of each job that Redis lists as failed to its record."""
+    runs = _runs_by_number(entries)
+    findings = Findings(runs=sum(map(len, runs.values())))
+    announced = {entry.n for entry in entries if entry.event == "announced"}
+    for n, job in failed.items():
+        if job.reason != "error" or job.payload["failures"] < 3 or len(runs[n]) < 3:
+            findings.wrongly_failed.append(n)
+        if n not in announced:
+            findings.unannounced.append(n)
+    for n, promise in promises.items():
+        if n not in failed and (promise.fails or _succeeded_at(runs[n]) == math.inf):
+            findings.lost.append(n)
+        earliest = max([promise.not_before, *(_succeeded_at(runs[m]) for m in promise.after)])
+        if runs[n] and runs[n][0].began < earliest:
+            findings.out_of_turn.append(n)
+        if len({run.id for run in runs[n]}) > promise.copies:
+            findings.unexplained.append(n)
+
+    outages = [fault for fault in faults if fault.victim is None]
+    _explain_repeats(findings, runs, promises, faults, outages)
+    starts = sorted(entry.time for entry in entries if entry.event == "began")
+    for outage in outages:
+        if (following := bisect(starts, outage.end)) < len(starts):
+            findings.resumptions.append(starts[following] - outage.end)
+    return findings
+
+
+def _runs_by_number(entries):
+    runs, latest = defaultdict(list), {}
+    for entry in entries:
+        if entry.event == "began":
+            run = Run(entry.n, entry.id, entry.pid, entry.parent, entry.time)
+            runs[entry.n].append(run)
+            latest[entry.id, entry.pid] = run
+        elif entry.event != "announced":
+            run = latest[entry.id, entry.pid]
+            run.ended, run.outcome = entry.time, entry.event
+    return runs
+
+
+def _succeeded_at(runs):
+    return min((run.ended for run in runs if run.outcome == "succeeded"), default=math.inf)
+
+
+def _explain_repeats(findings, runs, promises, faults, outages):
+    """A repeat is a run that follows one which did not raise."""
+    recoveries = defaultdict(float)
+    for n, all_runs in runs.items():
+        for earlier, later in pairwise(all_runs):
+            if earlier.id != later.id or earlier.outcome == "raised":
+                continue
+            findings.repeats += 1
+            causes = [fault for fault in faults if _interrupted(fault, earlier, later, outages)]
+            if not causes:
+                findings.unexplained.append(n)
+            elif n in promises and not promises[n].guarded:
+                # A guarded job may wait for its guards once it has been recovered.
+                cause = min(causes, key=lambda fault: fault.start)
+                since = max([cause.start, *(o.end for o in outages if o.end < later.began)])
+                recoveries[cause] = max(recoveries[cause], later.began - since)
+    for fault, seconds in recoveries.items():
+        is_child = fault.what.startswith("child")
+        (findings.child_recoveries if is_child else findings.worker_recoveries).append(seconds)
+
+
+def _interrupted(fault, earlier, later, outages):
+    """Whether the fault took the job from its process before the outcome could reach Redis."""
+    if fault.victim not in (earlier.pid, earlier.parent) or later.began < fault.start:
+        return False
+    start, end = fault.start, fault.end
+    for outage in outages:
+        if outage.start < fault.end + RESUMES_WITHIN and fault.start < outage.end + RESUMES_WITHIN:
+            start, end = min(start, outage.start), max(end, outage.end)
+    took_the_lease = fault.kills or end - start > SAFE_SILENCE
+    was_held = start - UNREPORTED_FOR < earlier.ended and earlier.began < end + RESUMES_WITHIN
+    return took_the_lease and was_held

@@ -6,6 +6,7 @@
 -- include: jobs
 
 local LINGER = 3600000 -- a finished workflow's summary stays this long
+local VISIT_COST = 3 -- visiting a nested workflow takes about as long as moving this many jobs
 
 local flows = {}
 local cached = {}
@@ -40,8 +41,12 @@ function flows.report(member, outcome)
   flows.touch(flow)
 end
 
-local function let_out(flow, lane, most, stopped)
-  for _, member in ipairs(lanes.front(lane, most)) do
+-- Returns whether the budget ran out first.
+local function let_out(flow, lane, room, stopped)
+  if room == 0 or budget.items <= 0 then return room > 0 end
+  local last = flow.released + room
+  for _, member in ipairs(lanes.front(lane, math.min(room, budget.items))) do
+    if budget.items <= 0 then break end
     local id = string.sub(member, -ID_LENGTH)
     local inner = flows.get(id)
     if inner then
@@ -53,8 +58,9 @@ local function let_out(flow, lane, most, stopped)
       jobs.unpark(job)
       if stopped then jobs.finish(job, 'cancelled') else jobs.make_ready(job, 'RPUSH') end
     end
-    flow.released, budget.items = flow.released + 1, budget.items - 1
+    flow.released, budget.items = flow.released + 1, budget.items - (inner and VISIT_COST or 1)
   end
+  return budget.items <= 0 and flow.released < last
 end
 
 local function call_back(flow, name, run)
@@ -86,15 +92,15 @@ local function note_stall(flow, is_stalled)
   end
 end
 
--- Returns whether there may be more.
+-- Returns whether the budget ran out first.
 local function stop_stalled(flow)
-  local most = math.max(0, budget.items)
+  local most = math.max(0, math.ceil(budget.items / VISIT_COST))
   local ids = lanes.ids(lanes.front('stalled:' .. flow.id, most + 1))
   for i = 1, math.min(#ids, most) do
     local inner = flows.get(ids[i])
     note_stall(inner, false)
     flows.touch(inner)
-    budget.items = budget.items - 1
+    budget.items = budget.items - VISIT_COST
   end
   return #ids > most
 end
@@ -128,9 +134,7 @@ function lanes.owners.flow(lane)
   elseif flow.open and flow.released == flow.succeeded then
     room = 1
   end
-  local most = math.max(0, math.min(room, budget.items))
-  if most > 0 then let_out(flow, lane, most, stopped) end
-  local has_more = stopped and stop_stalled(flow) or most < room
+  local has_more = let_out(flow, lane, room, stopped) or (stopped and stop_stalled(flow))
   if not flow.forget_at then conclude(flow, outcome_of(flow, stopped)) end
 
   if flow.forget_at and now >= flow.forget_at then

@@ -15,6 +15,7 @@ from jobqueue.model.records import (
     Status,
     WorkflowRecord,
 )
+from jobqueue.model.text import printable
 from jobqueue.store import fleet_queries, job_queries, operating, schedules
 from jobqueue.store.store import Store
 
@@ -135,7 +136,7 @@ class FleetActions:
         guards = self.status().guards
         known = [guard.name for guard in guards if guard.kind == "breaker"]
         alike = [other for other in known if other.casefold() == name.strip().casefold()]
-        name = alike[0] if len(alike) == 1 else name.strip()
+        name = alike[0] if len(alike) == 1 else printable(name.strip())
         log = f"The breaker {name} was {done}"
         if not operating.control(self.store, action, f"breaker:{name}", log):
             raise NotFound(f"No job has used a breaker named {name!r}. {_suggest(name, known)}")

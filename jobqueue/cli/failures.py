@@ -21,7 +21,7 @@ from jobqueue.cli.filters import any_given, filter_options, pinned, server_now
 from jobqueue.cli.output import Column, count, say, short_name, warn
 from jobqueue.client import Client
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
-from jobqueue.model.errors import WrongState
+from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
@@ -29,10 +29,10 @@ from jobqueue.model.records import JobRecord, State
 TABLE_ROWS = 50
 
 _DEFAULT_RATE = Rate(100, 1)
+_SLOWEST_RATE = Rate(1, 86400)
 _BLOCKED_SHOWN = 5
 _AFTER_JOBS = "`show ID` has the whole error, and `failed --by-cause` groups alike ones."
 _AFTER_CAUSES = "`failed`, `retry all` and `flush` take --cause CAUSE."
-_RATE = Parsed("rate", lambda text: to_rate(f"{text}/s" if text.strip().isdigit() else text))
 _HOURS = Parsed("number", lambda text: to_seconds(f"{text.strip().lower().removesuffix('h')}h"))
 
 _JOB, _QUEUE = Column("JOB", 16), Column("QUEUE", 8)
@@ -54,12 +54,13 @@ def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[F
     """List failed jobs, newest first."""
     client = connect()
     if as_json:
-        listed, find = 0, client.causes if by_cause else client.failed
+        listed, find = False, client.causes if by_cause else client.failed
         for record in find(limit=limit, **filters):
             output.show_json(record)
-            listed += 1
+            listed = True
     else:
-        listed = (_list_causes if by_cause else _list_jobs)(client, filters, limit or TABLE_ROWS)
+        print_table = _list_causes if by_cause else _list_jobs
+        listed = print_table(client, filters, limit or TABLE_ROWS) > 0
     if not listed:
         (warn if as_json else say)(_nothing(client, filters))
     elif sys.stdout.isatty() and not as_json:
@@ -113,10 +114,19 @@ def _nothing(client: Client, filters: Filters) -> str:
     return f"No failed jobs {'match ' if any_given(filters) else ''}at {place(client)}."
 
 
+def _rate(text: str) -> Rate:
+    rate = to_rate(f"{text}/s" if text.strip().isdigit() else text)
+    if rate.per_second < _SLOWEST_RATE.per_second:
+        raise ConfigError(f"{text!r:.80} is too slow to ever finish. Use {_SLOWEST_RATE} or more.")
+    return rate
+
+
 @click.command()
 @click.argument("ids", nargs=-1, metavar="ID... | all")
 @filter_options
-@click.option("--rate", type=_RATE, help=f"The pace for `all`.  [default: {_DEFAULT_RATE}]")
+@click.option(
+    "--rate", type=Parsed("rate", _rate), help=f"The pace for `all`.  [default: {_DEFAULT_RATE}]"
+)
 @click.option("--now", is_flag=True, help="Queue them all at once.")
 @click.option("--dry-run", is_flag=True, help="Say what would be retried, and change nothing.")
 @connection_options

@@ -1,6 +1,8 @@
 """The options that select failed jobs."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -18,17 +20,22 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 def _age_or_time(text: str) -> float | datetime:
     text = text.strip().lower()
+    # The time comes first, or 20270131 would be read as seconds.
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text.upper()).astimezone(UTC)
     try:
         return to_seconds(text.removesuffix("ago"))
     except ConfigError:
-        pass
-    try:
-        return datetime.fromisoformat(text.upper()).astimezone(UTC)
-    except (ValueError, OverflowError):
         raise ConfigError(
             f"{text!r:.80} is neither a duration nor a time. "
             "Write it like 30m, 7d, 2027-01-31 or 2027-01-31T09:00Z."
         ) from None
+
+
+def _cause(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{12}", cause := text.strip().lower()):
+        raise ConfigError(f"{text!r:.80} is not a cause's id. Copy it from `failed --by-cause`.")
+    return cause
 
 
 _WHEN = Parsed("when", _age_or_time)
@@ -45,7 +52,7 @@ def filter_options(command: _Command) -> _Command:
     for names, type, help in (
         (["--older-than"], _WHEN, "Failed at least this long ago, or before this time."),
         (["--since"], _WHEN, "Failed within this duration, or since this ISO time."),
-        (["--cause"], str, "A cause's id, from `failed --by-cause`."),
+        (["--cause"], Parsed("id", _cause), "A cause's id, from `failed --by-cause`."),
         (["--error"], str, "Text in the error's type or message."),
         (["--job"], str, "A job class, with or without its module."),
         (["-q", "--queue"], Parsed("name", to_queue), "Only this queue."),

@@ -52,6 +52,7 @@ def test_filters_take_what_people_type(app, fail, listed):
         (["--since", hour_ago.isoformat()], new),
         (["--since", f"{hour_ago.astimezone():%Y-%m-%d %H:%M}"], new),
         (["--older-than", "1h"], old),
+        (["--older-than", "29991231"], new + old),
         (["--queue", "mail", "--since", "1h"], []),
     ]:
         assert [job["id"] for job in listed(*flags)] == expected, flags

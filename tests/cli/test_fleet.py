@@ -85,6 +85,7 @@ def test_a_live_fleet_is_shown_and_steered(cli, project):
     assert json.loads(cli("schedules", "--json").stdout)["job"] == "app.Import"
 
     assert "Did you mean 'Gateway'" in cli("breaker", "open", "Gatway", exits=1).stderr
+    assert "No job has used" in cli("breaker", "open", "\udcff", exits=1).stderr
     cli("breaker", "OPEN", "gateway")
     parked = app.Charge().dispatch().id
     wait_until(lambda: "circuit breaker Gateway" in cli("show", parked).stdout)

@@ -59,6 +59,8 @@ def test_unclear_requests_are_refused(app, cli, fail, listed):
         ["retry", id, "--queue", "mail"],
         ["retry", "all", "--now", "--rate", "5/s"],
         ["retry", "all", "--rate", "0"],
+        ["retry", "all", "--rate", "0.000001/d"],
+        ["retry", "all", "--cause", "OSError"],
         ["forget", "all"],
         ["flush", "--hours", "-1"],
         ["flush", "--hours", "1", "--older-than", "2h"],

@@ -1,5 +1,6 @@
 """Guards: fleet-wide rules on when a job may start. Redis applies them; see lua/lib/guards.lua."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -46,15 +47,15 @@ class CircuitBreaker(Guard):
         cooldown: Duration = 2,
         max_cooldown: Duration | None = None,
     ) -> None:
-        _check_number(failure_rate, "failure_rate", 0.01, 1)
-        _check_number(window, "window", 1, 1000, whole=True)
+        check_number(failure_rate, "failure_rate", 0.01, 1)
+        check_number(window, "window", 1, 1000, whole=True)
         min_calls = min(10, window) if min_calls is None else min_calls
-        _check_number(min_calls, "min_calls", 1, window, whole=True)
+        check_number(min_calls, "min_calls", 1, window, whole=True)
         first = to_seconds(cooldown, "cooldown")
         longest = (
             max(30, first) if max_cooldown is None else to_seconds(max_cooldown, "max_cooldown")
         )
-        _check_number(first, "cooldown in seconds", 0.001, longest)
+        check_number(first, "cooldown in seconds", 0.001, longest)
         super().__init__(
             name,
             failure_rate=failure_rate,
@@ -71,19 +72,22 @@ class RetryBudget(Guard):
     kind = "budget"
 
     def __init__(self, name: str, ratio: float = 0.2, *, floor: str | Rate = "5/s") -> None:
-        _check_number(ratio, "ratio", 0, 100)
+        check_number(ratio, "ratio", 0, 100)
         rate = to_rate(floor, "floor")
         super().__init__(name, ratio=ratio, count=rate.count, period=milliseconds(rate.period))
 
 
 class RateLimit(Guard):
-    """Spaces starts evenly at `rate`. After a quiet spell, `burst` jobs may start at once."""
+    """Spaces starts evenly at `rate`. After a quiet spell, `burst` jobs may start at once.
+
+    No period ever holds more starts than the rate's count, burst or not.
+    """
 
     kind = "rate"
 
     def __init__(self, name: str, rate: str | Rate, *, burst: int = 1) -> None:
-        _check_number(burst, "burst", 1, 10**9, whole=True)
         rate = to_rate(rate)
+        check_number(burst, "burst", 1, math.ceil(rate.count), whole=True)
         period = milliseconds(rate.period)
         # One service may have a limit per second and another per hour.
         super().__init__(
@@ -97,7 +101,7 @@ class Concurrency(Guard):
     kind = "concurrency"
 
     def __init__(self, name: str, limit: int) -> None:
-        _check_number(limit, "limit", 1, 10**9, whole=True)
+        check_number(limit, "limit", 1, 10**9, whole=True)
         super().__init__(name, limit=limit)
 
 
@@ -119,7 +123,7 @@ def in_asking_order(guards: Sequence[Guard]) -> tuple[Guard, ...]:
     return tuple(sorted(guards, key=lambda g: (not g.name.fields, _ORDER.index(g.kind))))
 
 
-def _check_number(value: object, what: str, low: float, high: float, whole: bool = False) -> None:
+def check_number(value: object, what: str, low: float, high: float, whole: bool = False) -> None:
     is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
     if isinstance(value, bool) or not is_number or not low <= value <= high:  # type: ignore[operator]
         kind = "a whole number" if whole else "a number"

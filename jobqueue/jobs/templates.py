@@ -35,14 +35,24 @@ class Template:
                 )
 
     def values(self, job: object) -> list[Any]:
-        return [attrgetter(field)(job) for field in self.fields]
+        """The fields' values; as text where the template formats them, as in "{at:%F}"."""
+        try:
+            return [
+                format(attrgetter(field)(job), spec) if spec else attrgetter(field)(job)
+                for _, field, spec, _ in self._pieces
+                if field is not None
+            ]
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ConfigError(
+                f"{self._what} {self.text!r} does not fit the payload: {error}. Correct either."
+            ) from None
 
     def render(self, job: object) -> str:
         """A short, printable name. Secrets and overlong values are replaced by a digest."""
         values = iter(self.values(job))
         name = "".join(
-            literal if field is None else literal + _show(next(values), spec or "")
-            for literal, field, spec, _ in self._pieces
+            literal if field is None else literal + _show(next(values))
+            for literal, field, _, _ in self._pieces
         )
         if len(name) > _LONGEST_NAME:
             name = f"{name[: _LONGEST_NAME - 17]}~{digest(printable(name))[:16]}"
@@ -53,5 +63,5 @@ def digest(value: Any) -> str:
     return hashlib.sha256(to_json(canonical(value))).hexdigest()[:32]
 
 
-def _show(value: Any, spec: str) -> str:
-    return digest(value)[:16] if hasattr(value, "get_secret_value") else format(value, spec)
+def _show(value: Any) -> str:
+    return digest(value)[:16] if hasattr(value, "get_secret_value") else format(value)

@@ -19,12 +19,18 @@ function actions.resume(queue)
   return true
 end
 
+-- Workers announce the change and time the ramp, so idle ones have to hear of it.
+local function switched()
+  for _, queue in ipairs(redis.call('SMEMBERS', K.queues)) do queues.signal(queue) end
+  return true
+end
+
 function actions.open(lane)
   local guard = guards.get(lane)
   if not guard then return false end
   breaker.open(guard, guard.spec.cooldown)
   guard.forced = true
-  return true
+  return switched()
 end
 
 -- Parked jobs come back through the ramp even now: a reset must not cause a stampede.
@@ -34,7 +40,7 @@ function actions.reset(lane)
   if guard.state == 'open' then breaker.recover(guard) end
   if guard.state == 'recovering' and lanes.length(lane) == 0 then guard.state = 'closed' end
   guard.outcomes = ''
-  return true
+  return switched()
 end
 
 function actions.restart()

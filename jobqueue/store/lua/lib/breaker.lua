@@ -1,47 +1,37 @@
 -- CircuitBreaker: closed, then open (one probe at a time), then recovering (a ramp), then closed.
--- include: limits
+-- It also decides whose fault a failure is. guards.lua explains a kind.
+-- include: ramp
 
-local RAMP_START, RAMP_STEP = 10, 1000 -- calls a second; milliseconds between increases
-local CAUTIOUS_GROWTH = 1.25 -- replaces doubling once the service has shown a limit
+local WITNESSES = 3 -- so many successes show that the service worked
+local STRIKES_IN_A_RAMP = 3
 local RECENT, IDLE = 10000, 600000
--- A job that fails again after this many calls by others succeeded is broken in itself.
-local PROOF = 3
+local OLDEST, NEWEST = 0, 1
 
 local breaker = {}
 kinds.breaker = breaker
 
-function breaker.open(guard, cooldown)
-  guard.state, guard.outcomes, guard.probing = 'open', '', nil
-  guard.cooldown = math.min(cooldown, guard.spec.max_cooldown)
-  guard.probe_at = now + guard.cooldown
-  guard.round = (guard.round or 0) + 1
+-- `spot` is where in the lane the next job comes from. It moves after each failure, so a run of
+-- broken jobs cannot hide healthy ones.
+local function look_elsewhere(guard)
+  local anywhere = (now % 997 + 1) / 999
+  guard.spot = guard.spot == OLDEST and NEWEST or guard.spot == NEWEST and anywhere or OLDEST
 end
 
-local function set_pace(guard, rate)
-  guard.rate, guard.step_at, guard.good, guard.bad = rate, now + RAMP_STEP, 0, 0
+function breaker.open(guard, cooldown)
+  if guard.state ~= 'open' then guard.spot = NEWEST end
+  guard.state, guard.opened_at, guard.probing = 'open', now, nil
+  guard.cooldown = math.min(cooldown, guard.spec.max_cooldown)
+  guard.probe_at = now + guard.cooldown
 end
 
 function breaker.recover(guard)
   guard.state, guard.outcomes, guard.probing, guard.forced = 'recovering', '', nil, nil
-  guard.growth, guard.tokens, guard.refilled = 2, 0, now
-  set_pace(guard, RAMP_START)
-end
-
--- The pace grows only on the evidence of successes, and the ramp ends when nothing waits.
-local function step(guard)
-  if guard.bad == 0 and guard.woken == 0 and lanes.length(guard.lane) == 0 then
-    guard.state, guard.from_back = 'closed', nil
-  elseif guard.good >= guard.rate / 2 then
-    set_pace(guard, guard.rate * guard.growth)
-  elseif guard.bad > 0 then
-    set_pace(guard, guard.rate)
-  else
-    guard.step_at = now + RAMP_STEP
-  end
+  guard.spot = OLDEST
+  ramp.start(guard)
 end
 
 function breaker.room(guard)
-  if guard.state == 'recovering' and now >= guard.step_at then step(guard) end
+  if guard.state == 'recovering' and ramp.is_over(guard) then guard.state = 'closed' end
   if guard.state == 'recovering' then return refill(guard, guard.rate / 1000, 1) end
   if guard.state ~= 'open' then return math.huge end
   if guard.forced or guard.probing then return 0 end
@@ -52,7 +42,8 @@ end
 function breaker.take(guard, job)
   if guard.state == 'open' then guard.probing = job.id end
   if guard.state == 'recovering' then guard.tokens = guard.tokens - 1 end
-  return guard.round
+  guard.running = (guard.running or 0) + 1
+  return now
 end
 
 -- Notes an outcome, and returns whether recent ones are bad enough to open on.
@@ -63,48 +54,81 @@ local function observe(guard, mark)
     and failures >= #guard.outcomes * guard.spec.failure_rate
 end
 
-local function succeeded(guard, was_probe)
-  guard.successes, guard.succeeded_at = (guard.successes or 0) + 1, now
-  if was_probe then return breaker.recover(guard) end
+-- `witnesses` holds when the latest successful calls began, in order.
+local function succeeded(guard, job, began)
+  local witnesses = guard.witnesses or {}
+  table.insert(witnesses, began)
+  table.sort(witnesses)
+  if #witnesses > WITNESSES then table.remove(witnesses, 1) end
+  guard.witnesses, guard.succeeded_at = witnesses, now
+  if not job.setbacks then guard.newcomer_at = now end
   observe(guard, '.')
   if guard.state == 'recovering' then guard.good = guard.good + 1 end
 end
 
-local function failed(guard, job, was_probe)
-  local successes = guard.successes or 0
-  local unproven = job.successes_seen == successes and (job.proof or 0) == 0
-  job.proof = (job.proof or 0) + math.max(0, successes - (job.successes_seen or successes))
-  job.successes_seen = successes
-  local broken = job.proof >= PROOF and now - (guard.succeeded_at or 0) < RECENT
-  local ramping = guard.state == 'recovering'
-  if broken and not was_probe and not (ramping and guard.rate > RAMP_START) then return false end
-
-  -- Trying the other end of the lane next keeps a run of broken jobs from hiding healthy ones.
-  if was_probe or ramping then guard.from_back = not guard.from_back or nil end
-  if was_probe then
-    breaker.open(guard, guard.cooldown * 2)
-  elseif (not broken and observe(guard, 'x')) or (job.last_try and unproven) then
-    breaker.open(guard, guard.spec.cooldown)
-  elseif ramping then
-    guard.bad = guard.bad + 1
-    if guard.bad >= 3 and guard.bad >= (guard.good + guard.bad) * guard.spec.failure_rate / 2 then
-      guard.growth = CAUTIOUS_GROWTH
-      set_pace(guard, math.max(RAMP_START, guard.rate / 2))
-    end
+-- A job gets a strike when it fails again although the service has worked for others in between.
+-- Returns its strikes, or 0 if the service has not been seen to work lately.
+local function strike(guard, job)
+  job.strikes = job.strikes or {}
+  local record, witnesses = job.strikes[guard.lane] or {count = 0, since = now}, guard.witnesses
+  if witnesses and #witnesses == WITNESSES and witnesses[1] > record.since then
+    record = {count = record.count + 1, since = now}
   end
-  return guard.state == 'open' or ramping
+  job.strikes[guard.lane] = record
+  return now - (guard.succeeded_at or 0) < RECENT and record.count or 0
 end
 
--- Returns whether the failure is the service's, and so spends none of the job's tries.
-function breaker.release(guard, job, verdict, round)
-  local was_probe = guard.probing == job.id
-  if was_probe then guard.probing = nil end
+-- A failure is the job's own if it has a strike and the latest word from other jobs is a success.
+-- Only such a failure spends a last try, and none of them opens the breaker or slows the ramp.
+local function failed(guard, job)
+  local strikes = strike(guard, job)
+  if strikes == 0 and observe(guard, 'x') then
+    breaker.open(guard, guard.spec.cooldown)
+    return 0
+  end
+  local is_own = strikes > 0 and string.sub(guard.outcomes, -1) == '.'
+  local is_sure = is_own
+  if guard.state == 'recovering' and guard.rate > RAMP_START then
+    -- The ramp itself may be the cause, unless jobs that have never failed are getting through.
+    is_own = is_own and now - (guard.newcomer_at or 0) < RAMP_STEP
+    is_sure = is_own and strikes >= STRIKES_IN_A_RAMP
+  end
+  local is_strain = guard.state == 'recovering' and not is_own
+  if is_strain then
+    look_elsewhere(guard)
+    ramp.back_off(guard)
+  end
+  if job.last_try and not is_sure then return guard.spec.cooldown end
+  return is_strain and 0 or nil
+end
+
+local function probed(guard, job, verdict, began)
+  if verdict == 'success' then
+    breaker.recover(guard)
+    return succeeded(guard, job, began)
+  end
+  look_elsewhere(guard)
+  if not verdict then
+    guard.probing, guard.probe_at = nil, now + guard.spec.cooldown
+    return nil
+  end
+  strike(guard, job)
+  breaker.open(guard, guard.cooldown * 2)
+  return 0
+end
+
+function breaker.release(guard, job, verdict, began)
+  guard.running = (guard.running or 1) - 1
+  if guard.probing == job.id then return probed(guard, job, verdict, began) end
   -- A call that began before the breaker last opened says nothing about the present.
-  if round ~= (guard.round or 0) then return verdict == 'failure' end
-  if verdict == 'success' then return succeeded(guard, was_probe) end
-  return verdict == 'failure' and failed(guard, job, was_probe)
+  local is_stale = began <= (guard.opened_at or 0)
+  if verdict == 'success' and not is_stale then succeeded(guard, job, began) end
+  if verdict ~= 'failure' then return nil end
+  if not is_stale then return failed(guard, job) end
+  strike(guard, job)
+  return 0
 end
 
 function breaker.idle_at(guard)
-  return (guard.state or 'closed') == 'closed' and guard.used_at + IDLE or nil
+  return not guard.forced and (guard.running or 0) == 0 and guard.used_at + IDLE or nil
 end

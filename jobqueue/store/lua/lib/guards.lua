@@ -2,17 +2,12 @@
 -- first that refuses. Each kind of guard offers:
 --   room(guard)               how many jobs may start now, and when that number next grows
 --   take(guard, job)          a job starts; may return a number that `release` gets back
---   release(guard, job, ...)  optional: the job has stopped
+--   release(guard, job, ...)  optional: the job has stopped; returns as guards.release does
 --   exempts(job)              optional: this job passes whatever the room
---   idle_at(guard)            when the record is no different from a new one, if ever
---
--- A guard wakes as many parked jobs as it has room for, and gives each a ticket. It counts open
--- tickets against its room, so jobs do not cycle through the queue.
--- include: jobs activity breaker
+--   idle_at(guard)            when the record can be forgotten, if ever
+-- include: tickets activity breaker
 
--- A woken job can be cancelled, or sit in a paused queue, so its ticket lapses.
-local TICKET_LIFE = 1000
-local PLACES = 1e13
+local RANK = 1e13
 
 local guards = {events = {}}
 local loaded = {}
@@ -33,80 +28,65 @@ function guards.get(lane, spec)
   return guard
 end
 
-local function return_ticket(job, guard)
-  if job.tickets and job.tickets[guard.lane] then
-    job.tickets[guard.lane] = nil
-    guard.woken = math.max(0, guard.woken - 1)
+local function give_back_tickets(job)
+  for lane in pairs(job.tickets or {}) do
+    local guard = guards.get(lane)
+    if guard then tickets.give_back(job, guard) end
   end
 end
 
+-- Returns whether the job may start and, if not, whether the refusal will outlast a ticket.
 local function admits(guard, job)
   local kind = kind_of(guard.lane)
-  local room = kind.room(guard)
+  local room, more_at = kind.room(guard)
   if kind.exempts and kind.exempts(job) then return true end
-  if job.tickets then return room >= 1 end
-  return room - guard.woken >= 1 and (room == math.huge or lanes.length(guard.lane) == 0)
+  if room < 1 then return false, guard.state == 'open' or (more_at or 0) > now + TICKET_LIFE end
+  if job.tickets or room == math.huge then return true end
+  return room - guard.woken >= 1 and lanes.length(guard.lane) == 0
 end
 
--- A refused job keeps its tickets from earlier guards. Were it to return them, two busy guards
--- would pass their whole lanes back and forth.
+local function park(job, guard)
+  job.place = job.place or redis.call('HINCRBY', K.meta, 'serial', 1)
+  -- Behind a breaker, the jobs that have failed least go first.
+  local rank = kind_of(guard.lane) == breaker and math.min(9, job.setbacks or 0) or 0
+  jobs.park(job, guard.lane, rank * RANK + job.place)
+end
+
+-- Through a brief refusal a job keeps its tickets from earlier guards. Were it to give them back,
+-- two busy guards would pass their whole lanes back and forth.
 function guards.admit(job, specs)
   local asked = {}
   for i, spec in ipairs(specs) do asked[i] = guards.get(spec.lane, spec) end
   for i, guard in ipairs(asked) do
-    if not admits(guard, job) then
-      for later = i, #asked do return_ticket(job, asked[later]) end
-      job.place = job.place or redis.call('HINCRBY', K.meta, 'serial', 1)
-      -- Behind a breaker, the jobs that have failed least go first.
-      local setbacks = kind_of(guard.lane) == breaker and math.min(9, job.setbacks or 0) or 0
-      jobs.park(job, guard.lane, setbacks * PLACES + job.place)
+    local admitted, for_long = admits(guard, job)
+    if not admitted then
+      for other = for_long and 1 or i, #asked do tickets.give_back(job, asked[other]) end
+      park(job, guard)
       return false
     end
   end
-  job.guards = {}
+  give_back_tickets(job)
+  job.guards, job.tickets, job.place = {}, nil, nil
   for _, guard in ipairs(asked) do
-    return_ticket(job, guard)
     job.guards[guard.lane] = kind_of(guard.lane).take(guard, job) or 0
   end
-  job.tickets, job.place = nil, nil
   jobs.save(job)
   return true
 end
 
--- `verdict` is 'success', 'failure', or nil when the run says nothing about the service.
--- Returns whether a guard takes the failure on itself.
+-- `verdict` is 'success', 'failure', or nil when the run says nothing about the service. If a guard
+-- excuses the failure, so that it spends no try, returns the least wait before the next run.
 function guards.release(job, verdict)
-  local excused = false
+  give_back_tickets(job)
+  local pause
   for lane, taken in pairs(job.guards or {}) do
     local release = kind_of(lane).release
     local guard = release and guards.get(lane)
-    excused = guard and release(guard, job, verdict, taken) or excused
+    pause = guard and release(guard, job, verdict, taken) or pause
   end
   if job.guards and verdict == 'failure' then job.setbacks = (job.setbacks or 0) + 1 end
   job.guards, job.last_try = nil, nil
-  return excused
-end
-
-local function next_in_line(guard, most)
-  local members = lanes.front(guard.lane, most)
-  if guard.from_back and members[1] then
-    local equals = '[' .. string.sub(members[1], 1, #guard.lane + 2)
-    members = redis.call('ZREVRANGEBYLEX', K.waiting, equals .. ':', equals, 'LIMIT', 0, most)
-  end
-  return lanes.ids(members)
-end
-
-local function wake(guard, most)
-  local ids = next_in_line(guard, most)
-  for i = #ids, 1, -1 do
-    local job = jobs.load(ids[i])
-    jobs.unpark(job)
-    job.tickets = job.tickets or {}
-    job.tickets[guard.lane] = true
-    jobs.make_ready(job, 'LPUSH')
-  end
-  if guard.woken == 0 then guard.tickets_lapse = now + TICKET_LIFE end
-  guard.woken, budget.items = guard.woken + #ids, budget.items - #ids
+  return pause
 end
 
 -- Only a worker can run listeners, so a change that an operator made waits for one.
@@ -120,27 +100,38 @@ local function announce(guard)
   return true
 end
 
-local function visit(lane)
-  local guard, kind = loaded[lane] or read(K.guards, lane), kind_of(lane)
-  if not guard then return nil end
+-- Wakes the jobs that have room. Returns when to look again, and whether any stay parked.
+local function let_in(guard)
   if guard.woken > 0 and now >= guard.tickets_lapse then guard.woken = 0 end
-  local room, again = kind.room(guard)
-  local parked = lanes.length(lane)
+  local room, more_at = kind_of(guard.lane).room(guard)
+  local parked = lanes.length(guard.lane)
   local due = math.min(room - guard.woken, parked)
   local woken = math.max(0, math.min(due, budget.items))
-  if woken > 0 then wake(guard, woken) end
+  if woken > 0 then tickets.wake(guard, woken) end
+  return math.min(
+    woken < due and now or math.huge,
+    parked > woken and more_at or math.huge,
+    guard.woken > 0 and guard.tickets_lapse or math.huge,
+    guard.state == 'recovering' and guard.step_at or math.huge), parked > woken
+end
 
-  if parked == woken then again = nil end
-  again = math.min(again or math.huge, guard.woken > 0 and guard.tickets_lapse or math.huge)
-  if guard.state == 'recovering' then again = math.min(again, guard.step_at) end
-  if not announce(guard) or woken < due then again = now end
+local function visit(lane)
+  local guard = loaded[lane] or read(K.guards, lane)
+  if not guard then return nil end
+  local again, has_parked = let_in(guard)
   -- A name built from a payload may never come again, so its record goes once it is idle.
-  if guard.spec.keyed and parked == 0 and again == math.huge then
-    again = kind.idle_at(guard) or math.huge
-    if again <= now then
-      redis.call('HDEL', K.guards, lane)
-      return nil
-    end
+  local is_idle = false
+  if guard.spec.keyed and not has_parked and again == math.huge then
+    again = kind_of(lane).idle_at(guard) or math.huge
+    is_idle = again <= now
+  end
+  if is_idle then guard.state = nil end
+  if not announce(guard) then
+    again = now
+  elseif is_idle then
+    redis.call('HDEL', K.guards, lane)
+    redis.call('SREM', K.fixed_guards, lane)
+    return nil
   end
   write(K.guards, lane, guard)
   return again < math.huge and again or nil

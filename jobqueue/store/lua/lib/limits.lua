@@ -3,6 +3,7 @@
 
 -- A bucket holds this many milliseconds of spare tokens, so a late timer costs no throughput.
 local SLACK = 20
+local SLICES = 20
 -- First tries earn retries; what they earned fades over about this long.
 local BUDGET_MEMORY = 10000
 
@@ -39,16 +40,35 @@ local function per_ms(spec)
   return spec.count / (spec.period + SLACK)
 end
 
+-- A bucket alone would allow a burst on top of the limit. So with bursts, `starts` holds the last
+-- period's starts in slices, each counted until its latest start is a period old.
 function kinds.rate.room(guard)
-  return refill(guard, per_ms(guard.spec), guard.spec.burst)
+  local spec, starts = guard.spec, guard.starts or {}
+  local room, more_at = refill(guard, per_ms(spec), spec.burst)
+  while starts[1] and starts[1].last + spec.period < now do table.remove(starts, 1) end
+  if not starts[1] then return room, more_at end
+  local left = math.ceil(spec.count)
+  for _, slice in ipairs(starts) do left = left - slice.count end
+  if left > room then return room, more_at end
+  return left, starts[1].last + spec.period + 1
 end
 
 function kinds.rate.take(guard)
   guard.tokens = guard.tokens - 1
+  if guard.spec.burst == 1 then return end
+  guard.starts = guard.starts or {}
+  local slice = guard.starts[#guard.starts]
+  if not slice or now - slice.first >= guard.spec.period / SLICES then
+    slice = {first = now, count = 0}
+    table.insert(guard.starts, slice)
+  end
+  slice.last, slice.count = now, slice.count + 1
 end
 
 function kinds.rate.idle_at(guard)
-  return now + math.floor((guard.spec.burst - guard.tokens) / per_ms(guard.spec))
+  local latest = guard.starts and guard.starts[#guard.starts]
+  local full_at = now + math.ceil((guard.spec.burst - guard.tokens) / per_ms(guard.spec))
+  return math.max(full_at, latest and latest.last + guard.spec.period + 1 or 0)
 end
 
 function kinds.budget.room(guard)

@@ -16,12 +16,13 @@ local function debounce(holder, job, body, due)
     return nil
   end
   redis.call('HSET', K.jobs, holder.id, body)
-  if holder.debounce_until and holder.predecessor then
-    holder.due = math.min(due, holder.debounce_until)
-    jobs.save(holder)
-  elseif holder.debounce_until and not holder.parked then
-    redis.call('ZADD', K.delayed, 'XX', 'GT', math.min(due, holder.debounce_until), holder.id)
+  due = math.min(due, holder.debounce_until or 0)
+  if holder.predecessor then
+    holder.due = math.max(holder.due, due)
+  elseif not holder.parked and redis.call('ZADD', K.delayed, 'XX', 'GT', 'CH', due, holder.id) == 1 then
+    holder.expires = holder.retry_for and due + holder.retry_for
   end
+  jobs.save(holder)
   return holder.id
 end
 

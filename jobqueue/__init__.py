@@ -3,6 +3,7 @@
 from jobqueue.client import Client
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.events import off, on
+from jobqueue.jobs.failover import Failover
 from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.producer import adispatch_many, dispatch_many
@@ -35,6 +36,7 @@ __all__ = [
     "Concurrency",
     "ConfigError",
     "Fail",
+    "Failover",
     "Guard",
     "IncompatibleFormat",
     "Job",

@@ -1,0 +1,27 @@
+"""The marks by which every process knows which of a Failover's targets are down."""
+
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from jobqueue.model.names import new_id
+from jobqueue.store import scripts
+from jobqueue.store.store import Store, milliseconds
+
+# The caller has a call of its own to make, and can make it without the marks.
+_PATIENCE = 0.25
+
+
+def exchange(
+    store: Store, targets: Sequence[str], max_fails: int, down_for: float, **news: int
+) -> list[tuple[int, float]]:
+    """Each target's recent failures, and the seconds until they are forgotten.
+
+    `news` is nothing, or the index of a target that has `failed` or `recovered`.
+    """
+    request = {"token": new_id(), "max_fails": max_fails, "down_for": milliseconds(down_for)}
+    request |= {what: index + 1 for what, index in news.items()}
+    keys = [store.keys[f"failover:{target}"] for target in targets]
+    script, _ = scripts.load("failover")
+    marks = store.link.run(script, keys, [to_json(request)], patience=_PATIENCE)
+    return [(failures, left / 1000) for failures, left in marks]

@@ -107,6 +107,7 @@ class Pool:
                 finish(run)
                 run = self._next(slot)
             if run:
+                slot.awaits_loop = True
                 self.loop.call_soon_threadsafe(self._to_loop, slot, run)
 
     def _run_loop(self) -> NoReturn:
@@ -123,6 +124,7 @@ class Pool:
             self._to_loop(slot, self._next(slot))
 
     def _to_loop(self, slot: Slot, run: Run | None) -> None:
+        slot.awaits_loop = False
         if run and run.is_async:
             slot.native_thread = self._loop_thread.native_id or 0
             slot.task = self.loop.create_task(

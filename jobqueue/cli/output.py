@@ -1,6 +1,6 @@
 """Everything that commands print goes through here, where other people's text is made harmless.
 
-rich is imported where it is used, which keeps it out of `jobqueue work`.
+Libraries are imported where they are used, which keeps them out of `jobqueue work`.
 """
 
 import shutil
@@ -54,10 +54,10 @@ class Column:
 
 def table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> list[str]:
     """One line a row. The column with most to spare is cut first."""
-    from rich.cells import cell_len, set_cell_size
+    from wcwidth import clip, wcswidth
 
     cells = [[column.title for column in columns], *([printable(c) for c in row] for row in rows)]
-    sizes = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    sizes = [max(map(wcswidth, column)) for column in zip(*cells, strict=True)]
     least = [column.least or size for column, size in zip(columns, sizes, strict=True)]
     for _ in range(sum(sizes) + len(_GAP) * (len(sizes) - 1) - width()):
         widest = max(range(len(sizes)), key=lambda index: sizes[index] - least[index])
@@ -66,8 +66,8 @@ def table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> list[str]
         sizes[widest] -= 1
 
     def fit(text: str, column: Column, size: int) -> str:
-        if (spare := size - cell_len(text)) < 0:
-            return set_cell_size(text, size - 1) + "…"
+        if (spare := size - wcswidth(text)) < 0:
+            return clip(text, 0, size - 1) + "…"
         return " " * spare + text if column.right else text + " " * spare
 
     head, *body = (_GAP.join(map(fit, row, columns, sizes)).rstrip() for row in cells)
@@ -118,20 +118,9 @@ def confirm(question: str) -> None:
 
 
 @contextmanager
-def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
     """Yields a function that advances a passing bar, drawn only if standard error is a terminal."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+    from tqdm import tqdm
 
-    with Progress(
-        doing,
-        BarColumn(),
-        "{task.completed:,.0f}",
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
-        task = bar.add_task(doing, total=total)
-        yield lambda done: bar.advance(task, done)
+    with tqdm(desc=doing, total=total, unit=" jobs", leave=False, disable=None) as bar:
+        yield bar.update

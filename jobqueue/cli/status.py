@@ -61,13 +61,10 @@ def _readings(client: Client) -> Iterator[Status | Unavailable]:
 
 
 def _redraw(client: Client) -> None:
-    from rich.live import Live
-    from rich.text import Text
-
-    with Live(auto_refresh=False, screen=True) as screen:
-        for reading in _readings(client):
-            lines = _describe(reading) if isinstance(reading, Status) else [printable(str(reading))]
-            screen.update(Text.from_ansi("\n".join(lines)), refresh=True)
+    for reading in _readings(client):
+        lines = _describe(reading) if isinstance(reading, Status) else [printable(str(reading))]
+        click.clear()
+        output.show_lines(lines)
 
 
 def _describe(status: Status) -> list[str]:

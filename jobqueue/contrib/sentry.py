@@ -50,6 +50,8 @@ def _describe(job: Job, event: Any, _hint: object) -> Any:
     if not (integration := _integration()):
         return event
     attempt, secrets = job.attempt, secrets_of(job)
+    if attempt.reason and event.get("logger") == "django.tasks":
+        return None  # Django logs a task's failure as an error, which would be a second event.
     facts: dict[str, Any] = {"id": attempt.job_id, "job": attempt.job_name, "queue": attempt.queue}
     if attempt.reason:
         facts["reason"] = attempt.reason.value

@@ -32,6 +32,9 @@ JOBS = """
         async def handle(self):
             await asyncio.sleep(60)
 
+        def failed(self, error):
+            logging.getLogger("django.tasks").error("state=FAILED")
+
     class Dies(Job):
         idempotent = False
 
@@ -40,11 +43,12 @@ JOBS = """
 """
 SENTRY = """
     import sentry_sdk
+    from sentry_sdk.integrations.logging import LoggingIntegration
     from jobqueue.contrib.sentry import JobqueueIntegration
 
     sentry_sdk.init(
         os.environ["DSN"],
-        integrations=[JobqueueIntegration(include_payload=True)],
+        integrations=[JobqueueIntegration(include_payload=True), LoggingIntegration(event_level=40)],
         auto_enabling_integrations=False,
         _experiments={"transport_compression_algo": "gzip"},
     )
@@ -64,9 +68,7 @@ def test_each_final_failure_arrives_once_with_its_job_and_without_secrets(projec
     project.drain("monitoring", "-c", "1", DSN=f"http://key@{service.address}/1")
 
     sent = b"\n".join(gzip.decompress(body) for _, body, _ in service.requests).decode()
-    reports = [
-        item for item in map(json.loads, filter(None, sent.split("\n"))) if "exception" in item
-    ]
+    reports = [item for item in map(json.loads, filter(None, sent.split("\n"))) if "level" in item]
     assert sorted(
         (r["tags"]["jobqueue.id"], r["tags"]["jobqueue.reason"]) for r in reports
     ) == sorted(

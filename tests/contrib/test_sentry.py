@@ -48,7 +48,10 @@ SENTRY = """
 
     sentry_sdk.init(
         os.environ["DSN"],
-        integrations=[JobqueueIntegration(include_payload=True), LoggingIntegration(event_level=40)],
+        integrations=[
+            JobqueueIntegration(include_payload=True),
+            LoggingIntegration(event_level=40),
+        ],
         auto_enabling_integrations=False,
         _experiments={"transport_compression_algo": "gzip"},
     )

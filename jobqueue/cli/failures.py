@@ -70,7 +70,7 @@ def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[F
 
 def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
     """Returns how many match, listed or not."""
-    with output.progress("Searching"):
+    with output.progress("Searching", counts=False):
         jobs = list(client.failed(limit=limit, detail=False, **filters))
         total = max(limit, client.count_failed(**filters)) if len(jobs) == limit else len(jobs)
     now = server_now(client)
@@ -93,7 +93,7 @@ def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
 
 
 def _list_causes(client: Client, filters: Filters, limit: int) -> int:
-    with output.progress("Searching"):
+    with output.progress("Searching", counts=False):
         causes = client.causes(limit=limit + 1, **filters)
     if shown := causes[:limit]:
         head, *rows = output.table(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import click
 from pydantic_core import to_json
@@ -118,9 +119,14 @@ def confirm(question: str) -> None:
 
 
 @contextmanager
-def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], object]]:
+def progress(
+    doing: str, total: int | None = None, counts: bool = True
+) -> Iterator[Callable[[int], object]]:
     """Yields a function that advances a passing bar, drawn only if standard error is a terminal."""
     from tqdm import tqdm
 
-    with tqdm(desc=doing, total=total, unit=" jobs", leave=False, disable=None) as bar:
+    shape = "{desc} {bar} {n:,} of {total:,}" if total else "{desc} {n:,}" if counts else "{desc}…"
+    # Left to measure a terminal that reports no size, tqdm draws nothing.
+    size: dict[str, Any] = {"ncols": min(width(), 80), "nrows": 24}
+    with tqdm(desc=doing, total=total, bar_format=shape, leave=False, disable=None, **size) as bar:
         yield bar.update

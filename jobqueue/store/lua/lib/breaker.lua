@@ -19,7 +19,7 @@ end
 
 function breaker.open(guard, cooldown)
   if guard.state ~= 'open' then guard.spot = NEWEST end
-  guard.state, guard.opened_at, guard.probing = 'open', now, nil
+  guard.state, guard.judges_from, guard.probing = 'open', now, nil
   guard.cooldown = math.min(cooldown, guard.spec.max_cooldown)
   guard.probe_at = now + guard.cooldown
 end
@@ -82,21 +82,22 @@ end
 -- Only such a failure spends a last try, and none of them opens the breaker or slows the ramp.
 local function failed(guard, job)
   local strikes = strike(guard, job)
+  local ramping = guard.state == 'recovering'
   if strikes == 0 and observe(guard, 'x') then
-    breaker.open(guard, guard.spec.cooldown)
+    if not (ramping and ramp.slow_down(guard)) then breaker.open(guard, guard.spec.cooldown) end
     return 0
   end
   local is_own = strikes > 0 and string.sub(guard.outcomes, -1) == '.'
   local is_sure = is_own
-  if guard.state == 'recovering' and guard.rate > RAMP_START then
+  if ramping and guard.rate > RAMP_START then
     -- The ramp itself may be the cause, unless jobs that have never failed are getting through.
     is_own = is_own and now - (guard.newcomer_at or 0) < RAMP_STEP
     is_sure = is_own and strikes >= STRIKES_IN_A_RAMP
   end
-  local is_strain = guard.state == 'recovering' and not is_own
+  local is_strain = ramping and not is_own
   if is_strain then
     look_elsewhere(guard)
-    ramp.back_off(guard)
+    ramp.note_failure(guard)
   end
   if job.last_try and not is_sure then return guard.spec.cooldown end
   return is_strain and 0 or nil
@@ -120,8 +121,8 @@ end
 function breaker.release(guard, job, verdict, began)
   guard.running = (guard.running or 1) - 1
   if guard.probing == job.id then return probed(guard, job, verdict, began) end
-  -- A call that began before the breaker last opened says nothing about the present.
-  local is_stale = began <= (guard.opened_at or 0)
+  -- A call that began before the breaker last opened or slowed says nothing about the present.
+  local is_stale = began <= (guard.judges_from or 0)
   if verdict == 'success' and not is_stale then succeeded(guard, job, began) end
   if verdict ~= 'failure' then return nil end
   if not is_stale then return failed(guard, job) end

@@ -37,11 +37,16 @@ function ramp.is_over(guard)
   return false
 end
 
--- At most one halving a step: calls already under way fail too, and say nothing new.
-function ramp.back_off(guard)
+-- Halves the pace, at most once a step, and returns whether it did. The breaker then judges the
+-- new pace afresh, without the calls that are already under way.
+function ramp.slow_down(guard)
+  if guard.slowed or guard.rate == RAMP_START then return false end
+  guard.growth, guard.outcomes, guard.judges_from = CAUTIOUS_GROWTH, '', now
+  set_pace(guard, math.max(RAMP_START, guard.rate / 2))
+  return true
+end
+
+function ramp.note_failure(guard)
   guard.bad = guard.bad + 1
-  if guard.bad >= 3 and is_strained(guard) and guard.rate > RAMP_START and not guard.slowed then
-    guard.growth = CAUTIOUS_GROWTH
-    set_pace(guard, math.max(RAMP_START, guard.rate / 2))
-  end
+  if guard.bad >= 3 and is_strained(guard) then ramp.slow_down(guard) end
 end

@@ -1,0 +1,126 @@
+"""A worker on a clock that only the test moves, with a real Redis, scripts and executor."""
+
+import heapq
+import itertools
+import math
+from types import SimpleNamespace
+
+from jobqueue.model.names import new_id
+from jobqueue.store import leases
+from jobqueue.store.holder import Holder
+from jobqueue.testing.inline import Inline
+from jobqueue.worker.executor import Executor, drive
+from jobqueue.worker.outbox import Outbox
+
+EPOCH = 2_000_000_000
+
+
+class Fleet:
+    """A job's `handle` runs as it starts, and its slot stays taken for its `takes` seconds."""
+
+    def __init__(self, client):
+        self.client, self.store = client, client.store
+        self.slots = 16
+        self.starts = []
+        self.events = []
+        self.claims = 0
+        self.exchanges = 0
+        self._order = itertools.count()
+        self._boot()
+
+    @property
+    def now(self):
+        return self.store.skew
+
+    def run(self, seconds):
+        end = round(self.now + seconds, 3)
+        while (moment := self._work()) <= end:
+            self.store.skew = moment
+        self.store.skew = end
+
+    def drain(self, within=600):
+        """Runs until no job is left unfinished."""
+        end = self.now + within
+        while self.unfinished():
+            assert self.now < end, f"{self.unfinished()} jobs are left after {within} s"
+            self.run(1)
+
+    def crash(self):
+        blame = {run.job_id: "crash" for _, _, run in self._running}
+        leases.recover(self.store, leases.Death(self._holder.id, "it was killed", blame))
+        self._boot()
+
+    def times(self, kind=object, **fields):
+        """When jobs of this class, with these fields, started."""
+        return [
+            start.at
+            for start in self.starts
+            if isinstance(start.job, kind)
+            and all(getattr(start.job, name) == value for name, value in fields.items())
+        ]
+
+    def counts(self):
+        return self.client.status().queues["default"]
+
+    def unfinished(self):
+        queues = self.client.status().queues.values()
+        return sum(q.ready + q.delayed + q.waiting + q.running for q in queues)
+
+    def guard(self, kind):
+        return next(guard for guard in self.client.status().guards if guard.kind == kind)
+
+    def exists(self, *keys):
+        return [key for key in keys if self.store.call("EXISTS", self.store.keys[key])]
+
+    def _boot(self):
+        self._holder = Holder(self.store, new_id(), 3600)
+        self._executor = Executor(self._holder, self.store.now, self._holder.note_progress)
+        self._outbox, self._running = Outbox(), []
+
+    def _work(self):
+        """Does all that is due now, and returns when there is more."""
+        while True:
+            while self._running and self._running[0][0] <= self.now:
+                self._outbox.finish(heapq.heappop(self._running)[2])
+            reply = self._exchange()
+            ends = self._running[0][0] if self._running else math.inf
+            has_room = len(self._running) < self.slots
+            if not (self._outbox or ends <= self.now or (reply.work_left and has_room)):
+                due = round(reply.next_due - EPOCH, 3) if reply.next_due else math.inf
+                return max(min(ends, due), round(self.now + 0.001, 3))
+
+    def _exchange(self):
+        parcel = self._outbox.collect()
+        free = self.slots - len(self._running) - len(parcel.asking)
+        reply = self._holder.exchange(parcel.report, max(0, free))
+        self.exchanges += 1
+        self.claims += len(reply.claims)
+        self.events += reply.events
+        for id in reply.admitted:
+            self._start(parcel.asking[id])
+        for claim in reply.claims:
+            run = self._executor.open(claim)
+            if request := self._executor.ask(run):
+                self._outbox.ask(run, request)
+            else:
+                self._start(run)
+        return reply
+
+    def _start(self, run):
+        drive(self._executor.perform(run, Inline(None)))
+        takes = 0
+        if run.seconds is not None:
+            self.starts.append(SimpleNamespace(at=self.now, job=run.job, error=run.error))
+            takes = getattr(run.job, "takes", 0)
+        heapq.heappush(self._running, (round(self.now + takes, 3), next(self._order), run))
+
+
+def busiest(times, period):
+    """The most starts in any period."""
+    times = [round(time * 1000) for time in times]
+    first, most = 0, 0
+    for last, time in enumerate(times):
+        while times[first] <= time - period * 1000:
+            first += 1
+        most = max(most, last - first + 1)
+    return most

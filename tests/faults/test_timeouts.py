@@ -104,6 +104,11 @@ HANGING = """
             async def handle(self):
                 await globals()[self.how]()
 
+        class Latecomer(AsyncGated):
+            def model_post_init(self, _):
+                while "LATE" in os.environ and not os.path.exists("lock"):
+                    time.sleep(0.01)
+
         class HangsLonger(Hangs):
             timeout = 3  # Past the worker's next poll.
 
@@ -181,6 +186,14 @@ def test_neighbours_of_a_job_that_freezes_its_process_spend_no_try(project, app,
     assert runs(project) == once_each(1)
 
 
+def test_a_job_that_is_on_its_way_to_a_blocked_loop_does_not_keep_the_process_alive(project, app):
+    jobqueue.dispatch_many([app.AsyncHangs(how="block_the_loop"), app.Latecomer()])
+    project.open_gate("go")
+    project.worker(LATE="yes")
+    assert_timed_out(project, tries=1)
+    assert runs(project) == once_each(1)
+
+
 def test_a_stuck_job_is_stopped_although_redis_is_out_of_reach(project, app, proxy):
     app.HangsLonger(how="sleep").dispatch()
     project.worker(JOBQUEUE_URL=proxy.url)
@@ -195,14 +208,14 @@ def test_time_that_a_coroutine_takes_from_its_neighbour_is_given_back(project):
     app = project.app("""
         class Blocks(Job):
             async def handle(self):
-                for _ in range(3):
-                    await asyncio.sleep(0.01)
-                    time.sleep(2)
+                for _ in range(4):
+                    time.sleep(1.5)
+                    await asyncio.sleep(0.1)
                 open("go.open", "w").close()
 
         class Waits(Job):
             tries = 1
-            timeout = 3
+            timeout = 2.5
             async def handle(self):
                 record("began")
                 while not os.path.exists("go.open"):

@@ -4,6 +4,7 @@ JQ_EXAMPLES and JQ_SEED make a longer or a different run.
 """
 
 import os
+import random
 import sys
 import time
 from contextlib import suppress
@@ -22,18 +23,17 @@ from hypothesis.stateful import (
 
 from jobqueue import CircuitBreaker, Concurrency, RateLimit, RetryBudget, WrongState
 from jobqueue.jobs.guards import in_asking_order
-from jobqueue.model.failure import ErrorInfo, Reason
-from jobqueue.model.outcomes import Errored, Released
 from jobqueue.store import dispatching, job_queries, leases, operating
 from jobqueue.store.dispatching import NewJob
-from jobqueue.store.holder import Holder, LeaseLost, Report
-from jobqueue.store.link import Script
+from jobqueue.store.holder import LeaseLost
 from jobqueue.store.store import Store
+from tests.support.actors import OUTCOMES, UnreliableLink, Worker
 from tests.support.flow_model import FlowModel, body_for
 from tests.support.snapshot import Snapshot
 
-EXAMPLES, SEED = int(os.environ.get("JQ_EXAMPLES", 100)), int(os.environ.get("JQ_SEED", 1))
+EXAMPLES, SEED = int(os.environ.get("JQ_EXAMPLES", 80)), int(os.environ.get("JQ_SEED", 1))
 QUEUES = ("a", "b")
+CALLBACKS = ("then", "catch", "always")
 BREAKER, SLOT = CircuitBreaker("gateway", window=2), Concurrency("tenant:{tenant}", 1)
 GUARDS = {
     "none": [],
@@ -41,24 +41,12 @@ GUARDS = {
     "breaker": [BREAKER],
     "all": [SLOT, BREAKER, RetryBudget("gateway", floor="1/min"), RateLimit("gateway", "6/min")],
 }
-ERROR = ErrorInfo("OSError", "down", "Traceback")
-OUTCOMES = {
-    "succeed": None,
-    "fail": Errored(ERROR, reason=Reason.ERROR, final=True),
-    "retry": Errored(ERROR, 3, wait=5, verdict="failure"),
-    "retry now": Errored(ERROR, 3, verdict="failure"),
-    "exhaust": Errored(ERROR, 3, reason=Reason.ERROR, verdict="failure"),
-    "redrive": Errored(ERROR, 3, reason=Reason.ERROR, redrive=100, verdict="failure"),
-    "release": Released(5),
-    "hand back": None,
-    "keep": None,
-}
 
 # Targets are picked by number, so that what Hypothesis draws never depends on Redis's clock.
 picks = st.integers(0, 30)
 queues = st.sampled_from(QUEUES)
 workers = st.sampled_from([0, 0, 1, 2])
-callbacks = st.sampled_from([(), ("then", "catch", "always")])
+callbacks = st.sampled_from([CALLBACKS, ()])
 kinds = st.sampled_from(["chain", "batch"])
 
 
@@ -71,42 +59,12 @@ def pick(items, number):
     return [sorted(items)[number % len(items)]] if items else []
 
 
-class UnreliableLink:
-    """Can lose the reply to every script, which is then sent again, and shrink their budget."""
-
-    def __init__(self, link):
-        self.stutters, self.budget = False, 500
-        self._link, self._scripts = link, {}
-
-    def __getattr__(self, name):
-        return getattr(self._link, name)
-
-    def run(self, script, *arguments, **options):
-        if script not in self._scripts:
-            assert "items = 500" in script.source
-            source = script.source.replace("items = 500", f"items = {self.budget}")
-            self._scripts[script] = Script(source)
-        if self.stutters:
-            self._link.run(self._scripts[script], *arguments, **options)
-        return self._link.run(self._scripts[script], *arguments, **options)
-
-
-class Worker:
-    """What a child believes. It goes on believing it after its jobs were taken away."""
-
-    def __init__(self, store, id, served=(), alone=False):
-        self.holder = Holder(store, id, 15, served, alone)
-        self.unasked, self.started, self.strays = [], [], []
-        self.notices = set()
-
-
 class Transitions(RuleBasedStateMachine):
     def __init__(self, server):
         super().__init__()
         self.redis = server.client(decode_responses=True)
         self.redis.flushall()
         self.store = Store(server.url, "test")
-        self.store.link = self.link = UnreliableLink(self.store.link)
         self.ids = (f"{number:014d}" for number in count())
         self.workers = [self.new_worker(index) for index in range(3)]
         self.ghosts, self.uploads = [], []
@@ -118,13 +76,16 @@ class Transitions(RuleBasedStateMachine):
     def new_worker(self, index):
         return Worker(self.store, next(self.ids), ("b", "a") if index == 1 else (), index == 2)
 
-    @initialize(budget=st.sampled_from([500, 2]))
-    def limit_each_script(self, budget):
-        self.link.budget = budget
-
-    @rule()
-    def lose_replies_or_stop_losing_them(self):
-        self.link.stutters = not self.link.stutters
+    @initialize(
+        seed=st.integers(),
+        loss=st.sampled_from([0.15, 0, 0.5]),
+        budget=st.sampled_from([500, 2]),
+        shape=shapes(1),
+    )
+    def begin(self, seed, loss, budget, shape):
+        self.chance = random.Random(seed)
+        self.store.link = self.link = UnreliableLink(self.store.link, self.chance, loss, budget)
+        self.dispatch_workflow(("chain", CALLBACKS, ["a", shape, "b"]), 0, 99, "none")
 
     @rule(seconds=st.sampled_from([2, 7, 20, 130, 700, 4000]))
     def let_time_pass(self, seconds):
@@ -179,15 +140,13 @@ class Transitions(RuleBasedStateMachine):
         else:
             self.accepted |= flow.promises.keys()
 
-    @rule(
-        worker=workers,
-        outcomes=st.lists(st.sampled_from(list(OUTCOMES)), min_size=1, max_size=3),
-        want=st.sampled_from([4, 1, 0]),
-        rounds=st.integers(1, 4),
-    )
-    def work(self, worker, outcomes, want, rounds):
-        for _ in range(rounds):
-            self.exchange(self.workers[worker], outcomes, want)
+    @invariant()
+    def workers_go_on(self):
+        """Work follows every rule. As one rule among many, it would leave most jobs unclaimed."""
+        self.everything_is_accounted_for()
+        for _ in range(self.chance.randrange(3)):
+            outcomes = self.chance.choices(["succeed", "keep", "fail"] * 2 + OUTCOMES, k=3)
+            self.exchange(self.chance.choice(self.workers), outcomes, self.chance.choice([4, 1]))
             self.everything_is_accounted_for()
 
     @rule(worker=workers, which=picks, note=st.sampled_from(["begun", "step", "progress"]))
@@ -220,16 +179,14 @@ class Transitions(RuleBasedStateMachine):
                 with suppress(LeaseLost):
                     ghost.holder.note_step(id, "late", b"1")
             with suppress(LeaseLost):
-                ghost.holder.exchange(self.report(ghost, [outcome])[0], 1)
+                ghost.holder.exchange(ghost.report(ghost.started, [outcome])[0], 1)
             assert vars(Snapshot(self.redis, self.store.keys, QUEUES)) == vars(self.seen)
 
-    @rule(which=picks, worker=workers, outcome=st.sampled_from(["succeed", "fail", "hand back"]))
-    def settle_a_job_that_is_not_ones_own(self, which, worker, outcome):
+    @rule(worker=workers, outcome=st.sampled_from(["succeed", "fail", "hand back"]))
+    def settle_the_jobs_of_others(self, worker, outcome):
         worker = self.workers[worker]
-        others = self.seen.jobs.keys() - {id.decode() for id in worker.holder.held()}
-        for id in pick(others, which):
-            claimed = SimpleNamespace(started=[id.encode()], notices=())
-            self.send(worker, self.report(claimed, [outcome])[0], 0)
+        others = sorted({id.encode() for id in self.seen.jobs} - worker.holder.held())
+        self.send(worker, worker.report(others, [outcome])[0], 0)
 
     @rule(which=picks)
     def cancel_job(self, which):
@@ -268,7 +225,6 @@ class Transitions(RuleBasedStateMachine):
         name = "b" if action in ("pause", "resume") else "breaker:gateway"
         operating.control(self.store, action, name)
 
-    @invariant()
     def everything_is_accounted_for(self):
         before, self.seen = self.seen, Snapshot(self.redis, self.store.keys, QUEUES)
         seen = self.seen
@@ -286,14 +242,14 @@ class Transitions(RuleBasedStateMachine):
                 assert before.state(id)["crashes"] == 3, "a notice was dropped"
 
     def teardown(self):
-        if not sys.exception():
+        if self.accepted and not sys.exception():
             self.drain()
         self.store.close()
         self.redis.close()
 
     def drain(self):
         """From any state, healthy workers and retries finish every job and leave nothing."""
-        self.link.stutters = False
+        self.link.loss = 0
         self.operate("resume")
         self.operate("reset")
         for _ in range(1000):
@@ -314,16 +270,16 @@ class Transitions(RuleBasedStateMachine):
             assert self.flows[id].disturbed or not self.has_cause(id), "`catch` never ran"
 
     def exchange(self, worker, outcomes, want):
-        report, worker.started = self.report(worker, outcomes)
+        report, worker.started = worker.report(worker.started, outcomes)
         report.handed_back += worker.strays
-        report.asking = [{"id": id, "guards": self.specs(id)} for id in worker.unasked]
+        report.asking = [self.ask(id) for id in worker.unasked]
         self.succeeded |= {id.decode() for id in report.succeeded}
         worker.unasked, worker.strays = [], []
         return self.send(worker, report, want)
 
     def send(self, worker, report, want):
         reply = worker.holder.exchange(report, want)
-        assert reply.in_step != self.link.stutters and not reply.bodiless
+        assert reply.in_step != self.link.lost_last and not reply.bodiless
         worker.started += reply.admitted
         for id, _, history, _ in reply.claims:
             self.check_start(id.decode())
@@ -334,20 +290,9 @@ class Transitions(RuleBasedStateMachine):
             worker.strays = sorted(worker.holder.held() - {*worker.started, *worker.unasked})
         return reply
 
-    def report(self, worker, outcomes):
-        """Gives the started jobs these outcomes in turn. Also returns those that keep running."""
-        report, kept = Report(), []
-        for index, id in enumerate(worker.started):
-            outcome = outcomes[index % len(outcomes)]
-            if outcome == "keep":
-                kept.append(id)
-            elif outcome == "hand back":
-                report.handed_back.append(id)
-            elif outcome == "succeed" or id in worker.notices:
-                report.succeeded.append(id)
-            else:
-                report.decided.append((id, OUTCOMES[outcome]))
-        return report, kept
+    def ask(self, id):
+        extras = {"last_try": True, "redrive": 100_000} if id[-1] % 3 == 0 else {}
+        return {"id": id, "guards": self.specs(id), **extras}
 
     def specs(self, id):
         job = SimpleNamespace(tenant=id[-1] % 2)

@@ -4,7 +4,17 @@ import asyncio
 
 import pytest
 
-from jobqueue import ConfigError, Job, JobFailed, NotFound, PayloadError, State, batch, chain
+from jobqueue import (
+    ConfigError,
+    Job,
+    JobFailed,
+    NotFound,
+    PayloadError,
+    State,
+    WrongState,
+    batch,
+    chain,
+)
 from jobqueue.store import dispatching
 from jobqueue.testing import Drainer
 
@@ -165,6 +175,20 @@ def test_a_producer_that_fails_midway_leaves_nothing(project, drain, small_chunk
     with pytest.raises(PayloadError):
         batch([*parts("abcdef"), Loose(label="g", data=(1,))], **CALLBACKS).dispatch()
     assert (project.leftovers(), drain()) == ([], [])
+
+
+def test_a_producer_learns_that_a_part_it_is_still_sending_was_cancelled(project, small_chunks):
+    client = project.client
+
+    def slowly():
+        yield from parts("abcdef")
+        innermost = client.show(client.show(waiting_id(project, "a")).workflow)
+        client.cancel(innermost.workflow)
+        yield from parts("gh")
+
+    with pytest.raises(WrongState, match="cancelled while it was being dispatched"):
+        batch([batch([batch(slowly())])]).dispatch()
+    assert project.leftovers() == []
 
 
 def test_an_iterator_cannot_be_dispatched_twice_but_a_list_can(project, drain):

@@ -32,10 +32,19 @@ local function enlist(member, body)
   flows.touch(member)
 end
 
-return once(function() return transition(function()
+-- Whether the whole has been cancelled, or a workflow that this part adds to is gone.
+local function is_cancelled()
+  local arriving = {}
+  for _, member in ipairs(request.members) do
+    if member.kind then arriving[member.id] = true end
+    if member.flow and not arriving[member.flow] and not flows.get(member.flow) then return true end
+  end
   local root = flows.get(request.root)
-  local is_first_part = request.members[1] and request.members[1].id == request.root
-  if not is_first_part and (not root or root.stopped) then
+  return root and root.stopped
+end
+
+return once(function() return transition(function()
+  if is_cancelled() then
     return reject('GONE', 'the workflow was cancelled while it was being dispatched')
   end
   local refusal = queues.register(request.queues)
@@ -45,7 +54,7 @@ return once(function() return transition(function()
     if not member.kind then offset = offset + 1 end
     enlist(member, not member.kind and ARGV[offset])
   end
-  root = flows.get(request.root)
+  local root = flows.get(request.root)
   root.abandon_at = not request.start and now + ABANDON_AFTER or nil
   if request.start then
     root.opens_at = request.start.at or jobs.after(request.start.delay or 0)

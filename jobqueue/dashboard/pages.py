@@ -14,7 +14,8 @@ from jobqueue.model.records import JobRecord, State, Status, WorkflowRecord
 from jobqueue.store import fleet_queries, job_queries
 
 PAGE = 50
-_IN_PROGRESS_SHOWN = 6
+_TOP_ROWS = range(6, 11)
+"""The overview's top cards are as tall as the table of queues, within these bounds."""
 _WORKFLOWS_READ = 500
 _LISTED_STATES = (State.RUNNING, State.READY, State.DELAYED, State.WAITING)
 
@@ -23,7 +24,8 @@ def overview(visit: Visit) -> Response:
     store, status, failures = visit.client.store, visit.status, Search.of(visit)
     return visit.page(
         "overview",
-        unserved=_unserved(status),
+        stranded=[name for name in _unserved(status) if status.queues[name].ready],
+        paused=[name for name, queue in status.queues.items() if queue.paused],
         chart=Chart.of(fleet_queries.history(store), status.now, visit.text("chart") == "1h"),
         in_progress=_in_progress(visit),
         search=failures,
@@ -103,9 +105,10 @@ def _in_progress(visit: Visit) -> list[JobRecord]:
     store, queues = visit.client.store, visit.status.queues
     sources = [(State.RUNNING, "")]
     sources += [(State.READY, name) for name, queue in queues.items() if queue.ready]
+    rows = min(max(len(queues), _TOP_ROWS[0]), _TOP_ROWS[-1])
     ids: list[str] = []
     for state, queue in (*sources, (State.DELAYED, "")):
-        if room := _IN_PROGRESS_SHOWN - len(ids):
+        if room := rows - len(ids):
             ids += job_queries.ids_in(store, state, 0, room, queue)
     found = job_queries.read_jobs(store, list(dict.fromkeys(ids)))
     return [job for job in found if job.state is not State.FAILED]

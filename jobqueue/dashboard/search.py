@@ -14,7 +14,7 @@ from jobqueue.store.failure_queries import Span
 from jobqueue.store.reading import moment
 from jobqueue.store.store import Store, milliseconds
 
-MOST_READ = 4000
+MOST_READ = 2000
 """How many failures one request reads, when the index cannot answer its filters."""
 
 _CAUSES_COUNTED = 100
@@ -50,6 +50,8 @@ class Search:
     selection: Selection
     is_capped: bool
     """Whether older failures were left unsearched."""
+    newer: int
+    """How many jobs, matching or not, have failed while the list was held."""
 
     @classmethod
     def of(cls, visit: Visit) -> "Search":
@@ -58,7 +60,9 @@ class Search:
         filters["older_than"] = filters["older_than"] or 0.001
         whole = Selection.of(store, filters)
         part = whole if whole.is_indexed else whole.newest(store, MOST_READ)
-        return cls(store, part, part != whole)
+        held = visit.number("held")
+        newer = failure_queries.count(store, Span(since=(held + 1) / 1000)) if held else 0
+        return cls(store, part, part != whole, newer)
 
     @property
     def start(self) -> int:
@@ -73,10 +77,6 @@ class Search:
         if self.selection.is_indexed:
             return self.selection.count(self.store)
         return len(self._matches)
-
-    def count_later(self) -> int:
-        """Failures since `until`, whether or not they match."""
-        return failure_queries.count(self.store, Span(since=(self.until + 1) / 1000))
 
     def causes(self, most: int) -> list[Cause]:
         if self.selection.is_indexed:

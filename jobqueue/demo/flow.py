@@ -18,16 +18,16 @@ _JOBS_PER_SECOND = 6
 _JOBS_PER_BATCH = 200
 
 
-def sample(failures: int = 0) -> jobs.ShopJob:
+def sample(failures: int = 0) -> jobqueue.Job:
     number = random.randrange(10_000, 99_999)
-    return random.choice(
-        [
-            jobs.SendWelcomeEmail(email=f"user{number}@example.com", failures=failures),
-            jobs.ChargeCard(order_id=number, card_token=SecretStr("tok_demo"), failures=failures),
-            jobs.DeliverWebhook(url=f"https://example.com/hooks/{number}", failures=failures),
-            jobs.ResizeImage(path=f"uploads/{number}.jpg", failures=failures),
-        ]
-    )
+    choices: list[jobqueue.Job] = [
+        jobs.SendWelcomeEmail(email=f"user{number}@example.com", failures=failures),
+        jobs.DeliverWebhook(url=f"https://example.com/hooks/{number}", failures=failures),
+        jobs.ResizeImage(path=f"uploads/{number}.jpg", failures=failures),
+    ]
+    # Payments fail only with their gateway, so that its breaker tells one clear story.
+    payment = jobs.ChargeCard(order_id=number, card_token=SecretStr("tok_demo"))
+    return random.choice(choices if failures else [*choices, payment, payment])
 
 
 def business(client: Client) -> Iterator[float]:

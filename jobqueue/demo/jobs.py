@@ -56,7 +56,7 @@ class SendWelcomeEmail(ShopJob):
         self.work(0.5, MailboxFull(f"452 the mailbox of {self.email} is full"))
 
 
-class ChargeCard(ShopJob):
+class ChargeCard(Job):
     order_id: int
     card_token: SecretStr
 
@@ -66,7 +66,7 @@ class ChargeCard(ShopJob):
     def handle(self) -> None:
         if gateway_switch().exists():
             raise GatewayDown("503 from the payment gateway")
-        self.work(0.6, TimeoutError(f"the bank did not confirm order {self.order_id} in time"))
+        time.sleep(random.uniform(0.2, 0.6))
 
 
 class DeliverWebhook(ShopJob):
@@ -87,7 +87,7 @@ class ResizeImage(ShopJob):
         self.work(1.2, FileNotFoundError(f"no such file: {self.path}"))
 
 
-class BuildReport(ShopJob):
+class BuildReport(Job):
     pages: int
 
     queue = "reports"

@@ -74,6 +74,9 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
         stored.update(zip(fixed, store.call("HMGET", store.keys["guards"], *fixed), strict=True))
     found = []
     for lane, record in stored.items():
+        if record is None:
+            # It went idle, and was removed between the two reads.
+            continue
         guard = from_json(record)
         kind = guard["lane"].partition(":")[0]
         parked = store.call("ZLEXCOUNT", store.keys["waiting"], b"[%s\n" % lane, b"(%s\v" % lane)

@@ -34,21 +34,28 @@ async function ask(address, options = {}) {
 
 const isInUse = (part) => part.matches(":hover, :has(:focus-visible, td :checked)");
 
+function heldUntil() {
+  const list = $("[data-until]:has(tr)");
+  return list && isInUse(list) ? list.dataset.until : null;
+}
+
 async function refresh({ afterAction = false } = {}) {
   clearTimeout(refreshTimer);
   const turn = ++newest;
   const began = performance.now();
   if (afterAction || !(isPaused || document.hidden)) {
     const url = new URL(location);
-    const list = $("[data-until]");
-    if (list && $("tr", list) && isInUse(list)) url.searchParams.set("held", list.dataset.until);
+    const held = heldUntil();
+    if (held) url.searchParams.set("held", held);
     const reply = await ask(url);
     if (turn !== newest) return;
+    if (!held && heldUntil()) return refresh({ afterAction });
     showLink(reply);
     if (reply.isUp) update(reply.page, afterAction);
   }
   // A page that is slow to make is asked for less often.
-  refreshTimer = setTimeout(refresh, Math.max(PERIOD, Math.min(3000, 5 * (performance.now() - began))));
+  const pause = Math.max(PERIOD, 5 * (performance.now() - began));
+  refreshTimer = setTimeout(refresh, Math.min(pause, 3 * PERIOD));
 }
 
 function update(page, afterAction) {

@@ -45,6 +45,6 @@ function morphChildren(old, fresh, isHeld) {
 }
 
 function highlight(element) {
-  if (!element.matches("tr, li") || matchMedia("(prefers-reduced-motion)").matches) return;
+  if (!element.matches("#failures tr, #log li") || matchMedia("(prefers-reduced-motion)").matches) return;
   element.animate({ backgroundColor: ["rgb(110 122 235 / .14)", "transparent"] }, 1400);
 }

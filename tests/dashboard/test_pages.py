@@ -1,0 +1,129 @@
+"""What the pages show, and what their buttons do."""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+import jobqueue
+from tests.dashboard.conftest import APP, text_of
+from tests.support.waiting import wait_until
+
+EMPTY = {
+    "/": "No queues yet",
+    "/failed": "Nothing has failed",
+    "/failed/retry": "No failed job is left",
+    "/jobs": "No running jobs",
+    "/jobs?state=Ready": "No ready jobs",
+    "/workflows": "No workflows",
+    "/schedules": "No schedules",
+    "/workers": "No worker is running",
+    "/guards": "No guards",
+}
+
+
+def test_every_page_has_an_empty_state_and_names_its_redis(server, web):
+    for path, words in EMPTY.items():
+        page = text_of(web.get(path))
+        assert words in page
+        assert server.url in page
+
+
+def test_bad_input_gets_a_short_reason(web):
+    for path, status, words in [
+        ("/failed?since=yesterday", 400, "is not a duration"),
+        ("/failed?queue=a+b", 400, "is not a queue name"),
+        ("/failed?after=x", 400, "no page"),
+        (f"/failed?until={10**30}", 400, "whole number"),
+        ("/jobs?page=-1", 400, "whole number"),
+        ("/jobs?state=gone", 400, "Use running, ready"),
+        ("/show?id=nope", 404, "is not a job id"),
+        (f"/show?id={'0' * 14}", 404, "There is no job"),
+        ("/failed/burn", 404, "Use retry or delete"),
+    ]:
+        response = web.get(path)
+        assert (response.status_code, words in text_of(response)) == (status, True), path
+
+
+def test_the_demos_buttons_exist_only_there(web):
+    assert "/buttons/" not in web.get("/").text
+    assert web.post("/buttons/failure").status_code == 404
+
+
+def test_a_failed_job_opens_on_its_error_with_markup_as_text_and_secrets_masked(app, fail, web):
+    problem = '<b id="x">\x1b[31m TOKEN at redis://app:s3cret@db/0'
+    [id] = fail(app.Mail(problem=problem))
+    for path in ("/", "/failed", "/failed/delete", f"/show?id={id.upper()}+"):
+        page = web.get(path).text
+        assert "&lt;b id=&#34;x&#34;&gt;" in page
+        assert not any(leak in page for leak in ('<b id="x"', "\x1b", "hunter2", "s3cret"))
+    order = [page.index(part) for part in ("OSError", "Traceback (most", "try 1", "Payload")]
+    assert order == sorted(order)
+
+
+def test_a_running_job_shows_its_try_and_progress(project, app, web):
+    app.Slow().dispatch()
+    project.worker()
+    wait_until(lambda: "Slow try 2 3/8" in text_of(web.get("/")))
+    assert "Slow failed try 1 of 3 with ValueError" in text_of(web.get("/"))
+    assert "0 succeeded, 1 retried, 0 failed" in web.get("/?chart=1h").text
+    assert str(project.workers[0].pid) in text_of(web.get("/workers"))
+
+
+def test_a_job_says_why_it_is_not_running_and_can_be_cancelled(project, app, web):
+    ready, delayed = app.Mail().dispatch(), app.Mail().dispatch(delay="2h")
+    assert "No worker serves mail" in web.get(f"/show?id={ready.id}").text
+    web.post("/do/pause?target=mail")
+    assert "The queue mail is paused" in web.get("/jobs?state=ready").text
+    web.post("/do/resume?target=mail")
+    assert "is paused" not in web.get("/jobs?state=ready").text
+    assert "Try 1 is due in 2h" in web.get("/jobs?state=delayed").text
+    assert web.post(f"/do/retry?target={delayed.id}").status_code == 409
+    assert web.post(f"/do/cancel?target={delayed.id}").status_code == 200
+    assert project.client.status().queues["mail"].delayed == 0
+
+
+def test_a_breaker_can_be_opened_and_reset(project, app, fail, web):
+    fail(app.Guarded())
+    web.post("/do/open?target=gateway")
+    app.Guarded().dispatch()
+    wait_until(lambda: "Breaker gateway is open · 1 held" in text_of(web.get("/")))
+    assert "opened by an operator" in web.get("/guards").text
+    assert "Held by the circuit breaker gateway" in web.get("/jobs?state=waiting").text
+    assert 'jobqueue_breaker_state{name="gateway",state="open"} 1' in web.get("/metrics").text
+    web.post("/do/reset?target=gateway")
+    project.await_idle()
+
+
+def test_a_guard_that_is_removed_while_the_page_reads_it_is_left_out(project, web):
+    store = project.client.store
+    store.call("SADD", store.keys["fixed_guards"], "breaker:gone")
+    assert "No guards" in web.get("/guards").text
+
+
+def test_workflows_and_schedules_are_shown(project, app, web):
+    project.write(APP + '\nschedule(Mail(), cron="30 2 29 2 *", tz="Europe/Berlin")')
+    flow = jobqueue.chain(app.Mail(), app.Mail(problem="down"), app.Mail()).dispatch()
+    project.worker()
+    wait_until(lambda: "succeeded 1 failed 1" in text_of(web.get(f"/show?id={flow.id}")))
+    assert flow.id in web.get("/workflows").text
+    assert flow.id in web.get(f"/show?id={next(project.client.failed()).id}").text
+    wait_until(lambda: "30 2 29 2 * Europe/Berlin never" in text_of(web.get("/schedules")))
+    web.post(f"/do/cancel?target={flow.id}")
+    assert flow.status() == "cancelled"
+
+
+def test_metrics_report_depth_outcomes_and_run_times(app, fail, web):
+    fail(app.Mail(), app.Mail(), app.Mail(problem="down"))
+    web.post("/do/pause?target=mail")
+    app.Mail().dispatch()
+
+    def read():
+        families = text_string_to_metric_families(web.get("/metrics").text)
+        return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+
+    wait_until(lambda: read()["jobqueue_oldest_wait_seconds", "mail"] > 0)
+    samples = read()
+    assert samples["jobqueue_jobs", "mail", "ready"] == 1
+    assert samples["jobqueue_jobs", "failed", "mail"] == 1
+    assert samples["jobqueue_paused", "mail"] == 1
+    assert samples["jobqueue_outcomes_total", "mail", "succeeded"] == 2
+    assert samples["jobqueue_outcomes_total", "failed", "mail"] == 1
+    assert samples["jobqueue_run_seconds_bucket", "+Inf", "mail"] == 3

@@ -1,0 +1,130 @@
+"""Times the dashboard's pages with a million failed jobs: `python -m trials.dashboard_load`.
+
+A real worker fails one job for each cause. Those are then copied inside Redis, which takes
+seconds where failing each job would take many minutes.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from jobqueue.client import Client
+from tests.support.project import Project
+from tests.support.servers import RedisServer
+
+TARGET_MS = 200
+QUEUES = ("mail", "payments", "webhooks", "media", "reports")
+APP = """
+class Deliver(Job):
+    problem: str
+    tries = 1
+
+    def handle(self):
+        raise ConnectionError(f"{self.problem} while delivering order 1234567")
+"""
+# Copy n is n milliseconds older than the failure that it copies. The causes are of unequal size.
+COPY = """
+local jobs, states, failed, index, causes, counts = unpack(KEYS)
+for n = tonumber(ARGV[1]), tonumber(ARGV[2]) do
+  local model = ARGV[3 + math.floor((n * 0.6180339887 % 1) ^ 3 * (#ARGV - 2))]
+  local id = string.sub(redis.sha1hex(tostring(n)), 1, 14)
+  local record = cjson.decode(redis.call('HGET', failed, model))
+  record.failed_at = record.failed_at - n
+  redis.call('HSET', failed, id, cjson.encode(record))
+  redis.call('HSET', jobs, id, redis.call('HGET', jobs, model))
+  redis.call('HSET', states, id, redis.call('HGET', states, model))
+  local at = string.format('\\n%013.0f%s', record.failed_at, id)
+  redis.call('ZADD', index, 0, 'all' .. at, 0, string.sub(record.cause, 1, 12) .. at)
+  redis.call('ZINCRBY', causes, 1, record.cause)
+  redis.call('HINCRBY', counts, record.queue .. ' failed', 1)
+end
+"""
+
+
+def fill(project: Project, total: int, causes: int) -> None:
+    app, store = project.app(APP), project.client.store
+    models = []
+    for number in range(causes):
+        host = "".join(chr(ord("a") + int(digit)) for digit in f"{number:03}")
+        job = app.Deliver(problem=f"connection refused by {host}.example.com")
+        models.append(job.dispatch(queue=QUEUES[number % len(QUEUES)]).id)
+    project.drain("--log-level", "error")
+    names = ("jobs", "states", "failed", "failed_index", "causes", "counts")
+    keys, copies = [store.keys[name] for name in names], total - causes
+    for first in range(1, copies + 1, 2000):
+        store.call("EVAL", COPY, len(keys), *keys, first, min(first + 1999, copies), *models)
+    assert project.client.count_failed() == total
+
+
+@contextmanager
+def dashboard(project: Project) -> Iterator[httpx.Client]:
+    command = [sys.executable, "-m", "jobqueue", "dashboard", "--port", "0"]
+    with subprocess.Popen(command, env=project.environment, stdout=subprocess.PIPE) as process:
+        try:
+            address = process.stdout.readline().split()[-1].decode()
+            with httpx.Client(base_url=address, timeout=60, trust_env=False) as browser:
+                yield browser
+        finally:
+            process.terminate()
+
+
+def pages(client: Client, total: int) -> dict[str, str]:
+    newest = next(client.failed(limit=1))
+    middle = int(newest.failed_at.timestamp() * 1000) - total // 2
+    return {
+        "Overview": "/",
+        "Failed": "/failed",
+        "Failed, halfway through": f"/failed?after={middle}{'0' * 14}",
+        "By cause": f"/failed?cause={client.causes(limit=1)[0].id}",
+        "By queue": "/failed?queue=mail",
+        "By job and time": "/failed?job=Deliver&since=10m",
+        "Text that all have": "/failed?error=refused",
+        "Text that none has": "/failed?error=nowhere",
+        "Confirm retry all": "/failed/retry",
+        "One job": f"/show?id={newest.id}",
+        "Metrics": "/metrics",
+    }
+
+
+def milliseconds(browser: httpx.Client, path: str) -> float:
+    began = time.perf_counter()
+    browser.get(path).raise_for_status()
+    return (time.perf_counter() - began) * 1000
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--causes", type=int, default=50)
+    parser.add_argument("--requests", type=int, default=20, help="for each page")
+    options = parser.parse_args()
+    slowest = 0.0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RedisServer(Path(folder)) as server,
+        Project(folder, server.url) as project,
+    ):
+        fill(project, options.jobs, options.causes)
+        project.workers.clear()
+        print(f"{options.jobs:,} failed jobs with {options.causes:,} causes\n")
+        print("| Page | Median, ms | Slowest, ms |\n|---|--:|--:|")
+        with dashboard(project) as browser:
+            for name, path in pages(project.client, options.jobs).items():
+                # The first request also compiles the page's templates.
+                _, *times = (milliseconds(browser, path) for _ in range(options.requests + 1))
+                print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
+                slowest = max(slowest, *times)
+    print(f"\nThe target of {TARGET_MS} ms was {'met' if slowest <= TARGET_MS else 'missed'}.")
+    return int(slowest > TARGET_MS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

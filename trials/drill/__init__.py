@@ -1,0 +1,1 @@
+"""Retry policies against a gateway outage. docs/guards.md describes the method."""

@@ -1,0 +1,50 @@
+"""Calls a second under each policy, as one SVG in colours that read on light and dark pages."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trials.drill.gateway import COLLAPSE
+from trials.drill.runs import Outcome
+
+INK, OURS, OTHERS, DOWN = "#768390", "#2f81f7", "#8b949e", "#f8514922"
+TITLES = {
+    "immediate": "Immediate retry",
+    "exponential": "Exponential backoff",
+    "jitter": "Exponential with jitter",
+    "breaker": "CircuitBreaker",
+}
+STYLE = {"font.size": 9, "text.color": INK, "svg.hashsalt": "drill", "svg.fonttype": "none"}
+
+
+def draw(outcomes: dict[str, Outcome], path: Path) -> None:
+    end = math.ceil(max(outcome.seconds for outcome in outcomes.values()))
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(8.5, 0.6 + 0.95 * len(outcomes)), layout="constrained")
+        rows = figure.subplots(len(outcomes), sharex=True, sharey=True, squeeze=False)[:, 0]
+        for axes, (policy, outcome) in zip(rows, outcomes.items(), strict=True):
+            _panel(axes, policy, outcome, end)
+        rows[0].set_ylim(bottom=0)
+        rows[-1].set_xlabel("Seconds. The gateway is down where the chart is red.", color=INK)
+        figure.supylabel("Calls a second", fontsize=9)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, format="svg", transparent=True, metadata={"Date": None})
+
+
+def _panel(axes: Axes, policy: str, outcome: Outcome, end: int) -> None:
+    colour, calls = OURS if policy == "breaker" else OTHERS, Counter(map(int, outcome.calls))
+    axes.axvspan(0, outcome.outage, color=DOWN, linewidth=0)
+    for at in outcome.collapses:
+        axes.axvspan(at, at + COLLAPSE, color=DOWN, linewidth=0)
+    axes.stairs([calls[second] for second in range(end)], fill=True, color=colour)
+    axes.set_title(TITLES[policy], loc="left", fontsize=10, fontweight="bold")
+    verdict = f"{outcome.failed:,} failed, {outcome.calls_in_outage:,} calls during the outage"
+    axes.set_title(verdict, loc="right", fontsize=9)
+    axes.set_xlim(0, end)
+    axes.tick_params(length=0, labelcolor=INK)
+    axes.spines[["top", "left", "right"]].set_visible(False)
+    axes.spines["bottom"].set_color(INK)

@@ -33,6 +33,12 @@ def test_a_repeat_after_a_kill_is_explained_and_timed():
     assert (found.repeats, found.unexplained, found.worker_recoveries) == (1, [], [16])
 
 
+def test_a_claim_that_a_thawed_worker_starts_late_is_explained():
+    freeze = Fault("worker frozen", 10, 30, PARENT, kills=False)
+    found = audit(run(2, 25, 26) + run(1, began=30), {0: Promise()}, [freeze], {})
+    assert (found.repeats, found.unexplained, found.worker_recoveries) == (1, [], [])
+
+
 @pytest.mark.parametrize(
     "fault",
     [

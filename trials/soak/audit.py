@@ -93,12 +93,15 @@ def _explain_repeats(findings, runs, promises, faults, outages):
             if earlier.id != later.id or earlier.outcome == "raised":
                 continue
             findings.repeats += 1
-            causes = [fault for fault in faults if _interrupted(fault, earlier, later, outages)]
-            if not causes:
+            causes = [f for f in faults if f.start < later.began and _took(f, earlier, outages)]
+            # A worker that is frozen between claiming a job and starting it starts it when thawed.
+            stale = [f for f in faults if f.start < earlier.began and _took(f, later, outages)]
+            if not causes and not stale:
                 findings.unexplained.append(n)
-            elif n in promises and not promises[n].guarded:
-                # A guarded job may wait for its guards once it has been recovered.
-                cause = min(causes, key=lambda fault: fault.start)
+            cause = min(causes, key=lambda fault: fault.start, default=None)
+            was_in_flight = cause and earlier.began < cause.start + SAFE_SILENCE
+            # A guarded job may wait for its guards once it has been recovered.
+            if was_in_flight and n in promises and not promises[n].guarded:
                 since = max([cause.start, *(o.end for o in outages if o.end < later.began)])
                 recoveries[cause] = max(recoveries[cause], later.began - since)
     for fault, seconds in recoveries.items():
@@ -106,14 +109,14 @@ def _explain_repeats(findings, runs, promises, faults, outages):
         (findings.child_recoveries if is_child else findings.worker_recoveries).append(seconds)
 
 
-def _interrupted(fault, earlier, later, outages):
+def _took(fault, run, outages):
     """Whether the fault took the job from its process before the outcome could reach Redis."""
-    if fault.victim not in (earlier.pid, earlier.parent) or later.began < fault.start:
+    if fault.victim not in (run.pid, run.parent):
         return False
     start, end = fault.start, fault.end
     for outage in outages:
         if outage.start < fault.end + RESUMES_WITHIN and fault.start < outage.end + RESUMES_WITHIN:
             start, end = min(start, outage.start), max(end, outage.end)
     took_the_lease = fault.kills or end - start > SAFE_SILENCE
-    was_held = start - UNREPORTED_FOR < earlier.ended and earlier.began < end + RESUMES_WITHIN
+    was_held = start - UNREPORTED_FOR < run.ended and run.began < end + RESUMES_WITHIN
     return took_the_lease and was_held

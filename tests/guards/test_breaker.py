@@ -106,6 +106,23 @@ def test_an_outage_that_keeps_coming_back_fails_no_job(fleet):
     assert fleet.events == [OPENED, CLOSED] * 4
 
 
+def test_the_victim_of_one_outage_survives_being_the_first_to_meet_the_next(fleet):
+    go_down()
+    ChargeOnce().dispatch()
+    fleet.run(19)
+    assert fleet.events == [OPENED]
+    come_up()
+    dispatch_many([Charge()] * 4)
+    while len(fleet.times(ChargeOnce)) + 4 > len(fleet.starts):
+        fleet.run(0.05)
+    go_down()
+    fleet.run(0.5)
+    assert isinstance(fleet.starts[-1].job, ChargeOnce)
+    Charge().dispatch()
+    fleet.run(60)
+    assert fleet.client.status().failed == 0
+
+
 def test_traffic_ramps_up_from_ten_a_second_and_at_most_doubles(fleet):
     go_down()
     dispatch_many([Charge()] * 350)
@@ -210,15 +227,26 @@ def test_a_broken_job_fails_in_the_end_when_healthy_ones_are_rare(fleet):
     assert fleet.unfinished() == 0
 
 
-@pytest.mark.parametrize(("before", "after"), [(500, 0), (0, 500), (30, 30)])
+@pytest.mark.parametrize(("before", "after"), [(500, 0), (0, 500)])
 def test_broken_jobs_cannot_keep_it_open_against_healthy_ones(fleet, before, after):
     broken, healthy = [Charge(broken=True)], [Charge()]
     dispatch_many(broken * 12)
     fleet.run(1)
     assert fleet.guard("breaker").state == "open"
     dispatch_many(broken * before + healthy * 60 + broken * after)
-    fleet.run(180 if before and after else 30)
+    fleet.run(30)
     assert len(fleet.times(broken=False)) == 60
+
+
+def test_a_healthy_job_amid_broken_ones_is_probed_before_any_of_them_twice(fleet):
+    broken = [Charge(broken=True)]
+    dispatch_many(broken * 12)
+    fleet.run(1)
+    dispatch_many([*broken * 20, Charge(), *broken * 20])
+    fleet.starts.clear()
+    while not fleet.times(broken=False):
+        assert len(fleet.starts) <= 40
+        fleet.run(30)
 
 
 def test_broken_jobs_behind_an_open_breaker_fail_once_others_succeed(fleet):

@@ -67,28 +67,31 @@ local function succeeded(guard, job, began)
 end
 
 -- A job gets a strike when it fails again although the service has worked for others in between.
--- Returns its strikes, or 0 if the service has not been seen to work lately.
+-- Returns its strikes, or 0 if the service has not been seen to work lately; and whether
+-- all that stood against it until now dates from an outage.
 local function strike(guard, job)
   job.strikes = job.strikes or {}
   local record, witnesses = job.strikes[guard.lane] or {count = 0, since = now}, guard.witnesses
+  local was_victim = record.count == 0 and record.since <= (guard.judges_from or 0)
   if witnesses and #witnesses == WITNESSES and witnesses[1] > record.since then
     record = {count = record.count + 1, since = now}
   end
   job.strikes[guard.lane] = record
-  return now - (guard.succeeded_at or 0) < RECENT and record.count or 0
+  return now - (guard.succeeded_at or 0) < RECENT and record.count or 0, was_victim
 end
 
 -- A failure is the job's own if it has a strike and the latest word from other jobs is a success.
 -- Only such a failure spends a last try, and none of them opens the breaker or slows the ramp.
 local function failed(guard, job)
-  local strikes = strike(guard, job)
+  local strikes, was_victim = strike(guard, job)
   local ramping = guard.state == 'recovering'
   if strikes == 0 and observe(guard, 'x') then
     if not (ramping and ramp.slow_down(guard)) then breaker.open(guard, guard.spec.cooldown) end
     return 0
   end
   local is_own = strikes > 0 and string.sub(guard.outcomes, -1) == '.'
-  local is_sure = is_own
+  -- The victim of one outage may be the first to meet the next, so it runs once more.
+  local is_sure = is_own and not was_victim
   if ramping and guard.rate > RAMP_START then
     -- The ramp itself may be the cause, unless jobs that have never failed are getting through.
     is_own = is_own and now - (guard.newcomer_at or 0) < RAMP_STEP

@@ -19,8 +19,9 @@ local function debounce(holder, job, body, due)
   due = math.min(due, holder.debounce_until or 0)
   if holder.predecessor then
     holder.due = math.max(holder.due, due)
-  elseif not holder.parked and redis.call('ZADD', K.delayed, 'XX', 'GT', 'CH', due, holder.id) == 1 then
-    holder.expires = holder.retry_for and due + holder.retry_for
+  elseif not holder.parked then
+    local postponed = redis.call('ZADD', K.delayed, 'XX', 'GT', 'CH', due, holder.id) == 1
+    if postponed and holder.retry_for then holder.expires = due + holder.retry_for end
   end
   jobs.save(holder)
   return holder.id

@@ -35,7 +35,8 @@ class History:
     redrives: int = 0
     crashes: int = 0
     timed_out: bool = False
-    has_steps: bool = False
+    has_run: bool = False
+    steps: int = 0
     unreadable_since: float | None = None
     notice: dict[str, Any] | None = None
     """Present on the job that announces another job's failure."""
@@ -92,7 +93,9 @@ def decide(
     asked = error.after if isinstance(error, Retry) else None
     redrive = next_redrive(policy, history)
     if policy.is_last(try_number):
-        return Errored(info, policy.tries, asked or 0, reason, redrive, "failure")
+        # A job that must not be repeated lightly gets no runs beyond its tries.
+        final = not policy.idempotent
+        return Errored(info, policy.tries, asked or 0, reason, redrive, "failure", final)
     wait = policy.backoff.wait(try_number, history.last_wait) if asked is None else asked
     if too_late(wait):
         return Errored(info, policy.tries, 0, Reason.EXPIRED, redrive, "failure", final=True)

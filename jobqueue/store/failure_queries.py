@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import Cause
+from jobqueue.store.reading import loads
 from jobqueue.store.store import Store, milliseconds
 
 _PAGE = 200
@@ -75,7 +74,7 @@ def time_at(position: str) -> float:
 def summaries(store: Store, ids: list[str]) -> Iterator[Summary]:
     for id, stored in zip(ids, store.call("HMGET", store.keys["failed"], *ids), strict=True):
         if stored:
-            record = from_json(stored)
+            record = loads(stored)
             error = f"{record['error']['type']}: {record['error']['message']}"
             position = f"{int(record['failed_at']):013d}{id}"
             yield Summary(id, position, record["job"], record["queue"], error, record["cause"])
@@ -109,5 +108,5 @@ def _counted(store: Store, members: list[bytes]) -> Iterator[Cause]:
 
 
 def _cause(stored: str, jobs: int) -> Cause:
-    queue, job, type, message = from_json(stored[_CAUSE_ID_LENGTH:])
+    queue, job, type, message = loads(stored[_CAUSE_ID_LENGTH:])
     return Cause(stored[:_CAUSE_ID_LENGTH], queue, job, type, message, jobs)

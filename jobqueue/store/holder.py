@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
-from pydantic_core import from_json
-
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.outcomes import Decision, Errored, History
 from jobqueue.store.link import Rejected
-from jobqueue.store.reading import scan
+from jobqueue.store.reading import loads, scan
 from jobqueue.store.store import Request, Store, milliseconds
 
 Claim = tuple[bytes, bytes, History | None, str]
@@ -94,8 +92,8 @@ class Holder:
         prefix = f"{self.id} ".encode()
         return {id for id, entry in scan(self.store, "running") if entry.startswith(prefix)}
 
-    def note_begun(self, id: bytes) -> None:
-        self._note(id, {"begun": True})
+    def note_unrepeatable(self, id: bytes) -> None:
+        self._note(id, {"unrepeatable": True})
 
     def note_step(self, id: bytes, name: str, result: bytes) -> None:
         self._note(id, {"step": name}, [result])
@@ -107,9 +105,14 @@ class Holder:
         key = self.store.keys.result(id.decode())
         self._note(id, {"keep": milliseconds(keep)}, [result], [key])
 
-    def steps(self, id: bytes) -> dict[str, str]:
+    def step_names(self, id: bytes) -> list[str]:
         stored = self.store.call("HGET", self.store.keys["notes"], id + b":steps")
-        return dict(from_json(stored or b"{}"))
+        return list(loads(stored or b"[]"))
+
+    def step_result(self, id: bytes, index: int) -> str:
+        """`index` is a position in `step_names`."""
+        stored = self.store.call("HGET", self.store.keys["notes"], b"%s:step:%d" % (id, index + 1))
+        return str(stored.decode())
 
     def traceback(self, id: str) -> str:
         stored = self.store.call("HGET", self.store.keys["notes"], f"{id}:traceback")
@@ -118,7 +121,7 @@ class Holder:
     def _note(
         self, id: bytes, note: Request, bodies: Sequence[bytes] = (), keys: Sequence[bytes] = ()
     ) -> None:
-        request = {"id": id, "owner": self.id, **note}
+        request = {"id": id, "holder": self.id, **note}
         if not self.store.run("note", request, bodies, keys, durable="progress" not in note):
             raise LeaseLost(f"The job {id.decode()} is no longer held by this worker.")
 
@@ -162,7 +165,7 @@ def _read_reply(
     for queue, group_ids, bodies, states in groups:
         histories: list[History | None] = [None] * len(group_ids)
         for i in range(0, len(states), 2):
-            histories[states[i]] = _history(from_json(states[i + 1]))
+            histories[states[i]] = _history(loads(states[i + 1]))
         ids += group_ids
         claims += zip(group_ids, bodies, histories, repeat(queue.decode()))
     return Reply(
@@ -186,7 +189,8 @@ def _history(state: dict[str, Any]) -> History:
         state.get("redrives", 0),
         state.get("crashes", 0),
         state.get("timed_out", False),
-        state.get("has_steps", False),
+        state.get("has_run", False),
+        state.get("steps", 0),
         state.get("unreadable_since", 0) / 1000 or None,
         state.get("notice"),
     )

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic_core import from_json
-
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, PastError, State, WorkflowRecord
 from jobqueue.model.text import mask_urls
-from jobqueue.store.reading import moment, scan
+from jobqueue.store.reading import loads, moment, scan
 from jobqueue.store.store import Store
 
 UNKNOWN = "?"
@@ -41,11 +39,11 @@ def read_result(store: Store, id: str) -> bytes | None:
 
 def read_workflow(store: Store, id: str) -> WorkflowRecord | None:
     stored = store.call("HGET", store.keys["flows"], id)
-    return _workflow(from_json(stored)) if stored else None
+    return _workflow(loads(stored)) if stored else None
 
 
 def workflows(store: Store) -> Iterator[WorkflowRecord]:
-    return (_workflow(from_json(stored)) for _, stored in scan(store, "flows"))
+    return (_workflow(loads(stored)) for _, stored in scan(store, "flows"))
 
 
 def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
@@ -56,7 +54,7 @@ def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
 def ids_off_the_list(store: Store, queue: str) -> Iterator[str]:
     """The queue's jobs that have a state record, which all delayed and waiting ones do."""
     for id, state in scan(store, "states"):
-        if from_json(state)["queue"] == queue:
+        if loads(state)["queue"] == queue:
             yield id.decode()
 
 
@@ -91,9 +89,9 @@ def _job(
     steps: bytes | None,
     progress: bytes | None,
 ) -> JobRecord:
-    state = from_json(stored_state or b"{}")
-    failure = from_json(stored_failure or b"{}")
-    errors = from_json(stored_errors or b"[]")
+    state = loads(stored_state or b"{}")
+    failure = loads(stored_failure or b"{}")
+    errors = loads(stored_errors or b"[]")
     last_error = failure.get("error") or (errors[-1] if errors else None)
     name, queue, payload = _read_body(body or b"", detail)
     return JobRecord(
@@ -106,8 +104,8 @@ def _job(
         error=last_error
         and ErrorInfo(last_error["type"], last_error["message"], (traceback or b"").decode()),
         errors=[PastError(e["attempt"], moment(e["at"]), e["type"], e["message"]) for e in errors],
-        steps=list(from_json(steps or b"{}")),
-        progress=tuple(from_json(progress)) if progress else None,
+        steps=list(loads(steps or b"[]")),
+        progress=tuple(loads(progress)) if progress else None,
         due_at=None if due is None else moment(due),
         held_by=state["parked"].partition("\n")[0] if "parked" in state else None,
         worker=running.split()[0].decode() if running else None,

@@ -1,4 +1,4 @@
-"""The one place where key names are built. docs/architecture.md says what each key holds."""
+"""Where key names are built. docs/architecture.md says what each key holds."""
 
 from collections.abc import Iterable
 

@@ -78,7 +78,7 @@ def recover_expired(store: Store, holder: str) -> int:
 def _recover(store: Store, holder: str, request: Request) -> int:
     cursor, total, more = b"0", 0, True
     while more:
-        page = {**request, "dead": holder, "cursor": cursor}
+        page = {**request, "holder": holder, "cursor": cursor}
         cursor, taken, more = store.transition("recover", page, receipt=store.keys.receipt(holder))
         total += taken
     return total

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from jobqueue.model.records import JobRecord
+from jobqueue.store.reading import lane_length
 from jobqueue.store.store import Request, Store, milliseconds
 
 BATCH = 200
 
-Action = Literal["pause", "resume", "open", "reset", "restart", "tend", "log"]
+Action = Literal["pause", "resume", "open", "reset", "restart", "remove", "log"]
 
 
 def revive(
@@ -37,7 +38,7 @@ def cancel_workflow(store: Store, id: str) -> bool:
     """Stops the workflow, and removes its waiting members even if no worker is up to do it."""
     request: Request = {"targets": [{"id": id}]}
     cancelled = bool(store.once("cancel", request)["cancelled"])
-    while store.call("ZLEXCOUNT", store.keys["waiting"], f"[flow:{id}\n", f"(flow:{id}\v"):
+    while lane_length(store, f"flow:{id}"):
         store.once("cancel", request)
     return cancelled
 
@@ -47,11 +48,11 @@ def clear_ready(store: Store, queue: str, most: int) -> int:
 
 
 def control(store: Store, action: Action, name: str = "", log: str | None = None) -> bool:
-    """Returns whether the breaker exists. `log` goes to the live log if it does."""
+    """Returns whether the action applied. `log` goes to the live log if it did."""
     request: Request = {"action": action, "name": name}
     if log:
         request["entry"] = {"text": log}
-    return bool(store.once("control", request)["found"])
+    return bool(store.once("control", request)["done"])
 
 
 def _times(**times: float | None) -> Request:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic_core import from_json
 
 from jobqueue.store.store import Store
 
@@ -10,6 +13,15 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 def moment(milliseconds: float | bytes) -> datetime:
     return _EPOCH + timedelta(milliseconds=float(milliseconds))
+
+
+def loads(stored: bytes) -> Any:
+    """JSON that a script wrote, which may hold a job name copied from a corrupt body."""
+    return from_json(stored.decode(errors="replace"))
+
+
+def lane_length(store: Store, lane: str) -> int:
+    return int(store.call("ZLEXCOUNT", store.keys["waiting"], f"[{lane}\n", f"({lane}\v"))
 
 
 def scan(store: Store, name: str, page_size: int = 200) -> Iterator[tuple[bytes, bytes]]:

@@ -149,11 +149,11 @@ class Transitions(RuleBasedStateMachine):
             self.exchange(self.chance.choice(self.workers), outcomes, self.chance.choice([4, 1]))
             self.everything_is_accounted_for()
 
-    @rule(worker=workers, which=picks, note=st.sampled_from(["begun", "step", "progress"]))
+    @rule(worker=workers, which=picks, note=st.sampled_from(["unrepeatable", "step", "progress"]))
     def note(self, worker, which, note):
         worker = self.workers[worker]
         for id in pick(set(worker.started) - worker.notices, which):
-            arguments = {"begun": (), "step": ("charge", b"1"), "progress": (1, 2)}[note]
+            arguments = {"unrepeatable": (), "step": ("charge", b"1"), "progress": (1, 2)}[note]
             getattr(worker.holder, f"note_{note}")(id, *arguments)
 
     @rule(worker=workers, blame=st.sampled_from([None, "crash", "suspect", "timeout"]))
@@ -220,7 +220,7 @@ class Transitions(RuleBasedStateMachine):
             assert operating.forget(self.store, [id]) == 1
             self.delete(id)
 
-    @rule(action=st.sampled_from(["pause", "resume", "open", "reset", "tend"]))
+    @rule(action=st.sampled_from(["pause", "resume", "open", "reset"]))
     def operate(self, action):
         name = "b" if action in ("pause", "resume") else "breaker:gateway"
         operating.control(self.store, action, name)

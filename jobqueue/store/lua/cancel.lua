@@ -2,7 +2,7 @@
 --
 -- request  targets  each {id, queue}; a workflow has no queue
 -- reply    JSON {cancelled}
--- include: once endings
+-- include: once transition endings
 
 local function cancel_job(job)
   if job.failed or job.notice or redis.call('HEXISTS', K.running, job.id) == 1

@@ -2,7 +2,7 @@
 --
 -- request  queue, most
 -- reply    JSON {deleted}
--- include: once claim
+-- include: once transition endings
 
 run_even_when_full()
 return once(function() return transition(function()
@@ -13,7 +13,7 @@ return once(function() return transition(function()
     if job.notice then
       redis.call('RPUSH', key, entry)
     else
-      claim.drop(job)
+      jobs.drop(job)
       if not job.cancelled then deleted = deleted + 1 end
     end
   end

@@ -1,10 +1,11 @@
 -- An operator's switches.
 --
--- request  action  'pause' or 'resume' (name is a queue); 'open' or 'reset' (name is a breaker's
---                  lane); 'restart'; 'tend', which does overdue work that no worker is there for;
---                  or 'log', which only records `entry`
--- reply    JSON {found}
--- include: once claim
+-- request  action  'pause', 'resume' or 'remove' (name is a queue); 'open' or 'reset' (name is a
+--                  breaker's lane); 'restart'; or 'log', which only records `entry`
+-- reply    JSON {done}
+-- include: once transition endings
+
+local STATES = {delayed = true, waiting = true, running = true, failed = true}
 
 local actions = {}
 
@@ -16,6 +17,22 @@ end
 function actions.resume(queue)
   redis.call('SREM', K.paused, queue)
   queues.signal(queue)
+  return true
+end
+
+-- Only a queue that has no job in any state.
+function actions.remove(queue)
+  if redis.call('EXISTS', queues.key(queue)) == 1 then return false end
+  local counters = {}
+  for _, field in ipairs(redis.call('HKEYS', K.counts)) do
+    local name, what = string.match(field, '(%S+) (%S+)')
+    if name == queue then
+      if STATES[what] and redis.call('HGET', K.counts, field) ~= '0' then return false end
+      counters[#counters + 1] = field
+    end
+  end
+  if counters[1] then redis.call('HDEL', K.counts, unpack(counters)) end
+  queues.unregister(queue)
   return true
 end
 
@@ -48,18 +65,13 @@ function actions.restart()
   return true
 end
 
-function actions.tend()
-  claim.promote_due()
-  return true
-end
-
 function actions.log()
   return true
 end
 
 run_even_when_full()
 return once(function() return transition(function()
-  local found = actions[request.action](request.name)
-  if found and request.entry then activity.log('operator', request.entry) end
-  return {found = found}
+  local done = actions[request.action](request.name)
+  if done and request.entry then activity.log('operator', request.entry) end
+  return {done = done}
 end) end)

@@ -4,7 +4,8 @@
 --          groups  each {queue, ids, delay or at, state, debounce}; their bodies follow in ARGV
 --          tick    optional {name, due, next}: store only if that schedule is still due then
 -- reply    JSON: new id -> the id of the unique job that stands for it
--- include: once unique
+-- include: once queues
+-- on demand: unique
 
 local function store_plain(group, offset)
   local fields, entries = {}, {}
@@ -17,16 +18,17 @@ local function store_plain(group, offset)
 end
 
 local function store(group, offset, duplicates)
-  local due = group.at or jobs.after(group.delay or 0)
+  local due = group.at or after(group.delay or 0)
   if due <= now and not group.state then return store_plain(group, offset) end
+  local lib = on_demand()
   for i, id in ipairs(group.ids) do
     local job = {id = id, queue = group.queue}
     for field, value in pairs(group.state or {}) do job[field] = value end
     if job.unique then
-      duplicates[id] = unique.dispatch(job, ARGV[offset + i], group.debounce, due)
+      duplicates[id] = lib.unique.dispatch(job, ARGV[offset + i], group.debounce, due)
     else
       redis.call('HSET', K.jobs, id, ARGV[offset + i])
-      jobs.run_at(job, due)
+      lib.jobs.run_at(job, due)
     end
   end
 end

@@ -7,7 +7,7 @@
 --                   {id, flow, kind} for a workflow; {id, flow, queue, retry_for, callback} for
 --                   a job, whose body follows in ARGV
 --          start    with the last part: {delay} or {at}
--- include: once endings
+-- include: once transition endings
 
 local ABANDON_AFTER = 3600000
 
@@ -57,7 +57,7 @@ return once(function() return transition(function()
   local root = flows.get(request.root)
   root.abandon_at = not request.start and now + ABANDON_AFTER or nil
   if request.start then
-    root.opens_at = request.start.at or jobs.after(request.start.delay or 0)
+    root.opens_at = request.start.at or after(request.start.delay or 0)
     for _, queue in ipairs(request.queues) do queues.signal(queue) end
   end
   flows.touch(root)

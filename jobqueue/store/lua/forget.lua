@@ -3,7 +3,7 @@
 -- request  ids
 --          before  optional: leave alone a job that has failed again since this time
 -- reply    JSON {deleted}
--- include: once endings
+-- include: once transition endings
 
 run_even_when_full()
 return once(function() return transition(function()

@@ -25,5 +25,5 @@ return {
   tonumber(redis.call('HGET', K.meta, 'restart')) or 0,
   revoked,
   redis.call('ZRANGEBYSCORE', K.leases, 0, now, 'LIMIT', 0, 20),
-  first_suspect(request.served) and 1 or 0,
+  suspects.first(request.served) and 1 or 0,
 }

@@ -1,17 +1,17 @@
 -- Ends a holder's lease for good, and takes back one page of the jobs it held.
 --
--- request  dead        the holder, whose receipt is the declared one
+-- request  holder      the dead one, whose receipt is the declared one
 --          cursor      '0' at first, then as last returned
 --          if_expired  do nothing if the lease has been renewed meanwhile
 --          blame       id -> blame, and `blame_rest` for other jobs; see settle.interruption
 --          cause       what happened, in words
 --          remember    seconds for which a call from this holder is still refused
 -- reply    {next cursor, jobs taken back, whether to call again}
--- include: settle
+-- include: transition settle
 
 run_even_when_full()
 return transition(function()
-  local holder = request.dead
+  local holder = request.holder
   if request.if_expired and redis.call('GET', K.receipt) ~= 'revoked' then
     local deadline = tonumber(redis.call('ZSCORE', K.leases, holder))
     if not deadline or deadline > now then return {'0', 0, 0} end
@@ -21,7 +21,7 @@ return transition(function()
   local cursor, page = unpack(redis.call('HSCAN', K.running, request.cursor, 'COUNT', 200))
   local taken = 0
   for i = 1, #page, 2 do
-    local queue = queue_if_held(page[i + 1], holder)
+    local queue = holding.queue_of(page[i + 1])
     if queue then
       if not has_budget() then return {request.cursor, taken, 1} end
       local job = jobs.load(page[i], queue)

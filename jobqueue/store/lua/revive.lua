@@ -4,7 +4,7 @@
 --          before           optional: leave alone a job that has failed again since this time
 --          start, interval  optional: when the first is due, and the milliseconds between them
 -- reply    JSON {revived, blocked (ids whose unique key is taken)}
--- include: once endings
+-- include: once transition endings
 
 run_even_when_full()
 return once(function() return transition(function()

@@ -4,7 +4,8 @@
 local LOG_LENGTH = 1000
 local HISTORY_STEP, HISTORY_SPAN = 10000, 3600000
 
-local activity = {}
+-- `events` are for the calling worker's listeners, each {event, name}.
+local activity = {events = {}}
 local outcomes = {}
 
 function activity.log(event, entry)

@@ -7,6 +7,11 @@ local request = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000) + (request.skew or 0)
 
+-- The clock is rounded down, so one millisecond more keeps a job from starting early.
+local function after(wait)
+  return wait > 0 and now + wait + 1 or now
+end
+
 -- What one call may do on its own initiative, so that it never blocks Redis for long.
 local budget = {items = 500, bytes = 4 * 1024 * 1024}
 

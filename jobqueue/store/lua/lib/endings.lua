@@ -10,7 +10,7 @@ function jobs.name(job)
   if not job.name then
     local body = redis.call('HGET', K.jobs, job.id) or ''
     budget.bytes = budget.bytes - #body
-    job.name = string.match(body, '^%[%d+,"([^"\n]+)"') or '?'
+    job.name = string.match(string.sub(body, 1, 1024), '^%[%d+,"([^"\n]+)"') or '?'
   end
   return job.name
 end
@@ -22,14 +22,26 @@ end
 
 -- `outcome` is 'succeeded', 'cancelled' or 'failed'. Only a failed job leaves anything behind.
 function jobs.finish(job, outcome)
-  guards.release(job, outcome == 'succeeded' and 'success' or nil)
+  guards.free(job, outcome == 'succeeded' and 'success' or nil)
   unique.free(job)
   if outcome == 'failed' then return flows.report(job, not job.redrive_at and outcome or nil) end
   flows.report(job, outcome)
   local id = job.id
   redis.call('HDEL', K.jobs, id)
   redis.call('HDEL', K.states, id)
-  redis.call('HDEL', K.notes, id .. ':errors', id .. ':traceback', id .. ':steps', id .. ':progress')
+  local notes = {id .. ':errors', id .. ':traceback', id .. ':progress', id .. ':steps'}
+  for step = 1, job.steps or 0 do notes[#notes + 1] = id .. ':step:' .. step end
+  redis.call('HDEL', K.notes, unpack(notes))
+end
+
+-- Ends a ready entry that is not to run. Cancelling leaves it there, as a list is slow to search.
+function jobs.drop(job)
+  if job.cancelled then
+    redis.call('HDEL', K.states, job.id)
+    count(job.queue, 'cancelled', -1)
+  else
+    jobs.finish(job, 'cancelled')
+  end
 end
 
 function failures.remember(job, error, try)
@@ -81,7 +93,7 @@ function failures.record(job, reason, error, redrive)
   index(record, job.id, 1)
   job.failed = true
   if redrive then
-    job.redrive_at, job.redrives = jobs.after(redrive), (job.redrives or 0) + 1
+    job.redrive_at, job.redrives = after(redrive), (job.redrives or 0) + 1
     jobs.set_alarm(job, job.redrive_at)
   end
   jobs.finish(job, 'failed')
@@ -100,7 +112,8 @@ function failures.declare(job, reason, type, message, redrive)
 end
 
 function failures.remove(job)
-  index(read(K.failed, job.id), job.id, -1)
+  local record = read(K.failed, job.id)
+  if record then index(record, job.id, -1) end
   redis.call('HDEL', K.failed, job.id)
   redis.call('ZREM', K.delayed, job.id)
 end
@@ -112,8 +125,8 @@ function failures.revive(job, due, redrives)
   flows.report(job, nil)
   jobs.run_at({
     id = job.id, queue = job.queue, name = job.name, unique = job.unique, flow = job.flow,
-    position = job.position, retry_for = job.retry_for, has_steps = job.has_steps,
-    redrives = redrives, started = true, retried = redrives and true, revived = true,
+    position = job.position, retry_for = job.retry_for, steps = job.steps,
+    redrives = redrives, has_run = true, retried = redrives and true, revived = true,
   }, due)
   return true
 end
@@ -123,14 +136,4 @@ function failures.redrive(job)
   job.redrive_at = now + REDRIVE_RECHECK
   jobs.set_alarm(job, job.redrive_at)
   jobs.save(job)
-end
-
--- Runs `action` as one transition that may move jobs to any queue.
-local function transition(action)
-  if not queues.all_declared() then return reject('CATALOG', 'the set of queues has changed') end
-  local reply = action()
-  lanes.visit_touched()
-  activity.save()
-  save_counts()
-  return reply
 end

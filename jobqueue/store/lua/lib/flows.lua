@@ -54,9 +54,12 @@ local function let_out(flow, lane, room, stopped)
       inner.parked, inner.open = nil, not (stopped or inner.stopped)
       flows.touch(inner)
     else
-      local job = jobs.load(id)
-      jobs.unpark(job)
-      if stopped then jobs.finish(job, 'cancelled') else jobs.make_ready(job, 'RPUSH') end
+      local job = jobs.let_out(member)
+      if job and not stopped then
+        jobs.make_ready(job, 'RPUSH')
+      else
+        jobs.finish(job or {id = id, flow = flow.id, position = flow.released + 1}, 'cancelled')
+      end
     end
     flow.released, budget.items = flow.released + 1, budget.items - (inner and VISIT_COST or 1)
   end

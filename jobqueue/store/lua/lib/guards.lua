@@ -2,14 +2,14 @@
 -- first that refuses. Each kind of guard offers:
 --   room(guard)               how many jobs may start now, and when that number next grows
 --   take(guard, job)          a job starts; may return a number that `release` gets back
---   release(guard, job, ...)  optional: the job has stopped; returns as guards.release does
+--   release(guard, job, ...)  optional: the job has stopped; returns as guards.free does
 --   exempts(job)              optional: this job passes whatever the room
 --   idle_at(guard)            when the record can be forgotten, if ever
 -- include: tickets activity breaker
 
 local RANK = 1e13
 
-local guards = {events = {}}
+local guards = {}
 local loaded = {}
 
 local function kind_of(lane)
@@ -54,9 +54,16 @@ end
 
 -- Through a brief refusal a job keeps its tickets from earlier guards. Were it to give them back,
 -- two busy guards would pass their whole lanes back and forth.
-function guards.admit(job, specs)
-  local asked = {}
-  for i, spec in ipairs(specs) do asked[i] = guards.get(spec.lane, spec) end
+function guards.admit(job, ask)
+  -- After a rollback of Redis, a job can ask while it is still on record as admitted.
+  if job.guards then guards.free(job) end
+  job.last_try, job.next_redrive, job.unreadable_since = ask.last_try, ask.redrive, nil
+  local asked, seen = {}, {}
+  for _, spec in ipairs(ask.guards) do
+    -- Two names built from the payload can come out the same.
+    if not seen[spec.lane] then asked[#asked + 1] = guards.get(spec.lane, spec) end
+    seen[spec.lane] = true
+  end
   for i, guard in ipairs(asked) do
     local admitted, for_long = admits(guard, job)
     if not admitted then
@@ -76,7 +83,7 @@ end
 
 -- `verdict` is 'success', 'failure', or nil when the run says nothing about the service. If a guard
 -- excuses the failure, so that it spends no try, returns the least wait before the next run.
-function guards.release(job, verdict)
+function guards.free(job, verdict)
   give_back_tickets(job)
   local pause
   for lane, taken in pairs(job.guards or {}) do
@@ -92,10 +99,10 @@ end
 -- Only a worker can run listeners, so a change that an operator made waits for one.
 local function announce(guard)
   if (guard.state == 'open') == (guard.announced_open or false) then return true end
-  if not request.holder then return false end
+  if not request.want then return false end
   guard.announced_open = guard.state == 'open'
   local event = guard.announced_open and 'circuit_opened' or 'circuit_closed'
-  guards.events[#guards.events + 1] = {event, guard.spec.name}
+  activity.events[#activity.events + 1] = {event, guard.spec.name}
   activity.log(event, {name = guard.spec.name})
   return true
 end

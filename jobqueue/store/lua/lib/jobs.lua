@@ -41,6 +41,16 @@ function jobs.unpark(job)
   count(job.queue, 'waiting', -1)
 end
 
+-- Takes a lane's member out of the lane. Returns its job, unless that was evicted from Redis.
+function jobs.let_out(member)
+  local job = jobs.load(string.sub(member, -ID_LENGTH))
+  if job.parked == member then
+    jobs.unpark(job)
+    return job
+  end
+  redis.call('ZREM', K.waiting, member)
+end
+
 function jobs.make_ready(job, command)
   start_deadline(job, now)
   if (job.crashes or 0) >= CRASHES_TO_ISOLATE then
@@ -48,11 +58,6 @@ function jobs.make_ready(job, command)
   end
   jobs.save(job)
   queues.add(job.queue, command, {queues.entry(job.id, redis.call('HSTRLEN', K.jobs, job.id))})
-end
-
--- The clock is rounded down, so one millisecond more keeps a job from starting early.
-function jobs.after(wait)
-  return wait > 0 and now + wait + 1 or now
 end
 
 function jobs.set_alarm(job, due)

@@ -37,8 +37,12 @@ function queues.add(queue, command, entries)
   end
 end
 
--- Returns an error, and writes nothing, if the names do not fit. A new name changes the
--- `catalog` mark, which tells other callers to declare the new queue's keys.
+-- The mark tells other callers to declare the keys of another set of queues.
+local function change_catalog()
+  redis.call('HSET', K.meta, 'catalog', stamp .. ' ' .. redis.call('HINCRBY', K.meta, 'serial', 1))
+end
+
+-- Returns an error, and writes nothing, if the names do not fit.
 function queues.register(names)
   local new = {}
   for _, queue in ipairs(names) do
@@ -47,11 +51,28 @@ function queues.register(names)
   if #new == 0 then return nil end
   if redis.call('SCARD', K.queues) + #new > MAX_QUEUES then
     return reject('QUEUES', 'Cannot add the queue "' .. new[1] .. '": a namespace holds at most '
-      .. MAX_QUEUES .. ' queues. To keep tenants apart, use a guard such as Concurrency.')
+      .. MAX_QUEUES .. ' queues. Drop one with `jobqueue clear --remove`, and keep tenants apart '
+      .. 'with a guard such as Concurrency.')
   end
   redis.call('SADD', K.queues, unpack(new))
   redis.call('HSETNX', K.meta, 'format', FORMAT)
-  redis.call('HSET', K.meta, 'catalog', stamp .. ' ' .. redis.call('SCARD', K.queues))
+  change_catalog()
+end
+
+function queues.unregister(queue)
+  redis.call('SREM', K.queues, queue)
+  redis.call('SREM', K.paused, queue)
+  redis.call('DEL', K.wake .. ':' .. queue)
+  change_catalog()
+end
+
+local function earliest(key)
+  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or math.huge
+end
+
+-- When a delayed job or a lane next needs a worker.
+function queues.next_due()
+  return math.min(earliest(K.delayed), earliest(K.timers))
 end
 
 -- Whether the caller has declared the keys of every queue there is.

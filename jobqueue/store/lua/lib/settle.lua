@@ -1,16 +1,9 @@
 -- Settling: recording what became of the jobs that a holder had claimed.
--- include: endings
+-- include: holding endings
 
 local CRASHES_TO_FAIL = CRASHES_TO_ISOLATE + 2
 
 local settle = {}
-
--- An entry of `running` is the holder, a space and the queue.
-local function queue_if_held(entry, holder)
-  if entry and string.sub(entry, 1, #holder + 1) == holder .. ' ' then
-    return string.sub(entry, #holder + 2)
-  end
-end
 
 function settle.let_go(job)
   redis.call('HDEL', K.running, job.id)
@@ -18,51 +11,22 @@ function settle.let_go(job)
 end
 
 -- The job, if this holder still has it.
-function settle.held(id, holder)
-  local queue = queue_if_held(redis.call('HGET', K.running, id), holder)
+function settle.held(id)
+  local queue = holding.queue_of(redis.call('HGET', K.running, id))
   return queue and jobs.load(id, queue)
 end
 
-local function succeed(job)
-  if job.notice then
-    count(job.queue, 'running', -1)
-  elseif job.tries or job.revived then
-    jobs.log('succeeded', job, {attempt = (job.tries or 0) + 1})
-  end
+function settle.success(job)
+  if job.tries or job.revived then jobs.log('succeeded', job, {attempt = (job.tries or 0) + 1}) end
   jobs.finish(job, 'succeeded')
-end
-
--- The hot path: jobs without a state record are settled by a few commands for all of them.
-function settle.successes(ids, holder)
-  local entries = redis.call('HMGET', K.running, unpack(ids))
-  local states = redis.call('HMGET', K.states, unpack(ids))
-  local held, tally, last_entry, queue = {}, {}, nil, nil
-  for i = 1, #ids do
-    if entries[i] ~= last_entry then
-      last_entry, queue = entries[i], queue_if_held(entries[i], holder)
-    end
-    if queue then
-      held[#held + 1] = ids[i]
-      local job = states[i] and cjson.decode(states[i])
-      if job then succeed(job) end
-      if not (job and job.notice) then tally[queue] = (tally[queue] or 0) + 1 end
-    end
-  end
-  if #held == 0 then return end
-  redis.call('HDEL', K.running, unpack(held))
-  redis.call('HDEL', K.jobs, unpack(held))
-  for name, succeeded in pairs(tally) do
-    count(name, 'running', -succeeded)
-    activity.count(name, 'succeeded', succeeded)
-  end
 end
 
 -- A try that ended in an error. Returns a notice if the job has now failed for good.
 function settle.failure(job, ended)
   local try = (job.tries or 0) + 1
-  local pause = guards.release(job, ended.verdict) or job.excused
+  local pause = guards.free(job, ended.verdict) or job.excused
   local excused = pause and not ended.final
-  job.started, job.begun, job.crashes, job.timed_out, job.excused = true, nil, nil, nil, nil
+  job.has_run, job.unrepeatable, job.crashes, job.timed_out, job.excused = true, nil, nil, nil, nil
   failures.remember(job, ended.error, try)
   if not excused and ended.spends_try then job.tries = try end
   if not excused and ended.reason then
@@ -74,21 +38,21 @@ function settle.failure(job, ended)
   jobs.log('retrying', job, {
     attempt = try, tries = ended.tries, wait = job.wait, error = ended.error.type,
     excused = excused or nil})
-  jobs.run_at(job, jobs.after(job.wait))
+  jobs.run_at(job, after(job.wait))
 end
 
 -- The job waits and spends no try: it asked to, or this worker cannot read it.
 function settle.release(job, ended)
-  guards.release(job)
-  job.started, job.begun, job.crashes = true, nil, nil
+  guards.free(job)
+  job.has_run, job.unrepeatable, job.crashes = true, nil, nil
   job.unreadable_since = ended.unreadable and (job.unreadable_since or now) or nil
-  jobs.run_at(job, jobs.after(ended.wait))
+  jobs.run_at(job, after(ended.wait))
 end
 
 -- The job comes back without an outcome. `blame` is nil if it played no part in that, 'crash'
 -- if it ran when its process died, 'suspect' if it may have frozen it, or 'timeout'.
 function settle.interruption(job, blame, cause)
-  job.excused = guards.release(job, blame == 'timeout' and 'failure' or nil) or job.excused
+  job.excused = guards.free(job, blame == 'timeout' and 'failure' or nil) or job.excused
   if job.notice and blame then blame = 'crash' end
   if blame == 'crash' then job.crashes = (job.crashes or 0) + 1 end
   if blame == 'suspect' then job.crashes = math.max(job.crashes or 0, CRASHES_TO_ISOLATE) end
@@ -96,8 +60,8 @@ function settle.interruption(job, blame, cause)
   if blame == 'timeout' then job.timed_out, job.crashes = true, nil end
   local lethal = (job.crashes or 0) >= CRASHES_TO_FAIL
   if job.notice and lethal then return jobs.finish(job, 'cancelled') end
-  if job.begun or lethal then job.tries = (job.tries or 0) + 1 end
-  if job.begun then
+  if job.unrepeatable or lethal then job.tries = (job.tries or 0) + 1 end
+  if job.unrepeatable then
     return failures.declare(job, 'outcome_unknown', 'OutcomeUnknown',
       'The run was cut short (' .. cause .. '), and the job is not idempotent.')
   elseif lethal then
@@ -105,7 +69,7 @@ function settle.interruption(job, blame, cause)
       'Even when the job ran alone, ' .. cause .. '.')
   end
   if blame then
-    job.started = true
+    job.has_run = true
     jobs.log('interrupted', job, {error = cause})
   end
   jobs.make_ready(job, 'LPUSH')

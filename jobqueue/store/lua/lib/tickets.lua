@@ -18,11 +18,11 @@ end
 -- The first digit of a place is a rank. `spot`, from 0 to 1, picks among the jobs of the best rank.
 local function next_in_line(guard, most)
   local members = lanes.front(guard.lane, most)
-  if (guard.spot or 0) == 0 then return lanes.ids(members) end
+  if (guard.spot or 0) == 0 then return members end
   local best = '[' .. string.sub(members[1], 1, #guard.lane + 2)
   local others = math.max(0, redis.call('ZLEXCOUNT', K.waiting, best, best .. ':') - most)
   local first = redis.call('ZRANK', K.waiting, members[1]) + math.floor(guard.spot * others)
-  return lanes.ids(redis.call('ZRANGE', K.waiting, first, first + most - 1))
+  return redis.call('ZRANGE', K.waiting, first, first + most - 1)
 end
 
 -- Takes off a queue's front the jobs woken earlier and one other, and returns them last first.
@@ -51,13 +51,14 @@ end
 
 function tickets.wake(guard, most)
   local by_queue = {}
-  for _, id in ipairs(next_in_line(guard, most)) do
-    local job = jobs.load(id)
-    jobs.unpark(job)
-    job.tickets = job.tickets or {}
-    job.tickets[guard.lane] = true
-    by_queue[job.queue] = by_queue[job.queue] or {}
-    table.insert(by_queue[job.queue], job)
+  for _, member in ipairs(next_in_line(guard, most)) do
+    local job = jobs.let_out(member)
+    if job then
+      job.tickets = job.tickets or {}
+      job.tickets[guard.lane] = true
+      by_queue[job.queue] = by_queue[job.queue] or {}
+      table.insert(by_queue[job.queue], job)
+    end
   end
   for queue, woken in pairs(by_queue) do join_queue(queue, woken) end
   if guard.woken == 0 then guard.tickets_lapse = now + TICKET_LIFE end

@@ -5,37 +5,37 @@ local LONGEST_DEBOUNCE = 5 -- times the debounce period
 
 local unique = {}
 
-local function debounce(holder, job, body, due)
-  if holder.started or redis.call('HEXISTS', K.running, holder.id) == 1 then
-    -- Too late to change the holder's payload: the new job follows it, and never overlaps it.
+local function debounce(incumbent, job, body, due)
+  if incumbent.has_run or redis.call('HEXISTS', K.running, incumbent.id) == 1 then
+    -- Too late to change the incumbent's payload: the new job follows it, and never overlaps it.
     redis.call('HSET', K.jobs, job.id, body)
     redis.call('HSET', K.unique, job.unique, job.id)
-    holder.successor, job.predecessor, job.due = job.id, holder.id, due
-    jobs.save(holder)
-    jobs.park(job, 'unique:' .. holder.id, 0)
+    incumbent.successor, job.predecessor, job.due = job.id, incumbent.id, due
+    jobs.save(incumbent)
+    jobs.park(job, 'unique:' .. incumbent.id, 0)
     return nil
   end
-  redis.call('HSET', K.jobs, holder.id, body)
-  due = math.min(due, holder.debounce_until or 0)
-  if holder.predecessor then
-    holder.due = math.max(holder.due, due)
-  elseif not holder.parked then
-    local postponed = redis.call('ZADD', K.delayed, 'XX', 'GT', 'CH', due, holder.id) == 1
-    if postponed and holder.retry_for then holder.expires = due + holder.retry_for end
+  redis.call('HSET', K.jobs, incumbent.id, body)
+  due = math.min(due, incumbent.debounce_until or 0)
+  if incumbent.predecessor then
+    incumbent.due = math.max(incumbent.due, due)
+  elseif not incumbent.parked then
+    local postponed = redis.call('ZADD', K.delayed, 'XX', 'GT', 'CH', due, incumbent.id) == 1
+    if postponed and incumbent.retry_for then incumbent.expires = due + incumbent.retry_for end
   end
-  jobs.save(holder)
-  return holder.id
+  jobs.save(incumbent)
+  return incumbent.id
 end
 
 -- Stores a new unique job, or returns the id of the job that stands for it.
 function unique.dispatch(job, body, period, due)
   if period then
-    due = math.max(due, jobs.after(period))
+    due = math.max(due, after(period))
     job.debounce_until = due + period * (LONGEST_DEBOUNCE - 1)
   end
-  local holder = redis.call('HGET', K.unique, job.unique)
-  if holder and period then return debounce(jobs.load(holder), job, body, due) end
-  if holder then return holder end
+  local incumbent = redis.call('HGET', K.unique, job.unique)
+  if incumbent and period then return debounce(jobs.load(incumbent), job, body, due) end
+  if incumbent then return incumbent end
   redis.call('HSET', K.jobs, job.id, body)
   redis.call('HSET', K.unique, job.unique, job.id)
   jobs.run_at(job, due)

@@ -1,26 +1,49 @@
 """What a job knows about the try it is on, and where it records its steps and progress."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from jobqueue.model.failure import Reason
+from jobqueue.model.signals import Fail
+
+MAX_STEPS = 1000
+MAX_STEP_NAME = 200
 
 
 class Journal:
     """A job's notes. This one keeps them in memory, for a `handle()` that is called directly."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, str] = {}
+        self._results: dict[str, str] = {}
 
     def recall_step(self, name: str) -> str | None:
-        return self._steps.get(name)
+        """The stored result. A new step that could not be stored is refused before it runs."""
+        names = self._step_names()
+        if name in names:
+            return self._step_result(name)
+        if len(name) > MAX_STEP_NAME:
+            raise Fail(
+                f"The step name {name!r:.60}... is over {MAX_STEP_NAME} characters. Shorten it."
+            )
+        if len(names) >= MAX_STEPS:
+            raise Fail(
+                f"The step {name!r} would be one more than the {MAX_STEPS:,} that a job may have. "
+                "Split the work into a batch of jobs."
+            )
+        return None
 
     def record_step(self, name: str, result: bytes) -> None:
-        self._steps[name] = result.decode()
+        self._results[name] = result.decode()
 
     def record_progress(self, done: float, total: float) -> None:
         """Nobody watches a job outside a worker."""
+
+    def _step_names(self) -> Collection[str]:
+        return self._results
+
+    def _step_result(self, name: str) -> str:
+        return self._results[name]
 
 
 class Attempt:

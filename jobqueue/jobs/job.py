@@ -107,6 +107,7 @@ class Job(_Model):
         The result must be plain JSON data, or of the type that `returns` or the function's
         annotation gives.
         """
+        name = str(name)
         journal, codec = self.attempt.journal(), _step_codec(name, function, returns)
         if (stored := journal.recall_step(name)) is not None:
             return codec.load(stored)  # type: ignore[no-any-return]
@@ -125,6 +126,7 @@ class Job(_Model):
     async def astep(self, name: str, function: Callable[[], _T], *, returns: Any = None) -> _T: ...
     async def astep(self, name: str, function: Callable[[], Any], *, returns: Any = None) -> Any:
         """`step` for async jobs."""
+        name = str(name)
         journal, codec = self.attempt.journal(), _step_codec(name, function, returns)
         if (stored := await asyncio.to_thread(journal.recall_step, name)) is not None:
             return codec.load(stored)

@@ -144,7 +144,7 @@ class Executor:
             run.error = JobTimeout(f"ran longer than {limit}, and its process was killed")
         if run.error:
             await self._fail(run, place, run.error)
-        elif history.tries and history.expires and self._now() > history.expires:
+        elif history.has_run and history.expires and self._now() > history.expires:
             info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
             run.decision = expired(info, run.plan.policy, history)
         return run.decision is not None
@@ -157,7 +157,7 @@ class Executor:
         async with AsyncExitStack() as stack:
             await hooks.enter_wrappers(stack, run.job)
             if not policy.idempotent:
-                await _store(run, partial(self._holder.note_begun, run._id))
+                await _store(run, partial(self._holder.note_unrepeatable, run._id))
             result = await run.call(place, handle, policy.timeout)
             if definition.keep_result:
                 try:

@@ -1,7 +1,7 @@
 """One claimed job on its way through a worker."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -82,7 +82,7 @@ class Run(Attempt):
     def journal(self) -> Journal:
         # A failure hook runs when the job itself is no longer held, so its notes are not kept.
         if self._journal is None and self.reason is None:
-            self._journal = _StoredJournal(self._id, self.plan, self.history.has_steps)
+            self._journal = _StoredJournal(self._id, self.plan, self.history.steps > 0)
         return super().journal()
 
 
@@ -91,13 +91,7 @@ class _StoredJournal(Journal):
         super().__init__()
         self._id = id
         self._plan = plan
-        self._unread = has_steps
-
-    def recall_step(self, name: str) -> str | None:
-        if self._unread:
-            self._steps |= patiently(lambda: self._plan.holder.steps(self._id))
-            self._unread = False
-        return super().recall_step(name)
+        self._earlier: list[str] | None = None if has_steps else []
 
     def record_step(self, name: str, result: bytes) -> None:
         patiently(lambda: self._plan.holder.note_step(self._id, name, result))
@@ -105,6 +99,21 @@ class _StoredJournal(Journal):
 
     def record_progress(self, done: float, total: float) -> None:
         self._plan.report_progress(self._id, done, total)
+
+    def _step_names(self) -> Collection[str]:
+        return {*self._earlier_steps(), *self._results}
+
+    def _step_result(self, name: str) -> str:
+        if name in self._results:
+            return self._results[name]
+        index = self._earlier_steps().index(name)
+        return patiently(lambda: self._plan.holder.step_result(self._id, index))
+
+    def _earlier_steps(self) -> list[str]:
+        """The names that earlier tries stored. Each result is read only when it is needed."""
+        if self._earlier is None:
+            self._earlier = patiently(lambda: self._plan.holder.step_names(self._id))
+        return self._earlier
 
 
 def patiently(call: Callable[[], _T]) -> _T:

@@ -128,6 +128,19 @@ def test_handle_can_be_called_without_a_worker():
     assert job.attempt.job_id == job.attempt.job_id
 
 
+def test_a_step_past_a_limit_is_refused_before_it_runs():
+    class Long(Job):
+        def handle(self): ...
+
+    job, ran = Long(), []
+    with pytest.raises(Fail, match="over 200 characters"):
+        job.step("x" * 201, lambda: ran.append(1))
+    assert [job.step(n, lambda: 1) for n in range(1000)] == [1] * 1000
+    with pytest.raises(Fail, match="one more than the 1,000"):
+        job.step("next", lambda: ran.append(1))
+    assert (job.step("999", lambda: 2), ran) == (1, [])
+
+
 def test_a_steps_result_keeps_its_declared_type_or_fails_the_job():
     def price() -> Decimal:
         return Decimal("1.10")

@@ -125,15 +125,15 @@ class _Upload:
         self._members = list(members)
 
     def send(self) -> None:
-        store, root, has_sent = self._sender.store, self.ref.id, False
+        store, root, sent = self._sender.store, self.ref.id, 0
         try:
             for chunk, following in pairwise(_with_end(dispatching.chunks(self._members))):
-                dispatching.enlist(store, root, chunk, None if following else self._start)
-                has_sent = True
+                dispatching.enlist(store, root, sent + 1, chunk, None if following else self._start)
+                sent += 1
         except BaseException:
             # If Redis is out of reach, it removes the unfinished workflow by itself later.
             with suppress(JobQueueError):
-                if has_sent:
+                if sent:
                     operating.cancel_workflow(store, root)
             raise
         for job, new in self._unannounced:

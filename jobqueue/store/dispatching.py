@@ -69,10 +69,13 @@ def dispatch(store: Store, jobs: Sequence[NewJob], tick: Request | None = None) 
     return store.once("dispatch", request, bodies, keys, any_queue=False) or {}
 
 
-def enlist(store: Store, root: str, members: Sequence[Member], start: Request | None) -> None:
-    """Stores one chunk of a workflow. `start` comes with the last, and sets it going."""
+def enlist(
+    store: Store, root: str, part: int, members: Sequence[Member], start: Request | None
+) -> None:
+    """Stores a workflow's chunk number `part`. `start` comes with the last, and sets it going."""
     queues = list({member.fields["queue"] for member in members if member.body})
-    request: Request = {"root": root, "queues": queues, "members": [m.fields for m in members]}
+    fields = [member.fields for member in members]
+    request: Request = {"root": root, "part": part, "queues": queues, "members": fields}
     if start is not None:
         request["start"] = start
     bodies = [member.body for member in members if member.body]

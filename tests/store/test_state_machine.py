@@ -120,23 +120,23 @@ class Transitions(RuleBasedStateMachine):
         self.flows |= dict.fromkeys([*flow.flows, *flow.promises], flow)
         self.promises |= flow.promises
         self.guards |= dict.fromkeys(flow.promises, guards)
-        self.uploads.append((flow, delay))
+        self.uploads.append((flow, delay, 1))
         self.upload(part)
 
     @rule(part=st.sampled_from([99, 3]))
     def upload(self, part):
         if not self.uploads:
             return
-        flow, delay = self.uploads.pop()
+        flow, delay, number = self.uploads.pop()
         chunk, flow.members = flow.members[:part], flow.members[part:]
         try:
             start = None if flow.members else {"delay": delay}
-            dispatching.enlist(self.store, flow.root, chunk, start)
+            dispatching.enlist(self.store, flow.root, number, chunk, start)
         except WrongState:
             assert flow.disturbed or self.store.skew > 3600
             return
         if flow.members:
-            self.uploads.append((flow, delay))
+            self.uploads.append((flow, delay, number + 1))
         else:
             self.accepted |= flow.promises.keys()
 

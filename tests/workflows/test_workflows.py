@@ -191,6 +191,22 @@ def test_a_producer_learns_that_a_part_it_is_still_sending_was_cancelled(project
     assert project.leftovers() == []
 
 
+def test_a_workflow_does_not_start_without_a_part_that_redis_lost(
+    project, server, small_chunks, drain
+):
+    def interrupted():
+        yield from parts("abcdef")
+        server.command("SAVE")
+        yield from parts("ghijkl")
+        server.kill()
+        server.start()
+        yield from parts("mn")
+
+    with pytest.raises(WrongState, match="Redis lost part of the workflow"):
+        batch(interrupted(), **CALLBACKS).dispatch()
+    assert (project.leftovers(), drain()) == ([], [])
+
+
 def test_an_iterator_cannot_be_dispatched_twice_but_a_list_can(project, drain):
     once, again = batch(iter(parts("a"))), batch(parts("b"))
     for workflow in (once, again, again):

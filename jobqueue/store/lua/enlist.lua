@@ -2,6 +2,7 @@
 -- producer falls silent before that is removed.
 --
 -- request  root     the outermost workflow's id
+--          part     this call's number, from 1
 --          queues   the names used, whose keys are declared
 --          members  in order, each after the workflow it belongs to:
 --                   {id, flow, kind} for a workflow; {id, flow, queue, retry_for, callback} for
@@ -47,6 +48,9 @@ return once(function() return transition(function()
   if is_cancelled() then
     return reject('GONE', 'the workflow was cancelled while it was being dispatched')
   end
+  if request.part ~= ((flows.get(request.root) or {}).parts or 0) + 1 then
+    return reject('GONE', 'Redis lost part of the workflow while it was being dispatched')
+  end
   local refusal = queues.register(request.queues)
   if refusal then return refusal end
   local offset = 1
@@ -55,6 +59,7 @@ return once(function() return transition(function()
     enlist(member, not member.kind and ARGV[offset])
   end
   local root = flows.get(request.root)
+  root.parts = not request.start and request.part or nil
   root.abandon_at = not request.start and now + ABANDON_AFTER or nil
   if request.start then
     root.opens_at = request.start.at or after(request.start.delay or 0)

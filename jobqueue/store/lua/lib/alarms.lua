@@ -27,4 +27,3 @@ function alarms.sound()
     sound_alarm(jobs.load(id))
   end
 end
-

@@ -66,7 +66,7 @@ class FleetActions:
         return schedules.stored(self.store)
 
     def cancel(self, id: str) -> None:
-        """Delete a job that has not started, or stop a workflow."""
+        """Delete a job that is ready, delayed or waiting, or stop a workflow."""
         record = self.show(id)
         if isinstance(record, WorkflowRecord):
             if not operating.cancel_workflow(self.store, record.id):
@@ -119,6 +119,15 @@ class FleetActions:
             self.store, "log", log=f"The queue {queue} was cleared of {deleted:,} jobs"
         )
         return deleted
+
+    def remove_queue(self, queue: str) -> None:
+        """Drop an empty queue's name and counters. The next dispatch to it brings it back."""
+        queue = self._known_queue(queue)
+        if not operating.control(self.store, "remove", queue, f"The queue {queue} was removed"):
+            raise WrongState(
+                f"The queue {queue} stays, as it still has jobs. Clear it, flush its failed jobs, "
+                "and let the running ones finish."
+            )
 
     def restart(self) -> None:
         """Ask every running worker to finish its jobs and exit, for Supervisor to start anew."""

@@ -38,10 +38,11 @@ def resume(queues: tuple[str, ...]) -> None:
 
 @click.command()
 @click.argument("queue")
+@click.option("--remove", is_flag=True, help="Also drop the queue's name and counters.")
 @yes_option
 @connection_options
-def clear(queue: str, yes: bool) -> None:
-    """Delete a queue's jobs that have not started.
+def clear(queue: str, remove: bool, yes: bool) -> None:
+    """Delete a queue's ready, delayed and waiting jobs.
 
     Running and failed jobs stay. On a terminal it asks first.
     """
@@ -50,15 +51,17 @@ def clear(queue: str, yes: bool) -> None:
     if total and output.can_ask() and not yes:
         output.confirm(f"Clear {queue} at {place(client)}? It has {count(total, 'job')} to run.")
     with output.progress("Deleting", total) as advance:
-        deleted = client.clear(queue, progress=advance) if total else 0
+        deleted = client.clear(queue, progress=advance) if total or remove else 0
     say(f"Deleted {count(deleted, 'job')} from {queue}.")
+    if remove:
+        client.remove_queue(queue)
 
 
 @click.command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @connection_options
 def cancel(ids: tuple[str, ...]) -> None:
-    """Delete jobs that have not started; stop workflows."""
+    """Delete ready, delayed or waiting jobs; stop workflows."""
     client = connect(to_change=True)
 
     def act(id: str) -> str:

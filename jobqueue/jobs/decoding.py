@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from jobqueue.jobs.definition import Definition, registry
 from jobqueue.jobs.job import Job
 from jobqueue.model.body import Body, UnreadableBody, read_header
+from jobqueue.model.masking import Secrets
 
 
 def definition_for(header: bytes) -> Definition:
@@ -18,9 +19,9 @@ def definition_for(header: bytes) -> Definition:
 
 
 def decode(raw: bytes) -> Job:
-    """Raises `UnreadableBody` or `CorruptBody`, with a message that holds no payload values."""
+    """Raises `UnreadableBody` or `CorruptBody`, with a message that holds no secrets."""
     definition = definition_for(raw.partition(b"\n")[0])
-    Body.read(raw)
+    body = Body.read(raw)
     try:
         job: Job = definition.codec.load(raw.split(b"\n", 2)[2])
     except ValidationError as error:
@@ -28,6 +29,8 @@ def decode(raw: bytes) -> Job:
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
             for problem in error.errors()[:5]
         )
+        # A validator's own message may quote the value.
+        problems = Secrets(body.secrets()).mask(problems)
         raise UnreadableBody(f"its payload does not fit {definition.name} ({problems})") from None
     except Exception as error:
         raise UnreadableBody(

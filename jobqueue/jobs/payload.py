@@ -4,27 +4,27 @@ Each payload is written, read back and compared, which catches every way in whic
 validator or a serializer could change it.
 """
 
-import dataclasses
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+import math
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, create_model
-from pydantic_core import ValidationError, from_json, to_json, to_jsonable_python
+from pydantic import BaseModel, ConfigDict, SecretBytes, create_model
+from pydantic_core import ValidationError, from_json, to_json
 
-from jobqueue.model.body import MASK, Path, container_of
+from jobqueue.jobs.comparison import Comparison, Difference, same_scalars
+from jobqueue.jobs.parts import Steps, parts_of, walk
+from jobqueue.jobs.secret_fields import revealed, secret_paths
+from jobqueue.jobs.templates import digest
+from jobqueue.model.body import TAB, Path, split_unset, with_unset
 from jobqueue.model.errors import PayloadError
-
-MAX_NESTING = 100
+from jobqueue.model.masking import MASK
 
 JSON_CONFIG = ConfigDict(
     ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"
 )
 
 _MASKED = MASK.encode()
-_SECRETS = (SecretStr, SecretBytes, Secret)
-_SCALARS = frozenset({int, str, bool, bytes, type(None)})
 _DUMP: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
 
 
@@ -35,62 +35,74 @@ class Codec:
         model.model_rebuild()
         self._what = what
         self._serializer = model.__pydantic_serializer__
-        self.load: Callable[[bytes | str], Any] = partial(
-            model.__pydantic_validator__.validate_json, by_alias=False, by_name=True
-        )
+        self._validate = model.__pydantic_validator__.validate_json
+
+    def load(self, data: bytes) -> Any:
+        if TAB not in data:
+            return self._validate(data, by_alias=False, by_name=True)
+        data, stored = split_unset(data)
+        value = self._validate(data, by_alias=False, by_name=True)
+        unset = {tuple(address): names for address, names in stored}
+        for steps, part in walk(value):
+            if isinstance(part, BaseModel):
+                part.model_fields_set.difference_update(unset.get(_address(steps), ()))
+        return value
 
     def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
         """The JSON, and the paths of the secrets in it."""
-        secrets: list[Path] = []
         try:
             data: bytes = self._serializer.to_json(
                 value, by_alias=False, round_trip=True, warnings=False
             )
             if _MASKED in data:
-                data, secrets = self._with_secrets(value, data)
+                python = self._serializer.to_python(value, **_DUMP)
+                data = to_json(revealed(python, from_json(data)))
         except (ValueError, TypeError, RecursionError) as error:
-            raise self._refusal(
-                self._unwritable(value), f"cannot be written as JSON ({error})"
-            ) from None
+            problem = f"cannot be written as JSON ({error})"
+            raise self._refusal(value, Difference(self._unwritable(value), problem)) from None
         if len(data) > limit:
-            raise PayloadError(
-                f"{self._what} takes {len(data):,} bytes, and the limit is {limit:,}. "
-                "Store the data elsewhere and pass its key, or raise the max_payload setting."
-            )
+            raise self._too_large(data, limit)
         try:
-            back = self.load(data)
-            difference = None if _same_scalars(value, back) else _difference(value, back, 0)
+            back = self._validate(data, by_alias=False, by_name=True)
+            if same_scalars(value, back):
+                return data, []
+            comparison = Comparison()
+            comparison.check(value, back)
         except ValidationError as error:
             first = error.errors()[0]
-            path = first["loc"] or self._unwritable(value)
-            raise self._refusal(path, f"could not be read back ({first['msg']})") from None
-        if difference:
-            raise self._refusal(*difference)
+            steps = first["loc"] or self._unwritable(value)
+            problem = f"could not be read back ({first['msg']})"
+            raise self._refusal(value, Difference(steps, problem)) from None
+        except Difference as difference:
+            raise self._refusal(value, difference) from None
+        secrets = list(secret_paths(back, from_json(data))) if comparison.has_secrets else []
+        if comparison.unset:
+            data = with_unset(data, [(_address(steps), names) for steps, names in comparison.unset])
+            if len(data) > limit:
+                raise self._too_large(data, limit)
         return data, secrets
 
-    def _with_secrets(self, value: Any, masked: bytes) -> tuple[bytes, list[Path]]:
-        """Pydantic writes secrets as asterisks; this puts the real values in their place."""
-        data = from_json(masked)
-        found = list(_secrets(self._serializer.to_python(value, **_DUMP), data, ()))
-        for path, secret in found:
-            plain = to_jsonable_python(secret.get_secret_value(), bytes_mode="base64")
-            container_of(data, path)[path[-1]] = plain
-        return to_json(data), [path for path, _ in found]
-
-    def _unwritable(self, value: Any) -> Path:
-        for name in _parts(value) or ():
+    def _unwritable(self, value: Any) -> Steps:
+        for name in parts_of(value) or ():
             try:
                 from_json(self._serializer.to_json(value, include={name}, **_DUMP))
             except (ValueError, TypeError, RecursionError):
                 return (name,)
         return ()
 
-    def _refusal(self, path: Path, problem: str) -> PayloadError:
-        where = "".join(f".{step}" if isinstance(step, str) else f"[{step}]" for step in path[:8])
+    def _too_large(self, data: bytes, limit: int) -> PayloadError:
         return PayloadError(
-            f"{self._what}{where[:200]} {problem[:300]}. Declare its exact type, "
-            "or pass plain data such as an id."
+            f"{self._what} takes {len(data):,} bytes, and the limit is {limit:,}. "
+            "Store the data elsewhere and pass its key, or raise the max_payload setting."
         )
+
+    def _refusal(self, value: Any, found: Difference) -> PayloadError:
+        with suppress(RecursionError):
+            # Pydantic's errors do not say exactly where, so only the job's own field is compared.
+            causes = _lacking_config(value, (), type(value))
+            found = next((cause for cause in causes if cause.steps[:1] == found.steps[:1]), found)
+        where = "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in found.steps[:8])
+        return PayloadError(f"{self._what}{where[:200]} {found.problem[:300]}. {found.remedy}.")
 
 
 class ValueCodec:
@@ -105,7 +117,7 @@ class ValueCodec:
         return self._codec.dump(self._model.model_construct(value=value), limit)[0]
 
     def load(self, data: bytes | str) -> Any:
-        return self._codec.load(data).value
+        return self._codec.load(data.encode() if isinstance(data, str) else data).value
 
 
 def return_type(function: object) -> Any:
@@ -115,83 +127,33 @@ def return_type(function: object) -> Any:
         return Any
 
 
-def canonical(value: Any) -> Any:
-    """A form whose JSON is the same in every process for equal values."""
-    if isinstance(value, _SECRETS):
-        return canonical(value.get_secret_value())
-    if isinstance(value, set | frozenset):
-        return sorted(to_json(canonical(item)).decode() for item in value)
-    if isinstance(value, list | tuple | deque):
-        return [canonical(item) for item in value]
-    if (parts := _parts(value)) is not None:
-        return canonical({to_json([canonical(k), canonical(v)]) for k, v in parts.items()})
-    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+def _address(steps: Steps) -> tuple[str | int, ...]:
+    """The steps as JSON can hold them."""
+    return tuple(step if type(step) in (str, int) else digest(step) for step in steps)
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | None:
-    """What a container holds, by field, key or index."""
-    if isinstance(value, BaseModel):
-        fields = {name: value.__dict__.get(name) for name in type(value).__pydantic_fields__}
-        return fields | (value.__pydantic_extra__ or {})
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple | deque):
-        return dict(enumerate(value))
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+def _lacking_config(value: Any, steps: Steps, owner: type) -> Iterator[Difference]:
+    """Values that need JSON_CONFIG, which pydantic does not hand down to a nested model."""
+    if hasattr(type(value), "__pydantic_validator__"):
+        owner = type(value)
+    for step, part in (parts_of(value) or {}).items():
+        yield from _lacking_config(part, (*steps, step), owner)
+    if isinstance(value, float) and not math.isfinite(value):
+        what, settings = str(value), ["ser_json_inf_nan"]
+    elif isinstance(value, SecretBytes) or (isinstance(value, bytes) and not _is_utf8(value)):
+        what, settings = "binary", ["ser_json_bytes", "val_json_bytes"]
+    else:
+        return
+    config = getattr(owner, "model_config", None) or getattr(owner, "__pydantic_config__", {})
+    needed = {name: setting for name, setting in JSON_CONFIG.items() if name in settings}
+    if not needed.items() <= config.items():
+        arguments = ", ".join(f'{name}="{setting}"' for name, setting in needed.items())
+        yield Difference(
+            steps,
+            f"is {what}, which {owner.__name__} is not set up to keep in JSON",
+            f"Give {owner.__name__} the config ConfigDict({arguments})",
+        )
 
 
-def _same_scalars(sent: Any, got: Any) -> bool:
-    """A quick yes for the usual job, whose fields are all plain."""
-    if got.__pydantic_extra__:
-        return False
-    sent_fields, got_fields = sent.__dict__, got.__dict__
-    for name, value in got_fields.items():
-        if type(value) not in _SCALARS or type(value) is not type(sent_fields.get(name)):
-            return False
-    return bool(sent_fields == got_fields)
-
-
-def _difference(sent: Any, got: Any, depth: int) -> tuple[Path, str] | None:
-    """Where and how what came back differs from what was sent."""
-    kind = type(sent)
-    if kind is not type(got):
-        # Only a field declared as float turns an int into one, and Python takes them as alike.
-        if kind is int and type(got) is float and sent == got:
-            return None
-        return (), f"would arrive as {type(got).__name__}, not {kind.__name__}"
-    if depth > MAX_NESTING:
-        return (), f"is nested more than {MAX_NESTING} levels deep"
-    sent_parts, got_parts = _parts(sent), _parts(got)
-    if sent_parts is None or got_parts is None:
-        both_nan = sent != sent and got != got
-        same = both_nan or (sent == got and _member_types(sent) == _member_types(got))
-        return None if same else ((), "would arrive with another value")
-    if sent_parts.keys() != got_parts.keys() or set(map(type, sent_parts)) != set(
-        map(type, got_parts)
-    ):
-        return (), "would arrive with other keys or items"
-    for name, part in sent_parts.items():
-        other = got_parts[name]
-        if type(part) in _SCALARS and type(part) is type(other) and part == other:
-            continue
-        if found := _difference(part, other, depth + 1):
-            return (name, *found[0]), found[1]
-    return None
-
-
-def _member_types(value: Any) -> set[type] | None:
-    return set(map(type, value)) if isinstance(value, set | frozenset) else None
-
-
-def _secrets(python: Any, json: Any, path: tuple[str | int, ...]) -> Iterator[tuple[Path, Any]]:
-    """Walks a value's two dumps side by side; only the Python one still has the secrets."""
-    if isinstance(python, _SECRETS):
-        yield path, python
-    elif isinstance(python, dict) and isinstance(json, dict):
-        for part, (name, written) in zip(python.values(), json.items(), strict=False):
-            yield from _secrets(part, written, (*path, name))
-    elif isinstance(python, list | tuple | deque | set | frozenset) and isinstance(json, list):
-        for index, (part, written) in enumerate(zip(python, json, strict=False)):
-            yield from _secrets(part, written, (*path, index))
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data

@@ -1,4 +1,4 @@
-"""Names such as "order:{order_id}", filled in from a job's payload."""
+"""Names made from a job's payload: templates such as "order:{order_id}", and digests."""
 
 import hashlib
 import string
@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from jobqueue.jobs.payload import canonical
+from jobqueue.jobs.parts import SCALARS, SECRETS, SEQUENCES, SETS, parts_of
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.text import printable
 
@@ -60,7 +60,25 @@ class Template:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(to_json(canonical(value))).hexdigest()[:32]
+    """The same in every process, whatever the order of keys. Part of the stored format."""
+    return hashlib.sha256(_canonical(value)).hexdigest()[:32]
+
+
+def _canonical(value: Any) -> bytes:
+    """A container stands for its contents by their hash, so each byte is read once."""
+    if type(value) in SCALARS:
+        return to_json(value, bytes_mode="base64")
+    if isinstance(value, SECRETS):
+        return _canonical(value.get_secret_value())
+    if isinstance(value, SEQUENCES):
+        kind, items = b"list", [_canonical(item) for item in value]
+    elif isinstance(value, SETS):
+        kind, items = b"set", sorted(map(_canonical, value))
+    elif (parts := parts_of(value)) is not None:
+        kind, items = b"map", sorted(_canonical(k) + b":" + _canonical(v) for k, v in parts.items())
+    else:
+        return to_json(value, bytes_mode="base64", fallback=repr)
+    return kind + hashlib.sha256(b",".join(items)).hexdigest().encode()
 
 
 def _show(value: Any) -> str:

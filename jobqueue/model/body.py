@@ -2,16 +2,24 @@
 
 The header is `[version, job name, queue]`. The context line is usually empty; it carries trace
 ids, and says where the payload has secrets, so that they can be masked without the app's code.
+The payload's last key may be `_unset`, which lists the fields that nested models left unset.
 """
 
+import base64
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from jobqueue.model.masking import MASK, leaves
+
 BODY_VERSION = 1
-MASK = "**********"
+
+TAB = ord("\t")
+"""Compact JSON has none. One stands before `_unset`, which is so found without any parsing."""
+_UNSET = b',\t"_unset":'
 
 Path = Sequence[str | int]
 
@@ -38,6 +46,15 @@ def read_header(line: bytes) -> tuple[str, str]:
     raise CorruptBody("its header is not [version, name, queue]")
 
 
+def with_unset(payload: bytes, unset: list[tuple[Path, list[str]]]) -> bytes:
+    return payload[:-1] + _UNSET + to_json(unset) + b"}"
+
+
+def split_unset(payload: bytes) -> tuple[bytes, list[tuple[Path, list[str]]]]:
+    fields, found, unset = payload.partition(_UNSET)
+    return (fields + b"}", _parse(unset[:-1])) if found else (payload, [])
+
+
 @dataclass(frozen=True)
 class Body:
     name: str
@@ -49,23 +66,27 @@ class Body:
     def read(cls, raw: bytes) -> "Body":
         header, context, payload, *_ = *raw.split(b"\n", 2), b"", b""
         name, queue = read_header(header)
-        match _parse(context or b"{}"), _parse(payload):
+        match _parse(context or b"{}"), _parse(split_unset(payload)[0]):
             case dict(entries), dict(fields):
                 return cls(name, queue, entries, fields)
         raise CorruptBody("its payload is not a JSON object")
 
-    def secrets(self) -> Iterator[str]:
+    def secrets(self) -> Iterator[str | bytes]:
+        """JSON does not say which text is base64, so any that could be also comes decoded."""
         for path in self.context.get("secrets", ()):
-            yield str(container_of(self.payload, path)[path[-1]])
+            for secret in leaves(_container_of(self.payload, path)[path[-1]]):
+                yield secret
+                with suppress(ValueError):
+                    yield base64.b64decode(secret, b"-_", validate=True)
 
     def masked_payload(self) -> dict[str, Any]:
         payload: dict[str, Any] = from_json(to_json(self.payload))
         for path in self.context.get("secrets", ()):
-            container_of(payload, path)[path[-1]] = MASK
+            _container_of(payload, path)[path[-1]] = MASK
         return payload
 
 
-def container_of(data: Any, path: Path) -> Any:
+def _container_of(data: Any, path: Path) -> Any:
     """The list or dict that holds the value at `path`."""
     for step in path[:-1]:
         data = data[step]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from jobqueue.model.body import MASK
+from jobqueue.model.masking import Secrets
 from jobqueue.model.text import mask_urls
 from jobqueue.model.tracebacks import format_error, text_of
 
@@ -36,12 +36,12 @@ class ErrorInfo:
     traceback: str = ""
 
     @classmethod
-    def capture(cls, error: BaseException, secrets: Iterable[str] = ()) -> "ErrorInfo":
-        secrets = sorted(filter(None, secrets), key=len, reverse=True)
+    def capture(cls, error: BaseException, secrets: Iterable[str | bytes] = ()) -> "ErrorInfo":
+        mask = Secrets(secrets).mask
         return cls(
-            _storable(type(error).__name__, 200, ()),
-            _storable(text_of(error), MAX_MESSAGE, secrets),
-            _storable(format_error(error), MAX_TRACEBACK, secrets),
+            _storable(type(error).__name__, 200),
+            _storable(mask(text_of(error)), MAX_MESSAGE),
+            _storable(mask(format_error(error)), MAX_TRACEBACK),
         )
 
     @property
@@ -54,10 +54,8 @@ class ErrorInfo:
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
-def _storable(text: str, limit: int, secrets: Iterable[str]) -> str:
+def _storable(text: str, limit: int) -> str:
     """Keeps the head and the tail within `limit` bytes."""
-    for secret in secrets:
-        text = text.replace(secret, MASK)
     data = mask_urls(text).encode(errors="backslashreplace")
     if len(data) > limit:
         half = (limit - len(_GAP)) // 2

@@ -2,13 +2,14 @@ import enum
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -16,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     SecretBytes,
     SecretStr,
@@ -26,8 +28,11 @@ from pydantic import (
 
 from jobqueue import Job, PayloadError
 from jobqueue.jobs.decoding import decode
+from jobqueue.jobs.payload import ValueCodec
 from jobqueue.jobs.producer import Producer
-from jobqueue.model.body import MASK, Body
+from jobqueue.jobs.templates import digest
+from jobqueue.model.body import Body
+from jobqueue.model.masking import MASK
 from jobqueue.store.store import Store
 
 
@@ -196,7 +201,7 @@ def test_an_oversized_payload_is_refused_with_its_size_and_the_limit():
 def test_secrets_can_be_masked_without_the_class():
     body = Body.read(body_of(carrying(list[Card], [Card(number="4242")])))
     assert body.masked_payload() == {"value": [{"number": MASK, "fee": 0}]}
-    assert list(body.secrets()) == ["4242"]
+    assert [secret for secret in body.secrets() if isinstance(secret, str)] == ["4242"]
 
 
 def test_equal_payloads_have_one_digest_in_every_process():
@@ -209,6 +214,96 @@ def test_equal_payloads_have_one_digest_in_every_process():
         for seed in ({"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2"})
     }
     assert len(digests) == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ("a", "ac8d8342bbb2362d13f0a559a3621bb4"),
+        (["shop.Charge", [7, "é", None, True, 1.5, b"\xff"]], "dc5d4560475d12b956d053e8bda602b7"),
+        ({"b": {2, 1}, "a": Point(1, 2)}, "4c06e341429511b1aa28529daa937adc"),
+        (
+            [Card(number="4242"), UUID(int=7), date(2030, 1, 1), Decimal("1.10"), Colour.RED],
+            "37a5554496d26a8b34bd7b798365ce8d",
+        ),
+    ],
+)
+def test_digests_never_change_since_unique_keys_are_stored_by_them(value, stored):
+    assert digest(value) == stored
+
+
+def test_values_that_differ_only_in_shape_or_at_a_great_depth_have_other_digests():
+    deep = [1, 2]
+    for _ in range(95):
+        deep = [{"in": value} for value in deep]
+    values = [*deep, [], {}, set(), [[]], [1, 2], [[1], 2], ["1,2"], {1: 2}, {"1": 2}, {1, 2}]
+    assert len(set(map(digest, values))) == len(values)
+
+
+class Patch(BaseModel, frozen=True):
+    name: str | None = None
+    age: int | None = None
+    request: UUID = Field(default_factory=uuid4)
+
+
+class Edit(BaseModel):
+    patch: Patch
+    note: str = ',\t"_unset":'
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap", "unwrap"),
+    [
+        (Patch, lambda patch: patch, lambda value: value),
+        (Edit, lambda patch: Edit(patch=patch), lambda value: value.patch),
+        (list[Patch], lambda patch: [Patch(age=1), patch], lambda value: value[1]),
+        (dict[date, Patch], lambda patch: {date.min: patch}, lambda value: value[date.min]),
+        (set[Patch], lambda patch: {patch}, lambda value: value.pop()),
+    ],
+)
+def test_a_nested_model_remembers_which_fields_were_set(annotation, wrap, unwrap):
+    value, codec = wrap(Patch(name=None)), ValueCodec("A step's result", annotation)
+    body = body_of(carrying(annotation, value))
+    for arrived in (decode(body).value, codec.load(codec.dump(value, 1000).decode())):
+        assert arrived == value
+        assert unwrap(arrived).model_dump(exclude_unset=True) == {"name": None}
+    assert list(Body.read(body).payload) == ["value"]
+    assert list(json.loads(body.split(b"\n")[2])) == ["value", "_unset"]
+
+
+def test_a_private_attribute_is_refused_unless_reading_the_model_restores_it():
+    class Order(BaseModel):
+        cents: int
+        _euros: float
+
+        def model_post_init(self, _):
+            self._euros = self.cents / 100
+
+    order = Order(cents=250)
+    assert decode(body_of(carrying(list[Order], [order]))).value[0]._euros == 2.5
+    order._euros = 3.0
+    with pytest.raises(PayloadError, match=r"value\[0\]\._euros is a private .* Make it a field"):
+        body_of(carrying(list[Order], [order]))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (bytes, b"\xff"),
+        (SecretBytes, SecretBytes(b"key")),
+        (float, math.inf),
+        (list[float | None], [-math.inf]),
+    ],
+)
+def test_the_remedy_for_what_a_nested_model_cannot_write_works(annotation, value):
+    def arrived(config):
+        inner = create_model("Inner", __config__=config, data=(annotation, ...))
+        return decode(body_of(carrying(inner, inner(data=value)))).value.data
+
+    with pytest.raises(PayloadError, match=r"Carrier\.value\.data.* Give Inner the") as refusal:
+        arrived(ConfigDict())
+    remedy = dict(re.findall(r'(\w+)="(\w+)"', str(refusal.value)))
+    assert arrived(ConfigDict(**remedy)) == value
 
 
 def test_a_body_is_three_lines_of_json():

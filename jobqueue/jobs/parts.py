@@ -1,0 +1,40 @@
+"""Looking inside a payload's values, whatever kind of container holds them."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+SCALARS = frozenset({int, float, str, bool, bytes, type(None)})
+SECRETS = (SecretStr, SecretBytes, Secret)
+SEQUENCES = (list, tuple, deque)
+SETS = (set, frozenset)
+
+Steps = tuple[Any, ...]
+"""The way to a value, as keys of `parts_of`."""
+
+
+def parts_of(value: Any) -> Mapping[Any, Any] | None:
+    """What a container holds, by field, key or index. A set's members are their own keys."""
+    if isinstance(value, SEQUENCES):
+        return dict(enumerate(value))
+    if isinstance(value, BaseModel):
+        fields = {name: value.__dict__.get(name) for name in type(value).__pydantic_fields__}
+        return fields | (value.__pydantic_extra__ or {})
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, SETS):
+        return {member: member for member in value}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return None
+
+
+def walk(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
+    """The value and all within it but scalars."""
+    yield steps, value
+    for step, part in (parts_of(value) or {}).items():
+        if type(part) not in SCALARS:
+            yield from walk(part, (*steps, step))

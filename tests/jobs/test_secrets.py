@@ -1,0 +1,138 @@
+import json
+from typing import Annotated
+from urllib.parse import urlencode
+
+import pytest
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    RootModel,
+    Secret,
+    SecretBytes,
+    SecretStr,
+    field_serializer,
+    field_validator,
+)
+
+from jobqueue.contrib.masking import masked, secrets_of
+from jobqueue.jobs.decoding import decode
+from jobqueue.model.body import Body, UnreadableBody
+from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.masking import MASK
+from tests.jobs.test_payload import Card, Runnable, body_of, carrying
+
+Dumped = Annotated[SecretStr, PlainSerializer(SecretStr.get_secret_value)]
+Reversed = Annotated[
+    SecretStr,
+    PlainSerializer(lambda secret: secret.get_secret_value()[::-1], when_used="json"),
+    BeforeValidator(lambda value: value[::-1] if isinstance(value, str) else value),
+]
+
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+    tries: int = Field(default=0, exclude=True)
+
+    @field_serializer("password", when_used="json")
+    def dump(self, password):
+        return password.get_secret_value()
+
+
+def read_login(value):
+    if isinstance(value, str):
+        return dict(zip(("user", "password"), value.split(":"), strict=True))
+    return value
+
+
+OneLine = Annotated[
+    Login,
+    PlainSerializer(lambda login: f"{login.user}:{login.password.get_secret_value()}"),
+    BeforeValidator(read_login),
+]
+LOGIN = Login(user="an", password="swordfish")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "shown"),
+    [
+        (Login, LOGIN, {"user": "an", "password": MASK}),
+        (Dumped, "swordfish", MASK),
+        (dict[int, Dumped | None], {1: None, 2: "swordfish"}, {"1": None, "2": MASK}),
+        (tuple[Reversed, SecretStr], (SecretStr("swordfish"), "other"), [MASK, MASK]),
+        (RootModel[list[Card]], [Card(number="swordfish")], [{"number": MASK, "fee": 0}]),
+        (OneLine, LOGIN, MASK),
+        (set[SecretStr], {"swordfish", "other"}, MASK),
+        (dict[Dumped, int], {"swordfish": 1}, MASK),
+    ],
+)
+def test_a_secret_arrives_and_is_masked_however_it_is_serialized(annotation, value, shown):
+    job = carrying(annotation, value)
+    body = body_of(job)
+    assert decode(body).value == job.value
+    assert Body.read(body).masked_payload() == {"value": shown}
+    assert "swordfish" in secrets_of(job)
+
+
+def as_stored(job, message):
+    """Checks that the integrations, which have the job and not its body, mask it alike."""
+    info = ErrorInfo.capture(ValueError(message), Body.read(body_of(job)).secrets())
+    assert info.traceback == f"ValueError: {info.message}\n"
+    assert masked(message, secrets_of(job)) == info.message
+    return info.message
+
+
+@pytest.mark.parametrize("secret", ["sword fish", "sword\n\\'fish", "sword\"é'/fish"])
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        str,
+        repr,
+        ascii,
+        json.dumps,
+        lambda text: repr(text.encode()),
+        lambda text: repr(f'"{text}"'),
+        lambda text: repr(KeyError(repr(text))),
+        lambda text: urlencode({"key": text}),
+    ],
+)
+def test_an_error_gives_away_no_secret_however_it_quotes_it(secret, quoted):
+    for job in (carrying(Dumped, secret), carrying(SecretBytes, secret.encode())):
+        message = as_stored(job, f"{quoted(secret)} was rejected")
+        assert "sword" not in message
+        assert "fish" not in message
+        assert message.endswith(" was rejected")
+
+
+def test_binary_and_structured_secrets_are_masked_in_errors():
+    key = b"sword\xfb\xff\x00fish"
+    assert as_stored(carrying(SecretBytes, key), f"bad {key!r}") == f"bad b'{MASK}'"
+    job = carrying(Secret[dict[str, int]], {"pin": 4711})
+    assert as_stored(job, "pin 4711") == f"pin {MASK}"
+
+
+@pytest.mark.parametrize("secret", ["e", "re", "4", ".", "*"])
+def test_a_tiny_secret_is_masked_only_where_it_stands_alone(secret):
+    message = "The server rejected {0} and key='{0}' with 404. See a.b**c or {0}."
+    assert as_stored(carrying(SecretStr, secret), message.format(secret)) == message.format(MASK)
+
+
+def test_a_validator_that_quotes_a_secret_does_not_give_it_away():
+    revoked = []
+
+    class Call(Runnable):
+        token: SecretStr
+
+        @field_validator("token")
+        @classmethod
+        def check(cls, token):
+            if revoked:
+                raise ValueError(f"{token.get_secret_value()} is revoked")
+            return token
+
+    body = body_of(Call(token="swordfish"))
+    revoked.append(True)
+    with pytest.raises(UnreadableBody, match=r"Value error, \*+ is revoked"):
+        decode(body)

@@ -95,11 +95,10 @@ def _persistence(info: dict[str, str]) -> tuple[Verdict, str]:
 
 def unserved_queues(status: Status) -> list[str]:
     """The queues that hold jobs which no running worker would take."""
-    workers = [worker for worker in status.workers if not worker.stopping]
     return [
         name
         for name, queue in status.queues.items()
-        if pending(queue) and not any(worker.serves(name) for worker in workers)
+        if pending(queue) and not any(worker.serves(name) for worker in status.workers)
     ]
 
 

@@ -16,6 +16,7 @@ from jobqueue.model.records import (
     WorkflowRecord,
 )
 from jobqueue.model.text import printable
+from jobqueue.model.wording import counted
 from jobqueue.store import fleet_queries, job_queries, operating, schedules
 from jobqueue.store.store import Store
 
@@ -116,7 +117,7 @@ class FleetActions:
             )
             report(batch)
         operating.control(
-            self.store, "log", log=f"The queue {queue} was cleared of {deleted:,} jobs"
+            self.store, "log", log=f"The queue {queue} was cleared of {counted(deleted, 'job')}"
         )
         return deleted
 

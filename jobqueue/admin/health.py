@@ -4,7 +4,7 @@ from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
 from jobqueue.model.records import WorkerStatus
 from jobqueue.store import fleet_queries
-from jobqueue.store.reading import moment
+from jobqueue.store.reading import server_now
 from jobqueue.store.store import Store
 
 HEARTBEAT_WITHIN = "10s"
@@ -22,7 +22,7 @@ class HealthActions:
         self, *, host: str | None = None, within: Duration = HEARTBEAT_WITHIN
     ) -> list[WorkerStatus]:
         """The workers, on `host` or anywhere, with a recent heartbeat. None is a `NotFound`."""
-        seconds, now = to_seconds(within, "within"), moment(self.store.now() * 1000)
+        seconds, now = to_seconds(within, "within"), server_now(self.store)
         workers = [
             worker
             for worker in fleet_queries.workers(self.store, now)

@@ -16,9 +16,10 @@ from jobqueue.cli.common import (
     json_option,
     place,
 )
-from jobqueue.cli.output import count, say
+from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.jobs import settings
+from jobqueue.model.wording import counted
 
 
 @click.command()
@@ -40,7 +41,7 @@ def health(any_host: bool, redis_only: bool, within: float) -> None:
         say(f"Healthy: Redis answers at {place(client)}.")
     else:
         workers = client.health(host=None if any_host else socket.gethostname(), within=within)
-        say(f"Healthy: {count(len(workers), 'worker')} at {place(client)}.")
+        say(f"Healthy: {counted(len(workers), 'worker')} at {place(client)}.")
 
 
 @click.command()

@@ -5,7 +5,8 @@ from typing import Unpack
 
 import click
 
-from jobqueue.admin.failures import Filters, Retried
+from jobqueue.admin.failures import Retried
+from jobqueue.admin.selection import Filters
 from jobqueue.cli import output
 from jobqueue.cli.common import (
     Parsed,
@@ -17,14 +18,16 @@ from jobqueue.cli.common import (
     words,
     yes_option,
 )
-from jobqueue.cli.filters import any_given, filter_options, pinned, server_now
-from jobqueue.cli.output import Column, count, say, short_name, warn
+from jobqueue.cli.filters import any_given, filter_options, pinned
+from jobqueue.cli.output import Column, say, warn
 from jobqueue.client import Client
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
+from jobqueue.model.wording import counted, relative, short_name
+from jobqueue.store.reading import server_now
 
 TABLE_ROWS = 50
 
@@ -73,13 +76,13 @@ def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
     with output.progress("Searching", counts=False):
         jobs = list(client.failed(limit=limit, detail=False, **filters))
         total = max(limit, client.count_failed(**filters)) if len(jobs) == limit else len(jobs)
-    now = server_now(client)
+    now = server_now(client.store)
     rows = [
         (
             job.id,
             short_name(job.job),
             job.queue,
-            output.relative(job.failed_at or now, now),
+            relative(job.failed_at or now, now),
             str(job.error).partition("\n")[0],
         )
         for job in jobs
@@ -154,7 +157,7 @@ def retry(
             retried = client.retry_all(rate=pace, progress=advance, **filters)
         _report(retried, pace, _nothing(client, filters))
     elif total := _list_jobs(client, filters, TABLE_ROWS):
-        say(f"Would retry {count(total, 'job')}{_spread(total, pace)}.")
+        say(f"Would retry {counted(total, 'job')}{_spread(total, pace)}.")
     else:
         say(_nothing(client, filters))
 
@@ -179,11 +182,11 @@ def _spread(jobs: int, pace: Rate | None) -> str:
 
 def _report(retried: Retried, pace: Rate | None, nothing: str) -> None:
     if retried.count:
-        say(f"Retried {count(retried.count, 'job')}{_spread(retried.count, pace)}.")
+        say(f"Retried {counted(retried.count, 'job')}{_spread(retried.count, pace)}.")
     if blocked := retried.blocked:
         ids = ", ".join(blocked[:_BLOCKED_SHOWN]) + (", …" if blocked[_BLOCKED_SHOWN:] else "")
         warn(
-            f"Error: {count(len(blocked), 'job')} stayed failed, as an unfinished job has the "
+            f"Error: {counted(len(blocked), 'job')} stayed failed, as an unfinished job has the "
             f"same unique key: {ids}. Retry when it has ended."
         )
         sys.exit(1)
@@ -224,7 +227,7 @@ def flush(hours: float | None, yes: bool, **filters: Unpack[Filters]) -> None:
     client = connect(to_change=True)
     chosen, total = pinned(client, filters), None
     if output.can_ask() and not yes and (total := client.count_failed(**chosen)):
-        output.confirm(f"Delete {count(total, 'failed job')} at {place(client)}?")
+        output.confirm(f"Delete {counted(total, 'failed job')} at {place(client)}?")
     with output.progress("Deleting", total) as advance:
         deleted = client.flush(progress=advance, **chosen)
-    say(f"Deleted {count(deleted, 'failed job')}." if deleted else _nothing(client, filters))
+    say(f"Deleted {counted(deleted, 'failed job')}." if deleted else _nothing(client, filters))

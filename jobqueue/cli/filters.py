@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 
 import click
 
-from jobqueue.admin.failures import Filters
+from jobqueue.admin.selection import Filters
 from jobqueue.cli.common import Parsed
 from jobqueue.client import Client
 from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
+from jobqueue.store.reading import server_now
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -65,13 +66,9 @@ def any_given(filters: Filters) -> bool:
     return any(value is not None for value in filters.values())
 
 
-def server_now(client: Client) -> datetime:
-    return datetime.fromtimestamp(client.store.now(), UTC)
-
-
 def pinned(client: Client, filters: Filters) -> Filters:
     """Filters with fixed times, which no job can come to match later."""
-    now = server_now(client)
+    now = server_now(client.store)
 
     def time_of(value: Any) -> datetime:
         return value if isinstance(value, datetime) else now - timedelta(seconds=value or 0)

@@ -14,7 +14,6 @@ from typing import Any
 import click
 from pydantic_core import to_json
 
-from jobqueue.model.durations import format_duration
 from jobqueue.model.text import printable
 
 _GAP = "  "
@@ -92,21 +91,8 @@ def block(title: str, text: str) -> list[str]:
     return ["", click.style(title, bold=True), *(f"  {line}" for line in lines)]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def short_name(job: str) -> str:
-    return job.rpartition(".")[2]
-
-
 def clock(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-
-
-def relative(moment: datetime, now: datetime) -> str:
-    seconds = round((moment - now).total_seconds())
-    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
 
 
 def can_ask() -> bool:

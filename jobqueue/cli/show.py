@@ -7,10 +7,11 @@ import click
 
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option
-from jobqueue.cli.filters import server_now
 from jobqueue.cli.output import block, fields
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
+from jobqueue.model.wording import relative
+from jobqueue.store.reading import server_now
 
 _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 
@@ -25,10 +26,10 @@ def show(id: str, as_json: bool) -> None:
     record = client.show(id)
     if isinstance(record, WorkflowRecord):
         extra: dict[str, object] = {"pending": record.pending}
-        lines = _workflow(record, server_now(client))
+        lines = _workflow(record, server_now(client.store))
     else:
         extra = {"why": (why := client.explain(record))}
-        lines = _job(record, why, server_now(client))
+        lines = _job(record, why, server_now(client.store))
     if as_json:
         output.show_json(vars(record) | extra)
     else:
@@ -83,4 +84,4 @@ def _workflow(flow: WorkflowRecord, now: datetime) -> list[str]:
 
 
 def _time(moment: datetime | None, now: datetime) -> str | None:
-    return f"{output.clock(moment)} ({output.relative(moment, now)})" if moment else None
+    return f"{output.clock(moment)} ({relative(moment, now)})" if moment else None

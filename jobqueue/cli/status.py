@@ -10,17 +10,17 @@ import click
 from jobqueue.admin.doctor import unserved_queues
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option, place
-from jobqueue.cli.filters import server_now
 from jobqueue.cli.output import Column, table
 from jobqueue.client import Client
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import Unavailable
-from jobqueue.model.records import QueueStatus, Status
+from jobqueue.model.records import COUNTED_STATES, QueueStatus, Status
 from jobqueue.model.text import printable
+from jobqueue.model.wording import relative, short_name
+from jobqueue.store.reading import server_now
 
 _WATCH_PERIOD = 1.0
 _GUARDS_SHOWN = 20
-_COUNTS = ("ready", "delayed", "waiting", "running", "failed")
 
 
 @click.command()
@@ -87,13 +87,13 @@ def _queues(status: Status) -> list[str]:
             return "paused"
         return "no worker" if name in unserved else ""
 
-    numbers = [Column(title.upper(), right=True) for title in (*_COUNTS, "oldest")]
+    numbers = [Column(title.upper(), right=True) for title in (*COUNTED_STATES, "oldest")]
     return table(
         [Column("QUEUE", 10), *numbers, Column("")],
         (
             [
                 name,
-                *(f"{getattr(queue, state):,}" for state in _COUNTS),
+                *(f"{getattr(queue, state):,}" for state in COUNTED_STATES),
                 "-" if queue.oldest_wait is None else format_duration(queue.oldest_wait),
                 note(name, queue),
             ]
@@ -112,7 +112,7 @@ def _workers(status: Status) -> list[str]:
                 str(worker.pid),
                 f"{worker.running}/{worker.processes * worker.concurrency}",
                 format_duration(round((status.now - worker.started_at).total_seconds())),
-                output.relative(min(worker.seen_at, status.now), status.now),
+                relative(min(worker.seen_at, status.now), status.now),
                 ",".join(worker.queues or ["all"]),
                 "stopping" if worker.stopping else "",
             ]
@@ -141,7 +141,7 @@ def _guards(status: Status) -> list[str]:
 def schedules(as_json: bool) -> None:
     """List recurring jobs, the next to run first."""
     client = connect()
-    found, now = client.schedules(), server_now(client)
+    found, now = client.schedules(), server_now(client.store)
     if not found:
         tell = output.warn if as_json else output.say
         tell(f"No schedules at {place(client)}. Workers declare them when they start.")
@@ -152,11 +152,11 @@ def schedules(as_json: bool) -> None:
         columns = [Column("JOB", 16), Column("QUEUE", 8), Column("WHEN", 24)]
         rows = (
             [
-                output.short_name(schedule.job),
+                short_name(schedule.job),
                 schedule.queue,
                 schedule.when,
-                output.relative(schedule.next_at, now),
-                output.relative(schedule.last_at, now) if schedule.last_at else "never",
+                relative(schedule.next_at, now),
+                relative(schedule.last_at, now) if schedule.last_at else "never",
             ]
             for schedule in found
         )

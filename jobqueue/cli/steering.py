@@ -4,8 +4,9 @@ import click
 
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, for_each, place, yes_option
-from jobqueue.cli.output import count, say
+from jobqueue.cli.output import say
 from jobqueue.model.names import to_id, to_queue
+from jobqueue.model.wording import counted
 
 
 @click.command()
@@ -49,10 +50,10 @@ def clear(queue: str, remove: bool, yes: bool) -> None:
     queue, client = to_queue(queue), connect(to_change=True)
     total = client.count_pending(queue)
     if total and output.can_ask() and not yes:
-        output.confirm(f"Clear {queue} at {place(client)}? It has {count(total, 'job')} to run.")
+        output.confirm(f"Clear {queue} at {place(client)}? It has {counted(total, 'job')} to run.")
     with output.progress("Deleting", total) as advance:
         deleted = client.clear(queue, progress=advance) if total or remove else 0
-    say(f"Deleted {count(deleted, 'job')} from {queue}.")
+    say(f"Deleted {counted(deleted, 'job')} from {queue}.")
     if remove:
         client.remove_queue(queue)
 
@@ -82,7 +83,7 @@ def restart() -> None:
     workers = client.status().workers
     client.restart()
     if workers:
-        say(f"Asked {count(len(workers), 'worker')} to exit once the running jobs have finished.")
+        say(f"Asked {counted(len(workers), 'worker')} to exit once the running jobs have finished.")
     else:
         say(f"No worker is running at {place(client)}.")
 

@@ -4,17 +4,18 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from jobqueue.admin.failures import Progress, Retried, Selection
+from jobqueue.admin.failures import Progress, Retried
+from jobqueue.admin.selection import Selection
 from jobqueue.client import Client
 from jobqueue.dashboard import search
 from jobqueue.dashboard.bulk import BulkRun
 from jobqueue.dashboard.pages import PAGE
-from jobqueue.dashboard.rendering import counted
 from jobqueue.dashboard.search import Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.durations import format_duration, to_rate
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.names import to_id
+from jobqueue.model.wording import counted
 from jobqueue.store import failure_queries
 
 _ON_ONE: dict[str, tuple[Callable[[Client, str], None], str]] = {

@@ -14,9 +14,8 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from jobqueue.dashboard.visit import Visit
-from jobqueue.model.records import RUN_TIME_BOUNDS, Status
+from jobqueue.model.records import COUNTED_STATES, RUN_TIME_BOUNDS, Status
 
-_STATES = ("ready", "delayed", "waiting", "running", "failed")
 _BREAKER_STATES = ("closed", "open", "recovering")
 
 
@@ -45,7 +44,7 @@ class _Snapshot(Collector):
         )
         paused = GaugeMetricFamily("jobqueue_paused", "1 while paused.", labels=["queue"])
         for name, queue in self._status.queues.items():
-            for state in _STATES:
+            for state in COUNTED_STATES:
                 jobs.add_metric([name, state], getattr(queue, state))
             wait.add_metric([name], queue.oldest_wait or 0)
             paused.add_metric([name], queue.paused)

@@ -1,7 +1,6 @@
 """The templates, and the ways in which they write values."""
 
 from collections.abc import Mapping
-from datetime import datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -9,12 +8,9 @@ from pydantic_core import to_json
 
 from jobqueue.model.durations import format_duration
 from jobqueue.model.text import mask_urls, printable
+from jobqueue.model.wording import counted, relative, short_name
 
 _PAYLOAD_SHOWN = 20_000
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _harmless(value: object) -> object:
@@ -22,13 +18,6 @@ def _harmless(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(mask_urls(value), multiline=True)
     return value
-
-
-def _relative(moment: datetime, now: datetime) -> str:
-    seconds = round((moment - now).total_seconds())
-    if seconds == 0:
-        return "now"
-    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
 
 
 def _payload(payload: Mapping[str, object]) -> str:
@@ -53,7 +42,7 @@ templates.filters.update(
     counted=counted,
     number="{:,.0f}".format,
     duration=format_duration,
-    relative=_relative,
-    short=lambda name: name.rpartition(".")[2],
+    relative=relative,
+    short=short_name,
     payload=_payload,
 )

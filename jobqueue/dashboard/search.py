@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from jobqueue.admin.failures import Filters, Selection
+from jobqueue.admin.selection import Filters, Selection
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.records import Cause, JobRecord, State

@@ -127,6 +127,8 @@ class Cause:
 
 
 RUN_TIME_BOUNDS = (0.001, 0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 3600.0)
+COUNTED_STATES = ("ready", "delayed", "waiting", "running", "failed")
+"""The fields of `QueueStatus` that count jobs."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ class WorkerStatus:
     seen_at: datetime
 
     def serves(self, queue: str) -> bool:
-        return self.queues is None or queue in self.queues
+        return not self.stopping and (self.queues is None or queue in self.queues)
 
 
 @dataclass(frozen=True)

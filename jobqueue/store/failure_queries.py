@@ -104,9 +104,9 @@ def _counted(store: Store, members: list[bytes]) -> Iterator[Cause]:
     counts = store.call("ZMSCORE", store.keys["causes"], *members) if members else []
     for member, jobs in zip(members, counts, strict=True):
         if jobs:
-            yield _cause(member.decode(), int(jobs))
+            yield _cause(member.decode(errors="replace"), int(jobs))
 
 
 def _cause(stored: str, jobs: int) -> Cause:
-    queue, job, type, message = loads(stored[_CAUSE_ID_LENGTH:])
+    queue, job, type, message = loads(stored[_CAUSE_ID_LENGTH:].encode())
     return Cause(stored[:_CAUSE_ID_LENGTH], queue, job, type, message, jobs)

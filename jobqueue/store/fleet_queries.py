@@ -4,11 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from typing import Any
 
-from pydantic_core import from_json
-
-from jobqueue.model.durations import Rate, format_duration
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.records import (
     RUN_TIME_BOUNDS,
@@ -17,7 +13,8 @@ from jobqueue.model.records import (
     QueueStatus,
     WorkerStatus,
 )
-from jobqueue.store.reading import moment, scan
+from jobqueue.model.wording import describe_event, describe_guard
+from jobqueue.store.reading import lane_length, loads, moment, scan
 from jobqueue.store.store import Store
 
 _GUARDS_SHOWN = 200
@@ -60,7 +57,7 @@ def workers(store: Store, now: datetime) -> list[WorkerStatus]:
     """Those whose lease has not run out."""
     alive = {}
     for id, stored in scan(store, "workers"):
-        seen_at, info = moment(stored[:_TIME_DIGITS]), from_json(stored[_TIME_DIGITS:])
+        seen_at, info = moment(stored[:_TIME_DIGITS]), loads(stored[_TIME_DIGITS:])
         if (now - seen_at).total_seconds() <= info.pop("lease"):
             info["started_at"] = moment(info["started_at"] * 1000)
             alive[id] = WorkerStatus(id=id.decode(), seen_at=seen_at, **info)
@@ -73,38 +70,18 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
     if fixed := store.call("SMEMBERS", store.keys["fixed_guards"]):
         stored.update(zip(fixed, store.call("HMGET", store.keys["guards"], *fixed), strict=True))
     found = []
-    for lane, record in stored.items():
+    for record in stored.values():
         if record is None:
             # It went idle, and was removed between the two reads.
             continue
-        guard = from_json(record)
+        guard = loads(record)
         kind = guard["lane"].partition(":")[0]
-        parked = store.call("ZLEXCOUNT", store.keys["waiting"], b"[%s\n" % lane, b"(%s\v" % lane)
+        parked = lane_length(store, guard["lane"])
         usual = "closed" if kind == "breaker" else "limiting" if parked else "free"
         state = guard.get("state", usual)
-        detail = _describe_guard(kind, state, guard, now)
+        detail = describe_guard(kind, state, guard, now)
         found.append(GuardStatus(kind, guard["spec"]["name"], state, detail, parked))
     return sorted(found, key=lambda guard: (guard.state != "open", -guard.parked, guard.name))
-
-
-def _describe_guard(kind: str, state: str, guard: dict[str, Any], now: datetime) -> str:
-    spec = guard["spec"]
-    if kind == "concurrency":
-        return f"{guard.get('running', 0)} of {spec['limit']} running"
-    if kind != "breaker":
-        rate = Rate(spec["count"], spec["period"] / 1000)
-        return str(rate) if kind == "rate" else f"{spec['ratio']:.0%} of first tries + {rate}"
-    if state == "recovering":
-        return f"ramping up, {guard['rate']:.0f} calls/s"
-    if state == "closed":
-        outcomes = guard.get("outcomes", "")
-        return f"{outcomes.count('x')} of the last {len(outcomes)} calls failed"
-    if guard.get("forced"):
-        return "opened by an operator"
-    wait = (moment(guard["probe_at"]) - now).total_seconds()
-    if wait > 0:
-        return f"next probe in {format_duration(wait)}"
-    return "probing" if "probing" in guard else "the next job is the probe"
 
 
 def history(store: Store) -> dict[datetime, dict[str, int]]:
@@ -123,37 +100,10 @@ def log(store: Store, most: int, after: str | None = None) -> list[LogEntry]:
     )
     entries = []
     for cursor, (_, stored) in rows:
-        entry, at = from_json(stored), moment(cursor.partition(b"-")[0])
-        entries.append(LogEntry(cursor.decode(), at, entry["event"], entry.get("id"), _tell(entry)))
+        entry, at = loads(stored), moment(cursor.partition(b"-")[0])
+        text = describe_event(entry)
+        entries.append(LogEntry(cursor.decode(), at, entry["event"], entry.get("id"), text))
     return entries
-
-
-def _tell(entry: dict[str, Any]) -> str:
-    job, error, attempt = (
-        entry.get("job", "").rpartition(".")[2],
-        entry.get("error"),
-        entry.get("attempt"),
-    )
-    wait = format_duration(entry.get("wait", 0) / 1000)
-    match entry["event"]:
-        case "retrying" if entry.get("excused"):
-            return f"{job} met {error} while its service was down; no try spent"
-        case "retrying":
-            of = f" of {entry['tries']}" if "tries" in entry else ""
-            return f"{job} failed try {attempt}{of} with {error}, next in {wait}"
-        case "failed" if "wait" in entry:
-            return f"{job} failed with {error}; it will be redriven in {wait}"
-        case "failed":
-            return f"{job} failed for good with {error}"
-        case "succeeded":
-            return f"{job} succeeded on try {attempt}"
-        case "revived" | "redriven":
-            return f"{job} was {'retried by hand' if entry['event'] == 'revived' else 'redriven'}"
-        case "interrupted":
-            return f"{job} was interrupted: {error}"
-        case "circuit_opened" | "circuit_closed":
-            return f"The breaker {entry['name']} {entry['event'].removeprefix('circuit_')}"
-    return str(entry["text"])
 
 
 def server_info(store: Store) -> dict[str, str] | None:

@@ -15,6 +15,10 @@ def moment(milliseconds: float | bytes) -> datetime:
     return _EPOCH + timedelta(milliseconds=float(milliseconds))
 
 
+def server_now(store: Store) -> datetime:
+    return moment(store.now() * 1000)
+
+
 def loads(stored: bytes) -> Any:
     """JSON that a script wrote, which may hold a job name copied from a corrupt body."""
     return from_json(stored.decode(errors="replace"))

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from jobqueue import Unavailable
-from jobqueue.admin import failures
+from jobqueue.admin import selection
 from jobqueue.dashboard import bulk, search
 from jobqueue.store import operating
 from tests.dashboard.conftest import address_in, confirmed, listed, text_of
@@ -49,7 +49,7 @@ def test_each_filter_pages_through_its_matches_once_newest_first(
     }
     # With too many causes to answer from, each failure is read instead.
     for causes_read in (2000, 1):
-        monkeypatch.setattr(failures, "_CAUSES_READ", causes_read)
+        monkeypatch.setattr(selection, "_CAUSES_READ", causes_read)
         for query, matching in expected.items():
             newest_first = sorted(matching, key=lambda id: (times[id], id), reverse=True)
             assert through_all_pages(web, f"/failed?{query}") == newest_first, query

@@ -1,0 +1,65 @@
+"""How the command line and the dashboard put things into words."""
+
+from datetime import datetime
+from typing import Any
+
+from jobqueue.model.durations import Rate, format_duration
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_name(job: str) -> str:
+    return job.rpartition(".")[2]
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    seconds = round((moment - now).total_seconds())
+    if seconds == 0:
+        return "now"
+    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
+
+
+def describe_guard(kind: str, state: str, guard: dict[str, Any], now: datetime) -> str:
+    spec = guard["spec"]
+    if kind == "concurrency":
+        return f"{guard.get('running', 0)} of {spec['limit']} running"
+    if kind != "breaker":
+        rate = Rate(spec["count"], spec["period"] / 1000)
+        return str(rate) if kind == "rate" else f"{spec['ratio']:.0%} of first tries + {rate}"
+    if state == "recovering":
+        return f"ramping up, {guard['rate']:.0f} calls/s"
+    if state == "closed":
+        outcomes = guard.get("outcomes", "")
+        return f"{outcomes.count('x')} of the last {len(outcomes)} calls failed"
+    if guard.get("forced"):
+        return "opened by an operator"
+    wait = guard["probe_at"] / 1000 - now.timestamp()
+    if wait > 0:
+        return f"next probe in {format_duration(wait)}"
+    return "probing" if "probing" in guard else "the next job is the probe"
+
+
+def describe_event(entry: dict[str, Any]) -> str:
+    job, error, attempt = short_name(entry.get("job", "")), entry.get("error"), entry.get("attempt")
+    wait = format_duration(entry.get("wait", 0) / 1000)
+    match entry["event"]:
+        case "retrying" if entry.get("excused"):
+            return f"{job} met {error} while its service was down; no try spent"
+        case "retrying":
+            of = f" of {entry['tries']}" if "tries" in entry else ""
+            return f"{job} failed try {attempt}{of} with {error}, next in {wait}"
+        case "failed" if "wait" in entry:
+            return f"{job} failed with {error}; it will be redriven in {wait}"
+        case "failed":
+            return f"{job} failed for good with {error}"
+        case "succeeded":
+            return f"{job} succeeded on try {attempt}"
+        case "revived" | "redriven":
+            return f"{job} was {'retried by hand' if entry['event'] == 'revived' else 'redriven'}"
+        case "interrupted":
+            return f"{job} was interrupted: {error}"
+        case "circuit_opened" | "circuit_closed":
+            return f"The breaker {entry['name']} {entry['event'].removeprefix('circuit_')}"
+    return str(entry["text"])

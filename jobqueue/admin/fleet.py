@@ -8,6 +8,7 @@ from jobqueue.admin.failures import Progress
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import (
+    COUNTED_STATES,
     JobRecord,
     QueueStatus,
     ScheduleStatus,
@@ -125,9 +126,17 @@ class FleetActions:
         """Drop an empty queue's name and counters. The next dispatch to it brings it back."""
         queue = self._known_queue(queue)
         if not operating.control(self.store, "remove", queue, f"The queue {queue} was removed"):
+            counts = fleet_queries.overview(self.store).queues.get(queue)
+            left = [
+                counted(jobs, f"{state} job")
+                for state in COUNTED_STATES
+                if (jobs := getattr(counts, state, 0))
+            ]
+            if not left:
+                raise WrongState(f"The queue {queue} still lists cancelled jobs. Clear it first.")
             raise WrongState(
-                f"The queue {queue} stays, as it still has jobs. Clear it, flush its failed jobs, "
-                "and let the running ones finish."
+                f"The queue {queue} stays, as it still has {' and '.join(left)}. Clear it, flush "
+                "its failed jobs, and let a worker finish running jobs and failure hooks."
             )
 
     def restart(self) -> None:

@@ -22,9 +22,6 @@ _GIVEN = "jobqueue.connection_flags"
 
 
 class _Main(click.Group):
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return super().get_command(context, name.lower())
-
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -128,7 +125,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 
 
-@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Main,
+    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
+)
 @click.version_option(package_name="jobqueue")
 @connection_options
 def main() -> None:

@@ -56,6 +56,7 @@ def clear(queue: str, remove: bool, yes: bool) -> None:
     say(f"Deleted {counted(deleted, 'job')} from {queue}.")
     if remove:
         client.remove_queue(queue)
+        say(f"Removed the queue {queue}.")
 
 
 @click.command()

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.text import mask_urls
 
 _LARGEST_REDIS_STRING = 512 * 2**20
+_LIKE_OUR_HEADING = re.compile(r"(tools?\.)?job[-_ ]?queue", re.IGNORECASE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,8 +154,13 @@ def _from_environment() -> dict[str, Any]:
     return {
         name: _CHECKS[name](value, variable)
         for variable, name in _VARIABLES.items()
-        if (value := os.environ.get(variable, "").strip())
+        if (value := _unquoted(os.environ.get(variable, "")))
     }
+
+
+def _unquoted(text: str) -> str:
+    """An env file that a shell would read keeps its quotes under `docker run --env-file`."""
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip()).strip()
 
 
 def _from_pyproject() -> dict[str, Any]:
@@ -174,10 +180,22 @@ def _from_pyproject() -> dict[str, Any]:
 
 def _read_table(path: Path) -> Mapping[str, object]:
     try:
-        tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read settings from {path}: {error}. Fix that file.") from None
+    # A table under a mistyped heading would be ignored, and jobs would go to another Redis.
+    for heading in _headings(document):
+        if heading != "tool.jobqueue" and _LIKE_OUR_HEADING.fullmatch(heading):
+            raise ConfigError(f"{path} has a table [{heading}]. Head it with [tool.jobqueue].")
+    tools = document.get("tool", {})
     table = tools.get("jobqueue", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise ConfigError(f"tool.jobqueue in {path} is no table. Head it with [tool.jobqueue].")
     return table
+
+
+def _headings(document: Mapping[str, object]) -> Iterator[str]:
+    for name, table in document.items():
+        if isinstance(table, dict):
+            yield name
+            yield from (f"{name}.{inner}" for inner in table)

@@ -17,7 +17,7 @@ from jobqueue.store.holder import Holder, Report
 from tests.support.waiting import wait_until
 
 APP = """
-from pydantic import SecretStr
+from pydantic import SecretStr, field_serializer
 
 class Mail(Job):
     to: str = "an@example.com"
@@ -25,6 +25,13 @@ class Mail(Job):
     weight: float = 0
     queue = "mail"
     def handle(self): pass
+
+class Call(Job):
+    token: SecretStr
+    def handle(self): pass
+
+    @field_serializer("token", when_used="json")
+    def dump(self, token): return token.get_secret_value()
 
 class Report(Job):
     def handle(self): pass

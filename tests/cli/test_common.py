@@ -18,7 +18,7 @@ def test_commands_honour_configure_in_the_app_and_keep_its_prints_out(project):
 
 def test_flags_work_before_and_after_the_command(cli):
     assert "namespace shop" in cli("--namespace", "shop", "FAILED").stdout
-    assert "namespace shop" in cli("failed", "--namespace", "shop").stdout
+    assert "namespace shop" in cli("failed", "--NameSpace", " shop\r").stdout
 
 
 @pytest.mark.parametrize("source", ["1 / 0", "raise SystemExit(3)", "import absent"])

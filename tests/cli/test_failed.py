@@ -98,7 +98,9 @@ def test_other_peoples_text_stays_text(app, cli, fail):
 
 
 def test_secrets_and_passwords_in_urls_are_masked(app, cli, fail):
-    [id] = fail(app.Mail(to="smtp://an:hunter2@example.com", token="swordfish"))
+    id, _ = fail(
+        app.Mail(to="smtp://an:hunter2@example.com", token="swordfish"), app.Call(token="swordfish")
+    )
     for command in (["failed", "--json"], ["show", id], ["show", id, "--json"]):
         printed = cli(*command).stdout
         assert "an:***@example.com" in printed

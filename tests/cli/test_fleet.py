@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 import jobqueue
 from tests.support.waiting import wait_until
 
@@ -108,6 +110,45 @@ def test_clear_spares_failed_jobs_and_other_queues(app, cli, fail, listed):
     assert cli("clear", "Mail").stdout == "Deleted 2 jobs from mail.\n"
     assert (counts(cli, "mail"), counts(cli, "default")) == ([0, 0, 0, 0], [1, 0, 0, 0])
     assert len(listed()) == 1
+
+
+def test_a_removed_queue_leaves_nothing_and_returns_with_the_next_dispatch(app, cli, project):
+    client = project.client
+    project.worker("--queue", "mail")
+    app.Mail().dispatch()
+    project.await_idle()
+    client.pause("mail")
+    app.Mail().dispatch().cancel()
+    app.Mail().dispatch(delay="1h")
+    jobqueue.chain(app.Mail(), app.Mail()).dispatch()
+    jobqueue.batch([app.Mail()], always=app.Mail()).dispatch()
+    assert cli("clear", "Mail", "--remove").stdout.splitlines() == [
+        "Deleted 5 jobs from mail.",
+        "Removed the queue mail.",
+    ]
+    assert client.status().queues == {}
+    assert client.store.call("KEYS", "*mail*") == []
+    assert "There is no queue 'mail'" in cli("clear", "mail", "--remove", exits=1).stderr
+    ref = app.Mail().dispatch()
+    wait_until(lambda: ref.status() == "finished")
+    assert client.status().queues["mail"].totals["succeeded"] == 1
+
+
+def test_a_queue_stays_while_it_has_a_job_in_any_state(app, cli, fail, project):
+    client = project.client
+    [failed] = fail(app.Mail())
+    assert "still has 1 failed job" in cli("clear", "mail", "--remove", exits=1).stderr
+    client.forget(failed)
+    for delay, state in (("1h", "delayed"), (None, "ready")):
+        ref = app.Mail().dispatch(delay=delay)
+        with pytest.raises(jobqueue.WrongState, match=f"still has 1 {state} job"):
+            client.remove_queue("mail")
+        ref.cancel()
+    with pytest.raises(jobqueue.WrongState, match="still lists cancelled jobs"):
+        client.remove_queue("mail")
+    assert client.clear("mail") == 0
+    client.remove_queue("mail")
+    assert client.status().queues == {}
 
 
 def test_on_a_terminal_clear_asks_with_the_count(app, cli, terminal):

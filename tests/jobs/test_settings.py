@@ -53,6 +53,20 @@ def test_variables_are_read_as_people_write_them(monkeypatch):
     assert current() == Settings(app=("shop.jobs", "mail", "billing"), max_payload=3 * 2**19)
 
 
+def test_variables_may_keep_the_quotes_and_line_ends_of_an_env_file(monkeypatch):
+    monkeypatch.setenv("REDIS_URL", "'redis://:it's@host'\r")
+    monkeypatch.setenv("JOBQUEUE_URL", '""')
+    monkeypatch.setenv("JOBQUEUE_NAMESPACE", '"shop"')
+    monkeypatch.setenv("JOBQUEUE_APP", '"a, b" ')
+    assert current() == Settings("redis://:it's@host", "shop", ("a", "b"))
+
+
+def test_pyproject_may_be_saved_on_windows_and_name_jobqueue_elsewhere(pyproject):
+    lines = ["[tool.jobqueue]", 'namespace = "shop"', "[dependency-groups]", "jobqueue = []"]
+    pyproject.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    assert current().namespace == "shop"
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -82,6 +96,10 @@ def test_a_bad_variable_is_named(monkeypatch):
         ("[tool.jobqueue]\nurl = 6379", "url in .*pyproject.toml is 6379"),
         ("[tool.jobqueue\n", "pyproject.toml: .*line 1"),
         ("[[tool.jobqueue]]", "no table"),
+        *(
+            (f"[{heading}]", rf"has a table \[{heading}\]. Head it with")
+            for heading in ("tool.JobQueue", "Tool.jobqueue", "tools.job-queue", "jobqueue")
+        ),
     ],
 )
 def test_a_mistake_in_pyproject_is_explained(pyproject, text, message):

@@ -18,9 +18,11 @@ from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.names import to_queue
 from jobqueue.store.store import Store
-from jobqueue.supervisor.parent import STOP_SIGNALS, Parent
-from jobqueue.worker import logs
+from jobqueue.supervisor.signals import STOP_SIGNALS
 from jobqueue.worker.options import WorkerOptions
+
+EMBEDDED = object()
+"""As click's `obj`, says that the process is the caller's, and `work` must not end it."""
 
 
 def _queues(text: str) -> list[str]:
@@ -119,6 +121,11 @@ def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
         from jobqueue.supervisor.reloader import run_reloading
 
         sys.exit(run_reloading([word for word in sys.orig_argv if word != "--reload"]))
+    # Imported here, so that the other commands start without them.
+    from jobqueue.supervisor.parent import Parent
+    from jobqueue.worker import logs
+    from jobqueue.worker.threads import end_process
+
     options = _options(**flags)
     settings.override(app=" ".join(modules))
     logs.configure(options.log_level, options.log_format)
@@ -128,7 +135,8 @@ def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
     # A wrong password or format stops the worker here. An absent Redis is waited for.
     with suppress(Unavailable):
         store.connect()
-    sys.exit(Parent(store, options).run())
+    end = sys.exit if click.get_current_context().obj is EMBEDDED else end_process
+    end(Parent(store, options).run())
 
 
 def _options(queues: tuple[list[str], ...], log_format: Any, **flags: Any) -> WorkerOptions:

@@ -66,7 +66,7 @@ class Attempt:
         """Which try this is, from 1."""
         self.is_last = is_last
         self.context = context
-        """What `on_dispatch` hooks sent along with the job, if anything."""
+        """What integrations sent along with the job through `events.context_sources`, if any."""
         self.reason: Reason | None = None
         """In a failure hook, why the job failed."""
 

@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, TypeVar, overload
@@ -13,6 +13,8 @@ from jobqueue.model.errors import ConfigError
 
 Listener = Callable[..., Any]
 Wrapper = Callable[[Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+OnLoop = Callable[[Coroutine[Any, Any, Any]], Any]
+"""Runs a coroutine on an event loop, and waits for its result."""
 _Listener = TypeVar("_Listener", bound=Listener)
 
 _ARGUMENTS: dict[str, tuple[str, ...]] = {
@@ -40,8 +42,6 @@ context_sources: list[Callable[[], Mapping[str, Any]]] = []
 
 deferrers: list[Callable[[Callable[[], None]], bool]] = []
 """Each is offered a dispatch, and returns True if it will make the call later, or never."""
-
-_log = logging.getLogger("jobqueue")
 
 
 @overload
@@ -80,15 +80,21 @@ def check_arguments(function: Any, arguments: tuple[str, ...], what: str) -> Non
         raise ConfigError(f"{what} must take ({', '.join(arguments)}); {name} does not.") from None
 
 
-def fire_in_producer(event: str, *arguments: object) -> None:
+def _on_a_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    # This thread may be inside an event loop, which cannot be entered again.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
+def fire(event: str, *arguments: object, on_loop: OnLoop = _on_a_new_loop) -> None:
+    """Calls the listeners of an event that happens outside any job's slot."""
     for listener in listeners[event]:
         try:
             if inspect.isawaitable(result := listener(*arguments)):
-                # This thread may be inside an event loop, which cannot be entered again.
-                with ThreadPoolExecutor(1) as pool:
-                    pool.submit(asyncio.run, wait_for(result)).result()
-        except Exception:
-            _log.exception("A %r listener raised", event)
+                on_loop(wait_for(result))
+        except (Exception, SystemExit):
+            # Looked up late, since an app's `dictConfig` disables the loggers that exist by then.
+            logging.getLogger("jobqueue").exception("A %r listener raised", event)
 
 
 async def wait_for(awaitable: Awaitable[Any]) -> Any:

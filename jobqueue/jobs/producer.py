@@ -111,7 +111,7 @@ class Producer:
             job = job.model_copy()
             attempt = Attempt(new.id.encode(), job.__definition__.name, new.queue)
             object.__setattr__(job, "__attempt__", attempt)
-            events.fire_in_producer("dispatched", job)
+            events.fire("dispatched", job)
 
     def _one(self, job: "Job", timing: Timing, queue: str | None) -> tuple[JobRef, Action]:
         new = self.encode(job, timing, queue)
@@ -133,7 +133,7 @@ class _Bulk:
         self.refs = JobRefs(producer.store)
         self._producer = producer
         self._is_collection = isinstance(jobs, Collection)
-        self._unannounced: dict[str, Job] = {}
+        self._unfired: dict[str, Job] = {}
         self._encoded: Iterable[NewJob] = self._encode(jobs, timing, queue)
 
     def encode_all(self) -> None:
@@ -148,8 +148,8 @@ class _Bulk:
             for chunk in dispatching.chunks(self._encoded):
                 duplicates = dispatching.dispatch(self._producer.store, chunk)
                 self.refs.add([new.id for new in chunk], duplicates)
-                for new in chunk if self._unannounced else ():
-                    job = self._unannounced.pop(new.id, None)
+                for new in chunk if self._unfired else ():
+                    job = self._unfired.pop(new.id, None)
                     if job is not None and new.id not in duplicates:
                         self._producer.announce(job, new)
         except JobQueueError as error:
@@ -162,7 +162,7 @@ class _Bulk:
         for job in jobs:
             new = encode(job, timing, queue)
             if has_listeners:
-                self._unannounced[new.id] = job
+                self._unfired[new.id] = job
             yield new
 
 

@@ -14,6 +14,7 @@ from jobqueue.store import fleet_queries, leases
 from jobqueue.store.leases import Beat, Death
 from jobqueue.store.store import Store
 from jobqueue.worker.options import WorkerOptions
+from jobqueue.worker.remaining import has_work
 
 BEATS_PER_LEASE = 6
 
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 class Owner(Protocol):
     def holders(self) -> list[str]: ...
     def describe(self) -> dict[str, Any]: ...
-    def heard(self, beat: Beat, recovered: int) -> None: ...
+    def heard(self, beat: Beat, work_remains: bool) -> None: ...
 
 
 class Keeper:
@@ -79,7 +80,8 @@ class Keeper:
 
     def _keep(self) -> None:
         deaths = list(self.deaths)
-        recovered = sum(leases.recover(self._store, death) for death in deaths)
+        for death in deaths:
+            leases.recover(self._store, death)
         options, owner = self._options, self._owner
         beat = leases.heartbeat(
             self._store, self._id, owner.describe(), owner.holders(), options.lease, options.queues
@@ -93,8 +95,7 @@ class Keeper:
             for holder in beat.expired:
                 if jobs := leases.recover_expired(self._store, holder):
                     log.warning("recovered the jobs of a silent worker", worker=holder, jobs=jobs)
-                    recovered += jobs
                 self.nudge()
-        owner.heard(beat, recovered)
+        owner.heard(beat, options.stop_when_empty and has_work(self._store, options.queues))
         for _ in deaths:
             self.deaths.popleft()

@@ -7,8 +7,10 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -26,17 +28,20 @@ from jobqueue.store.store import Store
 from jobqueue.supervisor.keeper import Keeper
 from jobqueue.supervisor.process import ChildProcess
 from jobqueue.supervisor.scheduler import Scheduler
+from jobqueue.supervisor.signals import ECHO, STOP_SIGNALS
 from jobqueue.worker.board import Phase
 from jobqueue.worker.launch import Launch
 from jobqueue.worker.options import WorkerOptions
 from jobqueue.worker.threads import start_thread
 
-STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
-if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
-    STOP_SIGNALS.append(signal.SIGHUP)
 TICK = 0.2
 RETIRING_PER_PROCESS = 4
 """Past this many children that wait to end, no replacement starts until one has."""
+TIME_TO_START = 2.0
+"""How long a stopping worker waits for a child that is still starting, and so holds no job."""
+PAUSES = (0, 0.2, 0.4, 0.8, 1.6)
+"""Before the next child, after each false start in a row. All keep recovery within 2 s."""
+ESTABLISHED_AFTER = 10.0
 
 log = structlog.get_logger()
 
@@ -53,17 +58,21 @@ class Parent:
         self._keeper = Keeper(store, self._id, options, self)
         producer = Producer(store, self._settings.max_payload)
         self._scheduler = Scheduler(producer, schedules, " ".join(sorted(self._settings.app)))
-        self._news: SimpleQueue[int | tuple[Beat, int]] = SimpleQueue()
-        """Signals by number, and what the keeper has heard. Only the main thread acts on them."""
+        self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        """Answers to signals and to what the keeper has heard. Only the main thread gives them."""
         self._started_at, self._began = time.time(), monotonic()
-        self._kill_at: float | None = None
-        self._signals = 0
+        self._beat: Beat | None = None
+        self._stopped_at = self._signalled_at = self._kill_at = math.inf
+        self._has_spawned = False
+        self._false_starts = 0
+        self._spawn_after = -math.inf
+        self._has_run_once = False
         self._exit_code = 0
 
     def run(self) -> int:
         """Returns the exit code."""
         for number in (*STOP_SIGNALS, signal.SIGCHLD):
-            signal.signal(number, lambda number, _: self._news.put(number))
+            signal.signal(number, self._signalled)
         keeper = start_thread(self._keeper.run, "jobqueue-keeper")
         start_thread(self._scheduler.run, "jobqueue-scheduler")
         log.info(
@@ -78,7 +87,7 @@ class Parent:
         self._look_after_children()
         while self._children or self._expects_children():
             with suppress(Empty):
-                self._act_on(self._news.get(timeout=TICK))
+                self._news.get(timeout=TICK)()
             self._look_after_children()
         self._keeper.leave()
         keeper.join(5)
@@ -103,51 +112,58 @@ class Parent:
             "lease": self._options.lease,
         }
 
-    def heard(self, beat: Beat, recovered: int) -> None:
-        self._news.put((beat, recovered))
+    def heard(self, beat: Beat, work_remains: bool) -> None:
+        self._news.put(partial(self._act_on_beat, beat, work_remains))
+
+    def _signalled(self, number: int, _: object) -> None:
+        self._news.put(partial(self._act_on_signal, number, monotonic()))
 
     @property
     def _is_stopping(self) -> bool:
-        return self._kill_at is not None
+        return self._stopped_at < math.inf
 
     def _expects_children(self) -> bool:
-        """Even with no child left, recovering a dead one's jobs can bring more work."""
+        """Even with no child left, recovering a dead one's jobs can bring more work.
+
+        So can an expired lease, which no other worker may ever come to recover.
+        """
         if self._is_stopping:
             return False
-        return bool(self._wanted or self._keeper.deaths or not self._news.empty())
+        if self._keeper.deaths or not self._news.empty() or self._beat is None:
+            return True
+        has_work = bool(self._wanted or self._beat.has_suspects)
+        return bool(self._beat.expired) or (has_work and not self._has_run_once)
 
-    def _act_on(self, news: int | tuple[Beat, int]) -> None:
-        if isinstance(news, tuple):
-            self._act_on_beat(*news)
-        elif news in STOP_SIGNALS:
-            self._signals += 1
-            self._stop(signal.Signals(news).name)
-            if self._signals > 1:
-                self._kill_at = monotonic()
+    def _act_on_signal(self, number: int, at: float) -> None:
+        if number in STOP_SIGNALS:
+            self._signalled_at = min(self._signalled_at, at)
+            self._stop(signal.Signals(number).name)
+            if at - self._signalled_at > ECHO:
+                self._kill_at = at
 
-    def _act_on_beat(self, beat: Beat, recovered: int) -> None:
+    def _act_on_beat(self, beat: Beat, work_remains: bool) -> None:
+        self._beat = beat
         if beat.restart_asked_at > beat.now - (monotonic() - self._began):
             self._stop("jobqueue restart")
         for child in self._children.values():
             if child.holder in beat.revoked:
                 child.kill("its lease was lost")
-        if recovered:
+        if work_remains:
             self._wanted = max(self._wanted, 1)
-        has_loner = any(child.alone for child in self._children.values())
-        if beat.has_suspects and not has_loner and not self._is_stopping:
+        if beat.has_suspects and not any(child.alone for child in self._children.values()):
             self._spawn(alone=True)
 
     def _stop(self, why: str) -> None:
         if self._is_stopping:
             return
-        grace = self._options.grace
-        self._kill_at = monotonic() + (math.inf if grace is None else grace)
+        self._stopped_at = monotonic()
+        if self._options.grace is not None:
+            self._kill_at = self._stopped_at + self._options.grace
         for child in self._children.values():
             child.board.ask_to_stop()
         self._scheduler.stopped.set()
         self._keeper.nudge()
-        if not self._options.once:
-            log.info("stopping once the running jobs have finished", reason=why)
+        log.info("stopping once the running jobs have finished", reason=why)
 
     def _look_after_children(self) -> None:
         self._reap()
@@ -155,19 +171,49 @@ class Parent:
             self._stop("--max-time")
         for child in self._children.values():
             child.kill_if_frozen()
-            if self._kill_at is not None and monotonic() >= self._kill_at:
+            is_starting = child.board.phase is Phase.STARTING
+            if monotonic() >= self._kill_at or (
+                is_starting and monotonic() >= self._stopped_at + TIME_TO_START
+            ):
                 child.kill("its worker was stopped")
         phases = [child.board.phase for child in self._children.values() if not child.alone]
         active = sum(phase is not Phase.RETIRING and phase is not Phase.DONE for phase in phases)
-        most = self._options.processes * (1 if self._options.once else 1 + RETIRING_PER_PROCESS)
-        for _ in range(0 if self._is_stopping else min(self._wanted - active, most - len(phases))):
+        most = self._options.processes * (1 + RETIRING_PER_PROCESS)
+        for _ in range(min(self._wanted - active, most - len(phases))):
             self._spawn(alone=False)
 
+    def _may_spawn(self) -> bool:
+        if self._is_stopping or monotonic() < self._spawn_after:
+            return False
+        if not self._options.once:
+            return True
+        # The first beat tells whether the one job is to be a suspect.
+        return self._beat is not None and not self._children and not self._has_run_once
+
     def _spawn(self, alone: bool) -> None:
+        if not self._may_spawn():
+            return
         options = replace(self._options, concurrency=1) if alone else self._options
         holder = f"{self._id}.{next(self._numbers)}"
-        child = ChildProcess(Launch(holder, alone, options, self._settings, sys.path))
-        self._children[child.pid] = child
+        try:
+            child = ChildProcess(Launch(holder, alone, options, self._settings, sys.path))
+        except OSError as error:
+            log.error("could not start a worker process", error=str(error), pause=self._pause())
+            if not self._has_spawned:
+                self._give_up()
+        else:
+            self._children[child.pid], self._has_spawned = child, True
+
+    def _pause(self) -> float:
+        """Counts a false start, and returns how long the next child will be held back."""
+        pause = PAUSES[min(self._false_starts, len(PAUSES) - 1)]
+        self._false_starts += 1
+        self._spawn_after = monotonic() + pause
+        return pause
+
+    def _give_up(self) -> None:
+        self._exit_code = 1
+        self._stop("a worker process could not start")
 
     def _reap(self) -> None:
         """Collects any process, since as PID 1 this one inherits every orphan."""
@@ -177,18 +223,25 @@ class Parent:
                     self._bury(child, ended[1])
 
     def _bury(self, child: ChildProcess, status: int) -> None:
-        phase, death = child.board.phase, child.bury(status)
+        phase, was_killed, death = child.board.phase, child.was_killed, child.bury(status)
         self._keeper.bury(death)
         del self._children[child.pid]
+        if self._options.once and phase not in (Phase.STARTING, Phase.EMPTY):
+            self._has_run_once = True
+        is_young = phase is Phase.STARTING or monotonic() - child.started_at < ESTABLISHED_AFTER
+        # A job that is to blame has its own limit of crashes, and must not slow the others.
+        is_false_start = is_young and phase < Phase.DONE and not (was_killed or death.blame)
+        if not is_false_start:
+            self._false_starts = 0
+        details: dict[str, Any] = {"pid": child.pid, "jobs": list(death.blame)}
         if phase is Phase.STARTING and os.WIFEXITED(status):
             # The app no longer imports. Starting it again and again would not help.
-            self._exit_code = 1
-            self._stop("a worker process could not start")
+            self._give_up()
         elif phase is Phase.EMPTY and not child.alone:
             self._wanted = max(0, self._wanted - 1)
-        elif phase is Phase.DONE and self._options.once and not death.blame:
-            self._stop("--once")
+        elif phase < Phase.DONE and was_killed:
+            log.warning(f"killed a worker process: {death.cause}", **details)
         elif phase < Phase.DONE:
-            log.error(
-                f"a worker process has died: {death.cause}", pid=child.pid, jobs=list(death.blame)
-            )
+            if is_false_start:
+                details["pause"] = self._pause()
+            log.error(f"a worker process has died: {death.cause}", **details)

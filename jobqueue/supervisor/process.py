@@ -5,9 +5,10 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from io import IOBase
 from time import monotonic
-from typing import IO
 
 import psutil
 from pydantic_core import to_json
@@ -28,6 +29,7 @@ class ChildProcess:
     def __init__(self, launch: Launch) -> None:
         self.holder = launch.holder
         self.alone = launch.alone
+        self.started_at = monotonic()
         self._killed: Death | None = None
         self._pulse = 0
         self._idle_limit = max(FROZEN_FOR, launch.options.lease)
@@ -42,27 +44,44 @@ class ChildProcess:
             message.seek(0)
             listening, self._lifeline = os.pipe()
             lifeline = stack.enter_context(open(listening, "rb"))  # noqa: PTH123
-            self.pid = _spawn({0: message, BOARD_DESCRIPTOR: memory, LIFELINE_DESCRIPTOR: lifeline})
+            files = {0: message, BOARD_DESCRIPTOR: memory, LIFELINE_DESCRIPTOR: lifeline}
+            try:
+                self.pid = _spawn(files)
+            except OSError:
+                os.close(self._lifeline)
+                raise
+
+    @property
+    def was_killed(self) -> bool:
+        """By its parent. Ask before `bury`."""
+        return self._killed is not None
 
     def kill(self, cause: str, blame: dict[str, Blame] | None = None) -> None:
         """The jobs that it holds are not to blame, except as given."""
         self._killed = self._killed or Death(self.holder, cause, blame or {})
+        # One that has only just started leads no group yet.
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(self.pid, signal.SIGKILL)
+        self._kill_its_group()
+
+    def _kill_its_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
     def bury(self, status: int) -> Death:
         """Called once the process has ended. Ends what it left behind, and says who is to blame."""
         is_crash = self._killed is None and self.board.phase < Phase.DONE
-        self.kill(_describe(status) if is_crash else "it ran past its timeout")
+        cause = _describe(status) if is_crash else "it ran past its timeout"
+        death = self._killed = self._killed or Death(self.holder, cause)
+        self._kill_its_group()
         os.close(self._lifeline)
-        assert self._killed
-        blame = dict(self._killed.blame)
+        blame = dict(death.blame)
         for entry in self.board.entries():
             if entry.mark in _BLAME:
                 blame[entry.job_id] = _BLAME[entry.mark]
             elif is_crash:
                 blame[entry.job_id] = "crash"
-        return Death(self.holder, self._killed.cause, blame)
+        return Death(self.holder, death.cause, blame)
 
     def kill_if_frozen(self) -> None:
         """The timeout of last resort, for a job that holds the GIL or has stopped the process."""
@@ -105,16 +124,17 @@ class ChildProcess:
             return {}
 
 
-def _spawn(files: dict[int, IO[bytes]]) -> int:
-    # Copies with high numbers, so that putting one in place cannot overwrite another.
-    copies = {to: fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10) for to, file in files.items()}
+def _spawn(files: Mapping[int, IOBase]) -> int:
+    copies = {}
     try:
+        # Copies with high numbers, so that putting one in place cannot overwrite another.
+        for to, file in files.items():
+            copies[to] = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10)
         return os.posix_spawn(
             sys.executable,
             [sys.executable, "-P", "-u", "-m", "jobqueue.worker"],
             os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, copy, to) for to, copy in copies.items()],
-            setsid=True,
             setsigmask=PARENTS_SIGNALS,
         )
     finally:

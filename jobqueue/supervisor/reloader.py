@@ -9,7 +9,7 @@ from pathlib import Path
 
 from watchfiles import PythonFilter, watch
 
-from jobqueue.supervisor.parent import STOP_SIGNALS
+from jobqueue.supervisor.signals import STOP_SIGNALS
 
 
 def run_reloading(command: Sequence[str]) -> int:

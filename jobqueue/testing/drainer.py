@@ -1,7 +1,6 @@
 """A worker for tests: the real scripts and executor, one job at a time, with no waiting."""
 
 import asyncio
-import logging
 import math
 import threading
 from collections import Counter, deque
@@ -9,27 +8,25 @@ from collections.abc import Coroutine
 from contextlib import closing
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
 from jobqueue.model.durations import Duration, to_seconds
-from jobqueue.model.errors import ConfigError, JobFailed
+from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id, to_queue
 from jobqueue.model.records import State
 from jobqueue.store import job_queries, leases
 from jobqueue.store.holder import Holder, Reply
+from jobqueue.store.reading import lane_length
 from jobqueue.store.store import Store
-from jobqueue.testing.inline import Inline, OnLoop
+from jobqueue.testing.inline import Inline
 from jobqueue.worker.executor import Executor, drive
 from jobqueue.worker.outbox import Outbox
 from jobqueue.worker.run import Run
 
 MAX_RUNS = 1000
 _LEASE = 3600
-
-_log = logging.getLogger("jobqueue")
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,7 @@ class _Drain:
     def __init__(
         self,
         store: Store,
-        on_loop: OnLoop,
+        on_loop: events.OnLoop,
         queue: str | None = None,
         within: Duration | None = None,
         allow_failures: bool = False,
@@ -166,10 +163,9 @@ class _Drain:
         is_busy = self._pending or parcel.asking or parcel.errors
         reply = self._holder.exchange(parcel.report, 0 if is_busy else 1)
         self._pending.extend(parcel.asking[id] for id in reply.admitted)
+        parcel.attach_errors(reply.claims)
         for claim in reply.claims:
             run = self._executor.open(claim)
-            if run.history.notice:
-                run.history.error = parcel.errors.get(run.history.notice["id"])
             if request := self._executor.ask(run):
                 self._outbox.ask(run, request)
             else:
@@ -180,8 +176,7 @@ class _Drain:
 
     def _record(self, run: Run, elapsed: float) -> None:
         if (notice := run.history.notice) and not run.decision:
-            error = run.history.error or JobFailed(**notice["error"], reason=notice["reason"])
-            failure = Try(notice["id"], run.job, notice["attempts"], error, elapsed)
+            failure = Try(notice["id"], run.job, notice["attempts"], run.history.error, elapsed)
             self._drained.failed.append(failure)
         elif run.seconds is not None:
             self._drained.tries.append(Try(run.job_id, run.job, run.number, run.error, elapsed))
@@ -207,20 +202,13 @@ class _Drain:
         if any(f.state is State.WAITING and not f.workflow for f in job_queries.workflows(store)):
             return True
         timers = store.call("ZRANGE", store.keys["timers"], 0, -1)
-        return any(
-            store.call("ZLEXCOUNT", store.keys["waiting"], b"[%s\n" % lane, b"(%s\v" % lane)
-            for lane in timers
-        )
+        return any(lane_length(store, lane.decode()) for lane in timers)
 
     def _skip_to(self, time: float) -> None:
         self._store.skew += max(0, time - self._store.now())
 
     def _fire(self, event: str, *arguments: str) -> None:
-        for listener in events.listeners[event]:
-            try:
-                self._place.call(partial(listener, *arguments), None)
-            except Exception:
-                _log.exception("A %r listener raised", event)
+        events.fire(event, *arguments, on_loop=self._place.on_loop)
 
     def _endless(self) -> AssertionError:
         tries = self._drained.tries

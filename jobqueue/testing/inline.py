@@ -1,16 +1,13 @@
 """Running a job within the test's own process, where its mocks and transactions apply."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from inspect import isawaitable
 from time import monotonic
 from typing import Any
 
-from jobqueue.model.durations import format_duration
-from jobqueue.model.errors import JobTimeout
-
-OnLoop = Callable[[Coroutine[Any, Any, Any]], Any]
-"""Runs a coroutine on the event loop, and waits for its result."""
+from jobqueue.jobs.events import OnLoop
+from jobqueue.worker.run import timeout_error
 
 
 class Inline:
@@ -25,7 +22,7 @@ class Inline:
         if isawaitable(result):
             return self.on_loop(self.acall(lambda: result, timeout))
         if timeout is not None and monotonic() - began > timeout:
-            raise _timed_out(timeout)
+            raise timeout_error(timeout)
         return result
 
     async def acall(self, function: Callable[[], Any], timeout: float | None) -> Any:
@@ -38,9 +35,5 @@ class Inline:
             if not limit.expired():
                 raise
         if limit.expired():
-            raise _timed_out(timeout or 0)
+            raise timeout_error(timeout)
         return result
-
-
-def _timed_out(timeout: float) -> JobTimeout:
-    return JobTimeout(f"ran longer than {format_duration(timeout)}")

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import NoReturn
@@ -21,12 +22,14 @@ from jobqueue.worker import logs
 from jobqueue.worker.board import Board, Phase
 from jobqueue.worker.child import Child
 from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, PARENTS_SIGNALS, Launch
-from jobqueue.worker.threads import die_of, start_thread
+from jobqueue.worker.threads import TIME_TO_TIDY_UP, die_of, end_process, start_thread
 
 log = structlog.get_logger()
 
 
 def main() -> NoReturn:
+    # Not left to `posix_spawn`, which cannot do it in some builds of Python, such as conda's.
+    os.setsid()
     _leave_stop_signals_to_the_parent()
     _die_with_the_parent()
     launch = TypeAdapter(Launch).validate_json(sys.stdin.buffer.read())
@@ -36,7 +39,11 @@ def main() -> NoReturn:
     sys.path[:] = launch.path
     settings.override(**asdict(launch.settings))
     logs.configure(options.log_level, options.log_format)
-    load_app(launch.settings.app)
+    try:
+        load_app(launch.settings.app)
+    except BaseException:
+        traceback.print_exc()
+        end_process(1)
     logs.configure(options.log_level, options.log_format)
     gc.freeze()
 
@@ -61,7 +68,7 @@ def _live(child: Child) -> Phase:
     phase = child.work()
     # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
     tidying = start_thread(lambda: _tidy_up(child), "jobqueue-exit")
-    tidying.join(1 if child.has_stuck_jobs else 30)
+    tidying.join(1 if child.has_stuck_jobs else TIME_TO_TIDY_UP)
     if child.has_stuck_jobs:
         # One that has ended meanwhile is off the board, so its timeout has to be reported.
         child.work()

@@ -15,7 +15,7 @@ from jobqueue.model.names import ID_LENGTH
 
 _PULSE, _PHASE, _STOP, _SLOTS = 0, 1, 2, 8
 _JOB = struct.Struct(f"dQ{ID_LENGTH}s")
-_SLOT_SIZE = _JOB.size + 2
+_SLOT_SIZE = _JOB.size + 1
 
 
 class Phase(IntEnum):
@@ -91,6 +91,3 @@ class Board:
                 mark = Mark(self._memory[offset + _JOB.size])
                 entries.append(Entry(deadline, thread, id.decode(), mark))
         return entries
-
-    def close(self) -> None:
-        self._memory.close()

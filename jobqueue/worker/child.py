@@ -4,17 +4,17 @@ import math
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from time import monotonic
 from typing import TypeVar
 
 import psutil
 import structlog
 
+from jobqueue.jobs import events
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
-from jobqueue.store import fleet_queries
 from jobqueue.store.holder import Holder, LeaseLost, Reply
-from jobqueue.worker.announcer import Announcer
 from jobqueue.worker.board import Board, Phase
 from jobqueue.worker.executor import Executor
 from jobqueue.worker.holdings import Holdings
@@ -22,6 +22,7 @@ from jobqueue.worker.options import WorkerOptions
 from jobqueue.worker.outbox import MOST_PER_CALL, Outbox
 from jobqueue.worker.pacing import Pace
 from jobqueue.worker.pool import Pool
+from jobqueue.worker.remaining import has_work
 from jobqueue.worker.threads import start_thread
 from jobqueue.worker.wakeups import Wakeups
 from jobqueue.worker.watchdog import TICK, Watchdog
@@ -30,8 +31,6 @@ POLL = 3.0
 """Behind the wake-up signal, in case one is lost."""
 HAND_BACK_AFTER = 0.25
 PROGRESS_EVERY = 0.2
-EMPTY_HORIZON = 5.0
-"""`--stop-when-empty` waits for work that is due this soon."""
 
 _T = TypeVar("_T")
 
@@ -42,11 +41,14 @@ class Child:
     def __init__(self, holder: Holder, options: WorkerOptions, board: Board, alone: bool) -> None:
         self._holder, self._options, self._board, self._alone = holder, options, board, alone
         self._outbox = Outbox()
-        executor = Executor(holder, self._now, self._report_progress, options.defaults)
-        pool = Pool(options.concurrency, board, executor, self._outbox)
+        executor = Executor(
+            holder, self._now, self._report_progress, options.defaults, self._off_the_clock
+        )
+        pool = self._pool = Pool(options.concurrency, board, executor, self._outbox)
         self._held = Holdings(pool)
         self._watchdog = Watchdog(pool, board)
-        self._announcer = Announcer(pool)
+        self._background = ThreadPoolExecutor(1)
+        """Fires breakers' events in order, so that a slow listener holds up no job."""
         self._wakeups = Wakeups(holder, self._outbox.ring)
         self._pace = Pace(options.concurrency)
         self._jobs_left: float = options.max_jobs or math.inf
@@ -59,7 +61,7 @@ class Child:
     def start(self) -> None:
         start_thread(self._watch, "jobqueue-watchdog")
         start_thread(self._wakeups.run, "jobqueue-wakeups")
-        self._announcer.fire("worker_started")
+        self._fire("worker_started")
         self._board.phase = Phase.WORKING
 
     def work(self) -> Phase:
@@ -74,8 +76,8 @@ class Child:
         return Phase.DONE
 
     def wind_up(self) -> None:
-        self._announcer.catch_up()
-        self._announcer.fire("worker_stopping")
+        self._background.submit(int).result()  # The earlier events come first.
+        self._fire("worker_stopping")
 
     @property
     def has_stuck_jobs(self) -> bool:
@@ -162,7 +164,13 @@ class Child:
             log.warning("skipped a job whose body is gone from Redis", job_id=id.decode())
         for event, name in reply.events:
             log.warning(event.replace("_", " "), breaker=name)
-            self._announcer.fire_later(event, name)
+            self._background.submit(self._fire, event, name)
+
+    def _fire(self, event: str, *arguments: str) -> None:
+        events.fire(event, *arguments, on_loop=self._pool.run_on_loop)
+
+    def _off_the_clock(self, id: bytes) -> AbstractContextManager[None]:
+        return self._pool.off_the_clock(id)
 
     def _send_progress(self) -> None:
         if self._outbox.progress and monotonic() >= self._progress_at:
@@ -184,21 +192,14 @@ class Child:
         return monotonic() + self._clock_offset
 
     def _is_out_of_work(self) -> bool:
-        if self._alone or not self._options.stop_when_empty or self._is_leaving:
+        if self._is_leaving:
+            return False
+        if self._alone or not self._options.stop_when_empty:
             return self._alone
         try:
-            overview = fleet_queries.overview(self._holder.store)
+            return not has_work(self._holder.store, self._options.queues)
         except (Unavailable, ConfigError):
             return False
-        due_soon = (
-            overview.next_due
-            and (overview.next_due - overview.now).total_seconds() <= EMPTY_HORIZON
-        )
-        return not any(
-            queue.ready or (due_soon and queue.delayed + queue.waiting)
-            for name, queue in overview.queues.items()
-            if not queue.paused and name in (self._options.queues or (name,))
-        )
 
     def _uses_too_much_memory(self) -> bool:
         limit = self._options.memory

@@ -6,7 +6,7 @@ suspends, and `drive` runs them on the job's own thread with no event loop.
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -18,16 +18,15 @@ from pydantic_core import from_json
 from jobqueue.jobs import decoding, events, settings
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.model.backoff import exponential
-from jobqueue.model.durations import format_duration
 from jobqueue.model.error_rules import ErrorRules
-from jobqueue.model.errors import JobTimeout, PayloadError
+from jobqueue.model.errors import PayloadError
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Released, decide, expired, next_redrive
 from jobqueue.model.signals import Fail
 from jobqueue.store.holder import Claim, Holder, LeaseLost
 from jobqueue.store.store import Request, milliseconds
 from jobqueue.worker import hooks, logs
-from jobqueue.worker.run import Place, Plan, Run, patiently, set_attempt
+from jobqueue.worker.run import OffTheClock, Place, Plan, Run, patiently, set_attempt, timeout_error
 from jobqueue.worker.unreadable import open_unreadable
 
 _NO_HISTORY = History()
@@ -49,11 +48,13 @@ class Executor:
         now: Callable[[], float],
         report_progress: Callable[[bytes, float, float], None],
         defaults: Mapping[str, Any] | None = None,
+        off_the_clock: OffTheClock = nullcontext,
     ) -> None:
         self._holder = holder
         self._now = now
         self._report_progress = report_progress
         self._defaults = defaults
+        self._off_the_clock = off_the_clock
         self._plans: dict[bytes, Plan] = {}
 
     def is_async(self, claim: Claim) -> bool:
@@ -132,7 +133,13 @@ class Executor:
         policy = definition.policy(self._defaults)
         is_bare = policy.idempotent and not (definition.middleware or definition.keep_result)
         plan = Plan(
-            definition, policy, definition.codec.load, is_bare, self._holder, self._report_progress
+            definition,
+            policy,
+            definition.codec.load,
+            is_bare,
+            self._holder,
+            self._report_progress,
+            self._off_the_clock,
         )
         self._plans[header] = plan
         return plan
@@ -140,8 +147,7 @@ class Executor:
     async def _ends_unstarted(self, run: Run, place: Place) -> bool:
         history = run.history
         if history.timed_out:
-            limit = format_duration(run.plan.policy.timeout or 0)
-            run.error = JobTimeout(f"ran longer than {limit}, and its process was killed")
+            run.error = timeout_error(run.plan.policy.timeout, ", and its process was killed")
         if run.error:
             await self._fail(run, place, run.error)
         elif history.has_run and history.expires and self._now() > history.expires:

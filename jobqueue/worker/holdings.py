@@ -55,10 +55,7 @@ class Holdings:
             # Redis was rolled back and forgot these claims. The run under way answers both.
             claims = [claim for claim in claims if claim[0] not in self._ids]
         self._ids.update(reply.ids)
-        if parcel.errors:
-            for _, _, history, _ in claims:
-                if history and history.notice:
-                    history.error = parcel.errors.get(history.notice["id"])
+        parcel.attach_errors(claims)
         if admitted or claims:
             self._note_arrival(len(admitted) + len(claims))
             self._pool.feed(admitted, claims)

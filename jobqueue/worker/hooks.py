@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 async def announce(run: Run, notice: dict[str, Any], place: Place, holder: Holder) -> None:
-    """Runs the hooks for a job that has failed for good."""
+    """Runs the hooks for a job that has failed for good, and leaves their error in the history."""
     id, job = notice["id"], run.job
     attempt = Attempt(
         id.encode(), run.job_name, run.queue, max(1, notice["attempts"]), True, run.context
@@ -30,14 +30,9 @@ async def announce(run: Run, notice: dict[str, Any], place: Place, holder: Holde
     attempt.reason = Reason(notice["reason"])
     set_attempt(job, attempt)
     current_attempt.set(attempt)
-    type, message = notice["error"]["type"], notice["error"]["message"]
-    error = run.history.error
-    if error is None and attempt.reason is Reason.TIMEOUT:
-        error = JobTimeout(message)
-    elif error is None:
-        traceback = patiently(partial(holder.traceback, id))
-        error = JobFailed(type, message, traceback, attempt.reason)
-    log.error("failed", reason=attempt.reason, error=f"{type}: {message}")
+    if (error := run.history.error) is None:
+        error = run.history.error = _rebuild_error(notice, holder)
+    log.error("failed", reason=attempt.reason, error="{type}: {message}".format(**notice["error"]))
     hooks = [partial(listener, job, error) for listener in events.listeners["failed"]]
     # If the job's own hook keeps killing its process, the listeners still get their turn.
     if job.__definition__.has_failure_hook and run.history.crashes < _LAST_RUN:
@@ -65,6 +60,15 @@ async def enter_wrappers(stack: AsyncExitStack, job: Job) -> None:
             await stack.enter_async_context(manager)
         else:
             stack.enter_context(manager)
+
+
+def _rebuild_error(notice: dict[str, Any], holder: Holder) -> BaseException:
+    """For a failure whose exception was raised in another process, or never."""
+    error, reason = notice["error"], Reason(notice["reason"])
+    if reason is Reason.TIMEOUT:
+        return JobTimeout(error["message"])
+    traceback = patiently(partial(holder.traceback, notice["id"]))
+    return JobFailed(error["type"], error["message"], traceback, reason)
 
 
 def _log_error(event: str, error: BaseException, run: Run) -> None:

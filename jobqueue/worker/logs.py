@@ -11,7 +11,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, MutableMapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -70,6 +69,11 @@ class _Output:
 
     def __init__(self) -> None:
         self.render_success: Callable[[object, str, Line], str] | None = None
+        self._reset()
+        # A forked process would repeat the lines, and lacks the thread that may hold the lock.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
         self.lines: deque[str] = deque()
         self._lock = threading.RLock()
 
@@ -78,15 +82,26 @@ class _Output:
         self.flush()
 
     def flush(self) -> None:
-        # A full disk or a closed pipe must not fail the job that logs.
-        with self._lock, suppress(OSError):
-            data = b""
-            for _ in range(len(self.lines)):
-                line = (self.lines.popleft() + "\n").encode(errors="backslashreplace")
-                if len(data) + len(line) > select.PIPE_BUF:
-                    data = _write(data)
-                data += line
-            _write(data)
+        # Not `with`: a job's timeout can land just as the lock is taken, and would leave it so.
+        try:
+            self._lock.acquire()
+            self._write_lines()
+        except OSError:
+            pass  # A full disk or a closed pipe must not fail the job that logs.
+        finally:
+            try:  # noqa: SIM105  The timeout could land in a call to `suppress` too.
+                self._lock.release()
+            except RuntimeError:
+                pass
+
+    def _write_lines(self) -> None:
+        data = b""
+        for _ in range(len(self.lines)):
+            line = (self.lines.popleft() + "\n").encode(errors="backslashreplace")
+            if len(data) + len(line) > select.PIPE_BUF:
+                data = _write(data)
+            data += line
+        _write(data)
 
     debug = info = warning = warn = error = exception = critical = fatal = msg
 
@@ -98,6 +113,12 @@ def _write(data: bytes) -> bytes:
 
 
 class _Handler(logging.Handler):
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Takes no lock of its own, which a job's timeout could leave taken."""
+        if wanted := bool(self.filter(record)):
+            self.emit(record)
+        return wanted
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             _OUTPUT.msg(self.format(record))

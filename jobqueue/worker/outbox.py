@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 
 from jobqueue.model.outcomes import Decision, Errored
 from jobqueue.model.records import RUN_TIME_BOUNDS
-from jobqueue.store.holder import Report
+from jobqueue.store.holder import Claim, Report
 from jobqueue.store.store import Request
 from jobqueue.worker import logs
 from jobqueue.worker.run import Run
@@ -28,6 +28,12 @@ class Parcel:
     runs: int = 0
     """How many of the settled jobs were run, and for how many `seconds` in all."""
     seconds: float = 0
+
+    def attach_errors(self, claims: list[Claim]) -> None:
+        """Gives each notice among the claims the very exception that it is about."""
+        for _, _, history, _ in claims if self.errors else ():
+            if history and history.notice:
+                history.error = self.errors.get(history.notice["id"])
 
 
 class Outbox:

@@ -6,6 +6,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
@@ -65,6 +66,11 @@ class Pool:
         self.pending.extend(filter(keep, taken))
         self.feed([], ())
         return [item._id if isinstance(item, Run) else item[0] for item in taken if not keep(item)]
+
+    def off_the_clock(self, id: bytes) -> AbstractContextManager[None]:
+        """For a running job. A thread that a job has left behind has no clock to stop."""
+        slot = next((slot for slot in self.slots if slot.job_id == id), None)
+        return slot.off_the_clock() if slot else nullcontext()
 
     def _next(self, slot: Slot) -> Run | None:
         """The next job that may start, or None once the slot has gone idle."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -9,12 +10,15 @@ from jobqueue.jobs.attempt import Attempt, Journal
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.job import Job
 from jobqueue.model.body import Body
-from jobqueue.model.errors import Unavailable
+from jobqueue.model.durations import format_duration
+from jobqueue.model.errors import JobTimeout, Unavailable
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
 from jobqueue.store.holder import Holder
 
 _T = TypeVar("_T")
+OffTheClock = Callable[[bytes], AbstractContextManager[object]]
+"""Suspends the timeout of the running job with this id."""
 
 set_attempt: Callable[[Job, Attempt], None] = vars(Job)["__attempt__"].__set__
 
@@ -40,6 +44,7 @@ class Plan:
     """Whether a run is nothing but a call to `handle`."""
     holder: Holder
     report_progress: Callable[[bytes, float, float], None]
+    off_the_clock: OffTheClock
 
 
 class Run(Attempt):
@@ -94,7 +99,7 @@ class _StoredJournal(Journal):
         self._earlier: list[str] | None = None if has_steps else []
 
     def record_step(self, name: str, result: bytes) -> None:
-        patiently(lambda: self._plan.holder.note_step(self._id, name, result))
+        self._patiently(lambda: self._plan.holder.note_step(self._id, name, result))
         super().record_step(name, result)
 
     def record_progress(self, done: float, total: float) -> None:
@@ -107,13 +112,21 @@ class _StoredJournal(Journal):
         if name in self._results:
             return self._results[name]
         index = self._earlier_steps().index(name)
-        return patiently(lambda: self._plan.holder.step_result(self._id, index))
+        return self._patiently(lambda: self._plan.holder.step_result(self._id, index))
 
     def _earlier_steps(self) -> list[str]:
         """The names that earlier tries stored. Each result is read only when it is needed."""
         if self._earlier is None:
-            self._earlier = patiently(lambda: self._plan.holder.step_names(self._id))
+            self._earlier = self._patiently(lambda: self._plan.holder.step_names(self._id))
         return self._earlier
+
+    def _patiently(self, call: Callable[[], _T]) -> _T:
+        with self._plan.off_the_clock(self._id):
+            return patiently(call)
+
+
+def timeout_error(timeout: float | None, sequel: str = "") -> JobTimeout:
+    return JobTimeout(f"ran longer than {format_duration(timeout or 0)}{sequel}")
 
 
 def patiently(call: Callable[[], _T]) -> _T:

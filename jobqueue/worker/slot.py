@@ -6,9 +6,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from inspect import isawaitable
 from time import monotonic
@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 
 from jobqueue.jobs.events import wait_for
-from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout
 from jobqueue.worker.board import Board, Mark
+from jobqueue.worker.run import timeout_error
 
 _current: ContextVar["Slot | None"] = ContextVar("jobqueue_slot", default=None)
 # A process's start time is known only to about a second.
@@ -41,9 +41,11 @@ class Slot:
         self.timed_out_at: float | None = None
         self.offloaded: set[Future[Any]] = set()
         """Work that the job has handed to threads, or to the loop."""
+        self.waits: set[object] = set()
+        """The job's steps that are waiting for Redis. The watchdog gives that time back."""
         self._board = board
         self._loop = loop
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
         began = monotonic()
@@ -67,6 +69,9 @@ class Slot:
             result = error
         if self.timed_out_at is None:
             return result
+        # From Python 3.14, a timeout can land just as `with` takes a lock, which then stays taken.
+        with suppress(RuntimeError):
+            self._lock.release()
         while self._has_leftovers(began):
             time.sleep(0.05)
         raise self._timeout(timeout, result) from None
@@ -115,6 +120,14 @@ class Slot:
                 self.deadline += seconds
                 self.post(self.deadline, self.native_thread, self.job_id)
 
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self.waits.add(wait := object())
+        try:
+            yield
+        finally:
+            self.waits.discard(wait)
+
     def _cancel(self, task: asyncio.Task[None]) -> None:
         if task is self.task and self.timed_out_at is not None:
             task.cancel()
@@ -151,8 +164,9 @@ class Slot:
 
     def _timeout(self, timeout: float | None, result: object) -> JobTimeout:
         self.timed_out_at = None
+        self.waits.clear()  # The timeout may have landed before one could be removed.
         self._board.mark(self.index, Mark.NONE)
-        error = JobTimeout(f"ran longer than {format_duration(timeout or 0)}")
+        error = timeout_error(timeout)
         return (
             error.with_traceback(result.__traceback__)
             if isinstance(result, BaseException)

@@ -15,7 +15,10 @@ _UNEXPLAINED_STALL = 5.0
 
 
 class Watchdog:
-    """Time that a neighbour takes, by blocking the loop or holding the GIL, is given back."""
+    """Time that a neighbour takes, by blocking the loop or holding the GIL, is given back.
+
+    So is time that a step waits for Redis.
+    """
 
     def __init__(self, pool: Pool, board: Board) -> None:
         self.has_stuck_jobs = False
@@ -42,6 +45,8 @@ class Watchdog:
             self._pinged_at, self._unexplained = now, 0
             self._pool.loop.call_soon_threadsafe(self._pong)
         for slot in busy:
+            if slot.waits:
+                slot.extend(elapsed)
             if slot.deadline <= now:
                 self._overdue(slot, on_loop, blocker)
             if _is_stuck(slot):

@@ -245,3 +245,36 @@ def test_after_a_rollback_forgotten_outcomes_repeat_and_forgotten_claims_do_not(
         project.open_gate("go")
         assert_all_succeed(project)
         assert runs(project, "began") == once_each(1)
+
+
+def test_a_step_that_waits_for_redis_is_not_timed_out_but_its_job_still_can_be(project, proxy):
+    app = project.app("""
+        def charge():
+            record("charging")
+            gate("go")
+
+        class Pays(Job):
+            tries = 1
+            timeout = 1.5
+            def handle(self):
+                self.step("charge", charge)
+                record("paid")
+                while True:
+                    time.sleep(0.01)
+
+        class AsyncPays(Pays):
+            async def handle(self):
+                await self.astep("charge", lambda: asyncio.to_thread(charge))
+                record("paid")
+                await asyncio.sleep(600)
+    """)
+    jobqueue.dispatch_many([app.Pays(), app.AsyncPays()])
+    project.worker(JOBQUEUE_URL=proxy.url)
+    project.await_records("charging", 2)
+    proxy.cut()
+    project.open_gate("go")
+    time.sleep(2)
+    proxy.restore()
+    failed = [project.client.show(job.id) for job in await_failures(project, 2)]
+    assert len(project.records("paid")) == 2
+    assert [(job.reason, list(job.steps)) for job in failed] == [("timeout", ["charge"])] * 2

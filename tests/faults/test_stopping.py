@@ -3,12 +3,15 @@
 import os
 import signal
 import sys
+import time
 
 import psutil
 import pytest
 
 import jobqueue
+from tests.contrib.django_site import Site
 from tests.faults.common import (
+    JOBS,
     assert_all_succeed,
     await_death,
     await_log,
@@ -21,6 +24,12 @@ STOPPING = "stopping once the running jobs have finished"
 
 # PR_SET_CHILD_SUBREAPER: like PID 1, the process is handed every orphan below it.
 BECOME_THE_REAPER = "import ctypes; ctypes.CDLL(None).prctl(36, 1)"
+
+LINGERING = """
+        import atexit, threading
+        threading.Thread(target=time.sleep, args=[600]).start()
+        atexit.register(print, "exit handler ran")
+"""
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prctl and fcntl")
 
@@ -54,10 +63,95 @@ def test_jobs_that_a_stop_cuts_short_are_put_back_with_no_try_spent(project, app
     child = project.await_records("began", 2)[0].pid
     worker.process.terminate()
     await_log(worker, STOPPING)
+    time.sleep(0 if flags else 0.6)  # Any sooner, the two signals would be one request.
     assert (worker.wait() if flags else worker.stop()) == 0
     await_death(child)
+    assert "has died" not in worker.output
     jobs = [project.client.show(ref.id) for ref in refs]
     assert [(job.state, job.attempts) for job in jobs] == [("ready", 0)] * 2
+
+
+def test_one_request_that_arrives_twice_lets_running_jobs_finish(project, app):
+    app.Quick(seconds=1.5).dispatch()
+    worker = project.worker()
+    wait_until(lambda: project.client.status().queues["default"].running, 60)
+    os.killpg(worker.pid, signal.SIGINT)
+    time.sleep(0.1)
+    assert worker.stop() == 0
+    assert runs(project) == once_each(1)
+
+
+def test_a_stop_signal_ends_a_child_that_hangs_while_it_starts(project):
+    project.app(JOBS + "        on('worker_started', lambda: time.sleep(600))")
+    worker = project.worker()
+    project.await_records("up")
+    worker.process.terminate()
+    assert worker.wait(20) == 0
+
+
+def test_a_thread_that_the_app_starts_keeps_no_process_alive(project):
+    project.write(JOBS + LINGERING)
+    worker = project.worker("--once", PYTHONUNBUFFERED="")
+    assert worker.wait(20) == 0
+    assert worker.output.count("exit handler ran") == 2
+
+
+def test_manage_py_ends_despite_such_a_thread_but_call_command_returns(project):
+    site = Site(project)
+    site.write("shop/jobs.py", JOBS + LINGERING)
+    assert site.manage("jobqueue", "work", "--once").count("exit handler ran") == 2
+    site.write("shop/jobs.py", JOBS)
+    call = "from django.core.management import call_command as c; c('jobqueue', 'work', '--once')"
+    assert "returned" in site.manage("shell", "-c", f"{call}; print('returned')")
+
+
+def test_a_child_that_fails_to_import_ends_although_it_has_started_a_thread(project):
+    project.write(JOBS + LINGERING + f"        assert os.getppid() == {os.getpid()}, 'in a child'")
+    worker = project.worker()
+    assert worker.wait(20) == 1
+    assert "AssertionError: in a child" in worker.output
+
+
+def test_children_that_keep_dying_at_once_are_replaced_after_growing_pauses(project):
+    app = project.app(JOBS + """
+        @on("worker_started")
+        def die():
+            if not os.path.exists("go.open"):
+                os.kill(os.getpid(), signal.SIGKILL)
+    """)  # fmt: skip
+    worker = project.worker()
+    deaths = project.await_records("up", 5)
+    assert deaths[4].time - deaths[3].time >= 0.8
+    project.open_gate("go")
+    app.Quick().dispatch()
+    assert_all_succeed(project)
+    assert [line["pause"] for line in worker.logs() if "pause" in line][:4] == [0, 0.2, 0.4, 0.8]
+
+
+@linux_only
+def test_a_parent_that_cannot_start_a_process_keeps_its_jobs_and_tries_again(project, app):
+    app.Gated(n=0).dispatch()
+    worker = project.worker("--memory", "1MiB")
+    project.await_records("began")
+    parent = psutil.Process(worker.pid)
+    limits = parent.rlimit(psutil.RLIMIT_NOFILE)
+    parent.rlimit(psutil.RLIMIT_NOFILE, (10, limits[1]))
+    app.Quick(n=1).dispatch()
+    await_log(worker, "Errno")
+    parent.rlimit(psutil.RLIMIT_NOFILE, limits)
+    app.Quick(n=2).dispatch()
+    project.await_records("done", n=2, timeout=20)
+    project.open_gate("go")
+    assert_all_succeed(project)
+    assert runs(project, "began") == once_each(1)
+
+
+def test_a_worker_that_cannot_start_its_first_process_says_why_and_exits(project):
+    project.write(JOBS + "        import tempfile; tempfile.tempdir = 'missing'")
+    worker = project.worker()
+    assert worker.wait() == 1
+    assert "No such file" in worker.output
+    assert "Traceback" not in worker.output
 
 
 @pytest.mark.parametrize("importer", ["parent", "child"])

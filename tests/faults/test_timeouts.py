@@ -158,6 +158,28 @@ def test_a_job_that_obeys_its_timeout_costs_no_process(project, app):
     assert project.records("overlap") == []
 
 
+@pytest.mark.parametrize(
+    "how", ["logging.info('busy')", "structlog.get_logger().info('busy')", "0"]
+)
+def test_timeouts_that_land_anywhere_leave_none_of_the_workers_locks_taken(project, how):
+    app = project.app(f"""
+        import logging, random, structlog
+
+        class Busy(Job):
+            tries = 1
+            timeout = 0.02
+            def handle(self):
+                end = time.monotonic() + random.uniform(0.02, 0.1)
+                while time.monotonic() < end:
+                    {how}
+
+        on("worker_started", lambda: record("up"))
+    """)
+    jobqueue.dispatch_many(app.Busy() for _ in range(200))
+    project.drain()
+    assert len(project.records("up")) == 1
+
+
 def test_healthy_neighbours_finish_before_a_stuck_jobs_process_is_killed(project, app):
     jobqueue.dispatch_many([app.Gated(n=0), app.AsyncGated(n=1), app.Hangs(how="sleep")])
     await_log(project.worker(), "a job has not stopped at its timeout")

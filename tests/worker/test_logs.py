@@ -42,3 +42,27 @@ def test_console_lines_show_users_text_as_text(project):
 def test_at_level_warning_a_successful_job_logs_nothing(project):
     project.app("class Quiet(Job):\n    def handle(self): pass").Quiet().dispatch()
     assert project.drain("--log-level", "warning").output == ""
+
+
+def test_a_process_that_a_job_forks_can_log_while_a_neighbour_does(project):
+    app = project.app("""
+        import logging, multiprocessing, threading
+
+        class Forks(Job):
+            def handle(self):
+                done = threading.Event()
+                def chatter():
+                    while not done.is_set():
+                        logging.info("chatter")
+                threading.Thread(target=chatter).start()
+                context = multiprocessing.get_context("fork")
+                for _ in range(20):
+                    forked = context.Process(target=logging.info, args=["forked"])
+                    forked.start()
+                    forked.join(5)
+                    if forked.exitcode != 0:
+                        break
+                done.set()
+    """)
+    app.Forks().dispatch()
+    assert len(project.drain().logs("forked")) == 20

@@ -7,6 +7,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from jobqueue.cli import main
+from jobqueue.cli.work import EMBEDDED
 from jobqueue.jobs import settings
 
 
@@ -27,13 +28,13 @@ class Command(BaseCommand):
     def handle(self, *arguments: str, **options: Any) -> None:
         """For `call_command`, which must return."""
         try:
-            _run(arguments)
+            _run(arguments, EMBEDDED)
         except SystemExit as exit:
             if exit.code:
                 raise CommandError(f"jobqueue exited with {exit.code}.") from None
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str], obj: object = None) -> None:
     parser = argparse.ArgumentParser("manage.py jobqueue", add_help=False, allow_abbrev=False)
     # Django has acted on the first two already. The others may stand before the command's name.
     for flag in ("--settings", "--pythonpath", "--url", "--namespace", "--app"):
@@ -44,4 +45,5 @@ def _run(arguments: Sequence[str]) -> None:
     if rest[:1] == ["work"]:
         rest.insert(1, app)
     given = {"url": flags.url, "namespace": flags.namespace, "app": flags.app and app}
-    main([*(f"--{name}={value}" for name, value in given.items() if value), *rest], parser.prog)
+    options = [f"--{name}={value}" for name, value in given.items() if value]
+    main([*options, *rest], parser.prog, obj=obj)

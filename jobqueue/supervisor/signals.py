@@ -1,0 +1,10 @@
+"""The signals that stop a worker."""
+
+import signal
+
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT]
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+    STOP_SIGNALS.append(signal.SIGHUP)
+
+ECHO = 0.5
+"""Signals this close are one request: a wrapper passes on what its whole group was sent."""

@@ -122,16 +122,16 @@ def _workers(status: Status) -> list[str]:
 
 
 def _guards(status: Status) -> list[str]:
-    parked = Column("PARKED", right=True)
+    waiting = Column("WAITING", right=True)
     lines = table(
-        [Column("GUARD", 14), Column("KIND"), Column("STATE"), parked, Column("DETAIL", 20)],
+        [Column("GUARD", 14), Column("KIND"), Column("STATE"), waiting, Column("DETAIL", 20)],
         (
-            [guard.name, guard.kind, guard.state, f"{guard.parked:,}", guard.detail]
+            [guard.name, guard.kind, guard.state, f"{guard.waiting:,}", guard.detail]
             for guard in status.guards[:_GUARDS_SHOWN]
         ),
     )
     if status.guards[_GUARDS_SHOWN:]:
-        lines.append("… and more that hold fewer jobs. --json lists them.")
+        lines.append("… and more with fewer jobs waiting. --json lists them.")
     return lines
 
 

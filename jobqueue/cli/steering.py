@@ -104,4 +104,4 @@ def breaker(action: str, name: str) -> None:
         say(f"Opened the breaker {name.strip()}. Its jobs wait until it is reset.")
     else:
         client.reset_breaker(name)
-        say(f"Reset the breaker {name.strip()}. Parked jobs come back gradually.")
+        say(f"Reset the breaker {name.strip()}. Waiting jobs come back gradually.")

@@ -50,7 +50,7 @@ class JobRecord:
     progress: tuple[float, float] | None
     due_at: datetime | None
     """When a delayed job runs, a failed one is redriven, or a waiting one expires."""
-    held_by: str | None
+    waiting_for: str | None
     """The lane of a waiting job, as `kind:name`."""
     worker: str | None
     workflow: str | None
@@ -73,18 +73,18 @@ class JobRecord:
             case State.DELAYED:
                 return f"Try {self.attempts + 1} is due in {wait}."
             case State.WAITING:
-                kind, _, name = str(self.held_by).partition(":")
+                kind, _, name = str(self.waiting_for).partition(":")
                 return _WHY_WAITING[kind].format(name)
         if paused:
             return f"The queue {self.queue} is paused."
-        return "Waiting for a free worker." if served else f"No worker serves {self.queue}."
+        return "Ready for the next free worker." if served else f"No worker serves {self.queue}."
 
 
 _WHY_WAITING = {
-    "breaker": "Held by the circuit breaker {}.",
-    "budget": "Held by the retry budget {}.",
-    "rate": "Held by the rate limit {}.",
-    "concurrency": "Held by the concurrency limit {}.",
+    "breaker": "Waiting for the circuit breaker {}.",
+    "budget": "Waiting for the retry budget {}.",
+    "rate": "Waiting for the rate limit {}.",
+    "concurrency": "Waiting for the concurrency limit {}.",
     "flow": "Waiting for its turn in the workflow {}.",
     "callback": "Waiting for the batch {} to call for it.",
     "unique": "Waiting for the job {}, which has the same unique key.",
@@ -174,7 +174,7 @@ class GuardStatus:
     state: str
     """For a breaker `closed`, `open` or `recovering`; for the others `free` or `limiting`."""
     detail: str
-    parked: int
+    waiting: int
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Status:
     queues: dict[str, QueueStatus]
     workers: list[WorkerStatus]
     guards: list[GuardStatus]
-    """Those that hold most jobs come first. With very many guards this is a sample."""
+    """Those with most jobs waiting come first. With very many guards this is a sample."""
 
 
 @dataclass(frozen=True)

@@ -76,12 +76,12 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
             continue
         guard = loads(record)
         kind = guard["lane"].partition(":")[0]
-        parked = lane_length(store, guard["lane"])
-        usual = "closed" if kind == "breaker" else "limiting" if parked else "free"
+        waiting = lane_length(store, guard["lane"])
+        usual = "closed" if kind == "breaker" else "limiting" if waiting else "free"
         state = guard.get("state", usual)
         detail = describe_guard(kind, state, guard, now)
-        found.append(GuardStatus(kind, guard["spec"]["name"], state, detail, parked))
-    return sorted(found, key=lambda guard: (guard.state != "open", -guard.parked, guard.name))
+        found.append(GuardStatus(kind, guard["spec"]["name"], state, detail, waiting))
+    return sorted(found, key=lambda guard: (guard.state != "open", -guard.waiting, guard.name))
 
 
 def history(store: Store) -> dict[datetime, dict[str, int]]:

@@ -107,7 +107,7 @@ def _job(
         steps=list(loads(steps or b"[]")),
         progress=tuple(loads(progress)) if progress else None,
         due_at=None if due is None else moment(due),
-        held_by=state["parked"].partition("\n")[0] if "parked" in state else None,
+        waiting_for=state["parked"].partition("\n")[0] if "parked" in state else None,
         worker=running.split()[0].decode() if running else None,
         workflow=state.get("flow"),
         notice_of=state.get("notice", {}).get("id"),

@@ -89,10 +89,13 @@ def test_a_live_fleet_is_shown_and_steered(cli, project):
     assert "Did you mean 'Gateway'" in cli("breaker", "open", "Gatway", exits=1).stderr
     assert "No job has used" in cli("breaker", "open", "\udcff", exits=1).stderr
     cli("breaker", "OPEN", "gateway")
-    parked = app.Charge().dispatch().id
-    wait_until(lambda: "circuit breaker Gateway" in cli("show", parked).stdout)
+    waiting = app.Charge().dispatch().id
+    wait_until(lambda: "circuit breaker Gateway" in cli("show", waiting).stdout)
     status = " ".join(cli("status").stdout.split())
     assert "Gateway breaker open 1 opened by an operator" in status
+    assert "STATE WAITING DETAIL" in status
+    assert json.loads(cli("status", "--json").stdout)["guards"][0]["waiting"] == 1
+    assert json.loads(cli("show", waiting, "--json").stdout)["waiting_for"] == "breaker:Gateway"
     assert f" {worker.pid} " in status
     cli("breaker", "reset", "gateway")
     project.await_records("charged", 2)

@@ -84,9 +84,9 @@ def test_a_breaker_can_be_opened_and_reset(project, app, fail, web):
     fail(app.Guarded())
     web.post("/do/open?target=gateway")
     app.Guarded().dispatch()
-    wait_until(lambda: "Breaker gateway is open · 1 held" in text_of(web.get("/")))
+    wait_until(lambda: "Breaker gateway is open · 1 waiting" in text_of(web.get("/")))
     assert "opened by an operator" in web.get("/guards").text
-    assert "Held by the circuit breaker gateway" in web.get("/jobs?state=waiting").text
+    assert "Waiting for the circuit breaker gateway" in web.get("/jobs?state=waiting").text
     assert 'jobqueue_breaker_state{name="gateway",state="open"} 1' in web.get("/metrics").text
     web.post("/do/reset?target=gateway")
     project.await_idle()

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 import jobqueue
 from tests.faults.common import JOBS, assert_all_succeed, once_each, runs
 from tests.support.project import Project
-from tests.support.servers import Cluster, RedisServer, SentinelGroup
+from tests.support.servers import RedisServer
+from tests.support.topologies import Cluster, SentinelGroup
 from tests.support.waiting import wait_until
 
 TAG = "{jobqueue}"

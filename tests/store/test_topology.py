@@ -11,7 +11,7 @@ import pytest
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.store.link import Link, Script
 from jobqueue.store.url import parse_url
-from tests.support.servers import Cluster, SentinelGroup
+from tests.support.topologies import Cluster, SentinelGroup
 from tests.support.waiting import wait_until
 
 TAG = "{test}"

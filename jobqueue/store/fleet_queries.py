@@ -15,21 +15,21 @@ from jobqueue.model.records import (
 )
 from jobqueue.model.wording import describe_event, describe_guard
 from jobqueue.store.reading import lane_length, loads, moment, scan
-from jobqueue.store.store import Store
+from jobqueue.store.store import Store, milliseconds
 
 _GUARDS_SHOWN = 200
+_ALARMS_READ = 1000
 _TIME_DIGITS = 13
 
 
 @dataclass(frozen=True)
 class Overview:
     now: datetime
-    next_due: datetime | None
     queues: dict[str, QueueStatus]
 
 
 def overview(store: Store) -> Overview:
-    now, next_due, flat, rows = store.transition("overview", {})
+    now, flat, rows = store.transition("overview", {})
     counters: dict[bytes, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for field, value in zip(flat[::2], flat[1::2], strict=True):
         queue, counter = field.split(b" ")
@@ -50,7 +50,18 @@ def overview(store: Store) -> Overview:
             run_times=[counts[f"runs:{i}"] for i in range(len(RUN_TIME_BOUNDS) + 1)],
             run_seconds=counts["microseconds"] / 1e6,
         )
-    return Overview(moment(now), moment(next_due) if next_due else None, queues)
+    return Overview(moment(now), queues)
+
+
+def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:
+    """The queues with an alarm this soon (None if too many to read), and whether any lane has."""
+    end = milliseconds(store.now() + seconds)
+    lanes = store.call("ZCOUNT", store.keys["timers"], "-inf", end)
+    ids = store.call("ZRANGEBYSCORE", store.keys["delayed"], "-inf", end, "LIMIT", 0, _ALARMS_READ)
+    if len(ids) == _ALARMS_READ:
+        return None, bool(lanes)
+    states = store.call("HMGET", store.keys["states"], *ids) if ids else []
+    return {loads(state)["queue"] for state in states if state}, bool(lanes)
 
 
 def workers(store: Store, now: datetime) -> list[WorkerStatus]:

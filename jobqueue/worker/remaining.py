@@ -10,10 +10,12 @@ HORIZON = 5.0
 
 
 def has_work(store: Store, served: Sequence[str]) -> bool:
-    overview = fleet_queries.overview(store)
-    due_soon = overview.next_due and (overview.next_due - overview.now).total_seconds() <= HORIZON
+    # Read in this order, a job that falls due meanwhile is seen in one place or the other.
+    due, lane_is_due = fleet_queries.due_within(store, HORIZON)
     return any(
-        queue.ready or (due_soon and queue.delayed + queue.waiting)
-        for name, queue in overview.queues.items()
+        queue.ready
+        or (queue.delayed + queue.waiting and (due is None or name in due))
+        or (queue.waiting and lane_is_due)
+        for name, queue in fleet_queries.overview(store).queues.items()
         if not queue.paused and name in (served or (name,))
     )

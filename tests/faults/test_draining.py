@@ -106,3 +106,12 @@ def test_once_runs_a_suspect_and_nothing_beside_it(project, app):
     app.Quick(n=1).dispatch()
     assert project.worker("--once", *SHORT_LEASE).wait() == 0
     assert runs(project) == once_each(1)
+
+
+def test_a_worker_does_not_stay_for_what_is_due_on_another_queue(project, app):
+    app.Quick(n=0).dispatch(queue="mine", delay="1s")
+    app.Quick(n=1).dispatch(queue="mine", delay="1h")
+    for seconds in range(3, 200, 3):
+        app.Quick(n=2).dispatch(queue="other", delay=seconds)
+    project.drain("--queue", "mine")
+    assert runs(project) == once_each(1)

@@ -1,6 +1,6 @@
 -- Reads every queue's counts at one instant.
 --
--- reply  {now, next due or 0, counters, each {queue, entries, oldest ready since or 0, paused}}
+-- reply  {now, counters, each {queue, entries, oldest ready since or 0, paused}}
 -- include: queues
 
 if not queues.all_declared() then return reject('CATALOG', 'the set of queues has changed') end
@@ -10,5 +10,4 @@ for i, queue in ipairs(redis.call('SMEMBERS', K.queues)) do
   rows[i] = {queue, redis.call('LLEN', queues.key(queue)), first and queues.since(first) or 0,
     redis.call('SISMEMBER', K.paused, queue)}
 end
-local next_due = queues.next_due()
-return {now, next_due < math.huge and next_due or 0, redis.call('HGETALL', K.counts), rows}
+return {now, redis.call('HGETALL', K.counts), rows}

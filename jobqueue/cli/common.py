@@ -1,6 +1,7 @@
 """What every command shares: connection options, value types and the handling of errors."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongState
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
+from jobqueue.worker.ending import end_process
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -22,6 +24,15 @@ _GIVEN = "jobqueue.connection_flags"
 
 
 class _Main(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As the program, it ends even if the app has left a thread that Python would wait for."""
+        try:
+            self.main(*args, **kwargs)
+        except SystemExit as exit:
+            if isinstance(exit.code, int) and sum(not t.daemon for t in threading.enumerate()) > 1:
+                end_process(exit.code)
+            raise
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)

@@ -21,9 +21,6 @@ from jobqueue.store.store import Store
 from jobqueue.supervisor.signals import STOP_SIGNALS
 from jobqueue.worker.options import WorkerOptions
 
-EMBEDDED = object()
-"""As click's `obj`, says that the process is the caller's, and `work` must not end it."""
-
 
 def _queues(text: str) -> list[str]:
     return [to_queue(name) for name in text.replace(",", " ").split() or [text]]
@@ -124,7 +121,6 @@ def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
     # Imported here, so that the other commands start without them.
     from jobqueue.supervisor.parent import Parent
     from jobqueue.worker import logs
-    from jobqueue.worker.threads import end_process
 
     options = _options(**flags)
     settings.override(app=" ".join(modules))
@@ -135,8 +131,7 @@ def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
     # A wrong password or format stops the worker here. An absent Redis is waited for.
     with suppress(Unavailable):
         store.connect()
-    end = sys.exit if click.get_current_context().obj is EMBEDDED else end_process
-    end(Parent(store, options).run())
+    sys.exit(Parent(store, options).run())
 
 
 def _options(queues: tuple[list[str], ...], log_format: Any, **flags: Any) -> WorkerOptions:

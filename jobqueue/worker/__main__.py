@@ -21,8 +21,9 @@ from jobqueue.store.store import Store
 from jobqueue.worker import logs
 from jobqueue.worker.board import Board, Phase
 from jobqueue.worker.child import Child
+from jobqueue.worker.ending import TIME_TO_TIDY_UP, end_process
 from jobqueue.worker.launch import BOARD_DESCRIPTOR, LIFELINE_DESCRIPTOR, PARENTS_SIGNALS, Launch
-from jobqueue.worker.threads import TIME_TO_TIDY_UP, die_of, end_process, start_thread
+from jobqueue.worker.threads import die_of, start_thread
 
 log = structlog.get_logger()
 

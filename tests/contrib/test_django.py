@@ -10,7 +10,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 from django.apps import apps
 from django.conf import settings as django_settings
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import CommandError, call_command, execute_from_command_line
+from django.core.management import CommandError, call_command
 from django.db import connection, connections, transaction
 from django.test import TestCase as DjangoTestCase
 from django.test import override_settings
@@ -210,24 +210,6 @@ def test_settings_are_read_in_any_case_and_django_is_the_first_app_module():
 def test_a_bad_setting_is_named(options, message):
     with pytest.raises(ImproperlyConfigured, match=f"settings.JOBQUEUE.*{message}"):
         start(**options)
-
-
-@pytest.mark.parametrize(
-    ("line", "code", "text"),
-    [
-        ("jobqueue --help", 0, "Usage: manage.py jobqueue [OPTIONS] COMMAND"),
-        ("help jobqueue", 0, "Usage: manage.py jobqueue [OPTIONS] COMMAND"),
-        ("jobqueue work -h", 0, "--concurrency"),
-        ("jobqueue --namespace elsewhere failed", 0, "elsewhere"),
-        ("jobqueue show 00000000000000", 1, "00000000000000"),
-        ("jobqueue status --wrong", 2, "--wrong"),
-    ],
-)
-def test_manage_py_passes_arguments_and_exit_codes_through(project, capsys, line, code, text):
-    with pytest.raises(SystemExit) as exit:
-        execute_from_command_line(["manage.py", *line.split()])
-    assert exit.value.code == code
-    assert text in "".join(capsys.readouterr())
 
 
 def test_call_command_returns_or_raises(project):

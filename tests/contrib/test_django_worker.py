@@ -1,3 +1,5 @@
+import pytest
+
 from tests.contrib.django_site import Site
 
 JOBS = """
@@ -96,3 +98,18 @@ def test_an_async_job_whose_query_hangs_is_stopped_by_its_timeout(project):
     project.worker(app="jobqueue.contrib.django.app", DJANGO_SETTINGS_MODULE="config")
 
     assert project.await_records("failed")[0].reason == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "text"),
+    [
+        ("jobqueue --help", 0, "Usage: manage.py jobqueue [OPTIONS] COMMAND"),
+        ("help jobqueue", 0, "Usage: manage.py jobqueue [OPTIONS] COMMAND"),
+        ("jobqueue work -h", 0, "--concurrency"),
+        ("jobqueue --namespace elsewhere failed", 0, "elsewhere"),
+        ("jobqueue show 00000000000000", 1, "00000000000000"),
+        ("jobqueue status --wrong", 2, "--wrong"),
+    ],
+)
+def test_manage_py_passes_arguments_and_exit_codes_through(project, line, code, text):
+    assert text in Site(project).manage(*line.split(), code=code)

@@ -96,6 +96,12 @@ def test_a_thread_that_the_app_starts_keeps_no_process_alive(project):
     assert worker.output.count("exit handler ran") == 2
 
 
+def test_other_commands_end_despite_such_a_thread(project):
+    project.write(JOBS + LINGERING)
+    assert project.cli("--app", "app", "status", timeout=20).returncode == 0
+    assert project.cli("--app", "app", "show", "nonsense", timeout=20).returncode == 1
+
+
 def test_manage_py_ends_despite_such_a_thread_but_call_command_returns(project):
     site = Site(project)
     site.write("shop/jobs.py", JOBS + LINGERING)

@@ -1,13 +1,12 @@
 """`manage.py jobqueue ...` is the `jobqueue` command with the project's settings and jobs."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 
 from jobqueue.cli import main
-from jobqueue.cli.work import EMBEDDED
 from jobqueue.jobs import settings
 
 
@@ -17,10 +16,10 @@ class Command(BaseCommand):
 
     def run_from_argv(self, argv: list[str]) -> None:
         """Django's parser is passed by, since it would take --help and --version for itself."""
-        _run(argv[2:])
+        _run(main, argv[2:])
 
     def print_help(self, prog_name: str, subcommand: str) -> None:
-        _run(["--help"])
+        _run(main.main, ["--help"])
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("args", nargs=argparse.REMAINDER)
@@ -28,13 +27,13 @@ class Command(BaseCommand):
     def handle(self, *arguments: str, **options: Any) -> None:
         """For `call_command`, which must return."""
         try:
-            _run(arguments, EMBEDDED)
+            _run(main.main, arguments)
         except SystemExit as exit:
             if exit.code:
                 raise CommandError(f"jobqueue exited with {exit.code}.") from None
 
 
-def _run(arguments: Sequence[str], obj: object = None) -> None:
+def _run(command: Callable[[list[str], str], object], arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("manage.py jobqueue", add_help=False, allow_abbrev=False)
     # Django has acted on the first two already. The others may stand before the command's name.
     for flag in ("--settings", "--pythonpath", "--url", "--namespace", "--app"):
@@ -46,4 +45,4 @@ def _run(arguments: Sequence[str], obj: object = None) -> None:
         rest.insert(1, app)
     given = {"url": flags.url, "namespace": flags.namespace, "app": flags.app and app}
     options = [f"--{name}={value}" for name, value in given.items() if value]
-    main([*options, *rest], parser.prog, obj=obj)
+    command([*options, *rest], parser.prog)

@@ -1,0 +1,22 @@
+"""The end of a process that has imported the app."""
+
+import atexit
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import NoReturn
+
+TIME_TO_TIDY_UP = 30
+
+
+def end_process(code: int) -> NoReturn:
+    """Runs the exit handlers. A normal exit would first wait for every thread of the app's."""
+    threading.Timer(TIME_TO_TIDY_UP, os._exit, [code]).start()
+    try:
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+    finally:
+        os._exit(code)

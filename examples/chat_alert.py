@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 
 import jobqueue
 from jobqueue import Job
-from jobqueue.contrib.masking import masked, secrets_of
+from jobqueue.contrib.masking import masked
 
 WEBHOOK_URL = os.environ["CHAT_WEBHOOK_URL"]
 
@@ -20,7 +20,7 @@ WEBHOOK_URL = os.environ["CHAT_WEBHOOK_URL"]
 def alert(job: Job, error: BaseException) -> None:
     attempt = job.attempt
     headline = f"{attempt.job_name} {attempt.job_id} failed ({attempt.reason})"
-    detail = masked(f"{type(error).__name__}: {error}", secrets_of(job))[:2000]
+    detail = masked(f"{type(error).__name__}: {error}", job)[:2000]
     # An error may quote what a user typed. As plain text it can neither mention nor link.
     block = {"type": "plain_text", "text": f"{headline}\n{detail}", "emoji": False}
     post({"text": headline, "mrkdwn": False, "blocks": [{"type": "section", "text": block}]})

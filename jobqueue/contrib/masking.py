@@ -3,18 +3,14 @@
 from typing import Any
 
 from jobqueue.jobs.job import Job
-from jobqueue.jobs.secret_fields import secrets_in
-from jobqueue.model.masking import MASK, Secrets, leaves
+from jobqueue.jobs.secret_fields import secrets_of
+from jobqueue.model.masking import MASK, Secrets
 from jobqueue.model.text import mask_urls
 
 
-def secrets_of(job: Job) -> list[str | bytes]:
-    """The values of its secret fields."""
-    return list(leaves(list(secrets_in(job))))
-
-
-def masked(data: Any, secrets: list[str | bytes]) -> Any:
-    """A copy of JSON-like data with the secrets, and passwords in URLs, masked in all its text."""
+def masked(data: Any, job: Job) -> Any:
+    """A copy of JSON-like data with the job's secrets, and passwords in URLs, masked."""
+    secrets = secrets_of(job)
     mask = Secrets(secrets).mask
 
     def copy(value: Any) -> Any:

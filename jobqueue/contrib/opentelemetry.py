@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
-from jobqueue.contrib.masking import secrets_of
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
+from jobqueue.jobs.secret_fields import secrets_of
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.signals import Release
 

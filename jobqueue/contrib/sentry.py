@@ -9,7 +9,7 @@ import sentry_sdk
 from sentry_sdk.integrations import Integration
 from sentry_sdk.utils import event_from_exception
 
-from jobqueue.contrib.masking import masked, secrets_of
+from jobqueue.contrib.masking import masked
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.stand_in import UnreadableJob
@@ -49,7 +49,7 @@ def _scope(job: Job) -> Iterator[None]:
 def _describe(job: Job, event: Any, _hint: object) -> Any:
     if not (integration := _integration()):
         return event
-    attempt, secrets = job.attempt, secrets_of(job)
+    attempt = job.attempt
     if attempt.reason and event.get("logger") == "django.tasks":
         return None  # Django logs a task's failure as an error, which would be a second event.
     facts: dict[str, Any] = {"id": attempt.job_id, "job": attempt.job_name, "queue": attempt.queue}
@@ -59,10 +59,10 @@ def _describe(job: Job, event: Any, _hint: object) -> Any:
     facts["attempt"] = attempt.number
     # Nobody can tell where the secrets are in a payload that could not be read.
     if integration.include_payload and not isinstance(job, UnreadableJob):
-        facts["payload"] = masked(job.model_dump(warnings=False), secrets)
+        facts["payload"] = masked(job.model_dump(warnings=False), job)
     event.setdefault("contexts", {})["jobqueue"] = facts
     event["transaction"] = attempt.job_name
-    return event | {part: masked(event[part], secrets) for part in _FREE_TEXT if part in event}
+    return event | {part: masked(event[part], job) for part in _FREE_TEXT if part in event}
 
 
 def _report(job: Job, error: BaseException) -> None:

@@ -8,10 +8,15 @@ from pydantic_core import to_jsonable_python
 
 from jobqueue.jobs.parts import SCALARS, SECRETS, SEQUENCES, SETS, parts_of, walk
 from jobqueue.model.body import Path
-from jobqueue.model.masking import MASK
+from jobqueue.model.masking import MASK, leaves
 
 
-def secrets_in(value: Any) -> Iterator[Any]:
+def secrets_of(job: object) -> list[str | bytes]:
+    """The text and bytes that its secret fields hold."""
+    return list(leaves(list(_secrets_in(job))))
+
+
+def _secrets_in(value: Any) -> Iterator[Any]:
     """What each secret within the value holds."""
     for _, part in walk(value):
         if isinstance(part, SECRETS):
@@ -47,7 +52,7 @@ def secret_paths(value: Any, json: Any, path: Path = ()) -> Iterator[Path]:
 
 
 def _has_secrets(value: Any) -> bool:
-    return any(True for _ in secrets_in(value))
+    return any(True for _ in _secrets_in(value))
 
 
 def _as_written(value: Any, json: Any) -> Mapping[Any, Any] | None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from jobqueue.jobs.attempt import Attempt, Journal
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.job import Job
+from jobqueue.jobs.secret_fields import secrets_of
 from jobqueue.model.body import Body
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout, Unavailable
@@ -80,8 +81,10 @@ class Run(Attempt):
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
             frames = frames.tb_next
-        has_secrets = self.context and "secrets" in self.context
-        secrets = Body.read(self.body).secrets() if has_secrets else ()
+        secrets: list[str | bytes] = []
+        if self.context and "secrets" in self.context:
+            # A serializer may have stored them in another form than the job sees.
+            secrets += [*Body.read(self.body).secrets(), *secrets_of(getattr(self, "job", None))]
         return ErrorInfo.capture(error.with_traceback(frames), secrets)
 
     def journal(self) -> Journal:

@@ -16,8 +16,9 @@ from pydantic import (
     field_validator,
 )
 
-from jobqueue.contrib.masking import masked, secrets_of
+from jobqueue.contrib.masking import masked
 from jobqueue.jobs.decoding import decode
+from jobqueue.jobs.secret_fields import secrets_of
 from jobqueue.model.body import Body, UnreadableBody
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.masking import MASK
@@ -80,7 +81,7 @@ def as_stored(job, message):
     """Checks that the integrations, which have the job and not its body, mask it alike."""
     info = ErrorInfo.capture(ValueError(message), Body.read(body_of(job)).secrets())
     assert info.traceback == f"ValueError: {info.message}\n"
-    assert masked(message, secrets_of(job)) == info.message
+    assert masked(message, job) == info.message
     return info.message
 
 

@@ -31,6 +31,23 @@ def test_json_lines_carry_the_job_and_try_and_no_secrets(project):
     assert "hunter2" not in repr(project.client.show(ref.id))
 
 
+def test_a_secret_that_is_stored_in_another_form_is_masked_in_errors(project):
+    app = project.app(APP + """
+    from typing import Annotated
+    from pydantic import BeforeValidator, PlainSerializer
+
+    class Encoded(Talks):
+        token: Annotated[
+            SecretStr,
+            BeforeValidator(lambda text: text[:0:-1] if text.startswith("!") else text),
+            PlainSerializer(lambda secret: "!" + secret.get_secret_value()[::-1]),
+        ]
+    """)  # fmt: skip
+    ref = app.Encoded(text="it", token="hunter2").dispatch()
+    assert "hunter2" not in project.drain().output
+    assert project.client.show(ref.id).error.message == "it refused **********"
+
+
 def test_console_lines_show_users_text_as_text(project):
     ref = project.app(APP).Talks(text=HOSTILE, token="hunter2").dispatch()
     output = project.drain("--log-format", "Console").output

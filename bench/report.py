@@ -15,7 +15,6 @@ def report(results: Results) -> str:
     sections = [
         "# Benchmark",
         f"{results.machine}. Figures are medians over the rounds, or the worst for extremes. "
-        f""
         f"The run took {results.seconds:.0f} s. Only ratios within one run compare. "
         "The best peer is the best crash-safe Python queue on that line.",
         *(f"## Failed trial\n\n```\n{failure}\n```" for failure in results.failures),

@@ -51,9 +51,9 @@ def buttons(client: Client) -> dict[str, Button]:
     def flip_gateway() -> str:
         if switch.exists():
             switch.unlink(missing_ok=True)
-            return "The gateway is back. A probe will find it, and held payments will follow."
+            return "The gateway is back. A probe will find it, and waiting payments will follow."
         switch.touch()
-        return "The gateway is down. Its breaker will soon open and hold the payments."
+        return "The gateway is down. Its breaker will soon open, and payments will wait."
 
     return {
         "failure": Button(lambda: "Cause a random failure", cause_failure),

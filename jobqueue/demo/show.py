@@ -72,7 +72,7 @@ class _Demo:
         self._say(f"  {sound.id}  SendWelcomeEmail succeeded at once")
         self._follow(stumbling, State.FINISHED)
         self._follow(failing, State.FAILED)
-        self._say(f"Reviving it, as `jobqueue retry {failing.id}` would.")
+        self._say(f"Retrying it, as `jobqueue retry {failing.id}` would.")
         self.client.retry(failing.id)
         self._follow(failing, State.FINISHED)
         self._say("All three have succeeded. Run the demo on a terminal to keep it going.")

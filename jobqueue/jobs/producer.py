@@ -106,7 +106,7 @@ class Producer:
                 timing["debounce"] = milliseconds(definition.debounce)
         return NewJob(new_id(), queue, b"\n".join((header, context, payload)), timing)
 
-    def announce(self, job: "Job", new: NewJob) -> None:
+    def fire_dispatched(self, job: "Job", new: NewJob) -> None:
         if events.listeners["dispatched"]:
             job = job.model_copy()
             attempt = Attempt(new.id.encode(), job.__definition__.name, new.queue)
@@ -121,7 +121,7 @@ class Producer:
             if duplicates := dispatching.dispatch(self.store, [new]):
                 ref.id, ref.duplicate = duplicates[new.id], True
             else:
-                self.announce(job, new)
+                self.fire_dispatched(job, new)
 
         return ref, send
 
@@ -151,7 +151,7 @@ class _Bulk:
                 for new in chunk if self._unfired else ():
                     job = self._unfired.pop(new.id, None)
                     if job is not None and new.id not in duplicates:
-                        self._producer.announce(job, new)
+                        self._producer.fire_dispatched(job, new)
         except JobQueueError as error:
             error.args = (f"{error} The first {len(self.refs):,} jobs were queued.",)
             error.queued = self.refs

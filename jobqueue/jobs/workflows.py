@@ -116,7 +116,7 @@ class _Upload:
         self._sender = sender
         self._start = start
         self._queue = queue
-        self._unannounced: list[tuple[Job, NewJob]] = []
+        self._unfired: list[tuple[Job, NewJob]] = []
         self._members: Iterable[Member] = self._workflow(root, {"id": self.ref.id}, 1)
 
     def encode_all(self) -> None:
@@ -136,8 +136,8 @@ class _Upload:
                 if sent:
                     operating.cancel_workflow(store, root)
             raise
-        for job, new in self._unannounced:
-            self._sender.announce(job, new)
+        for job, new in self._unfired:
+            self._sender.fire_dispatched(job, new)
 
     def _workflow(self, workflow: Workflow, fields: dict[str, str], depth: int) -> Iterator[Member]:
         if depth > MAX_DEPTH:
@@ -160,7 +160,7 @@ class _Upload:
                 "know how each member ends. Use a subclass with unique = False."
             )
         if events.listeners["dispatched"]:
-            self._unannounced.append((job, new))
+            self._unfired.append((job, new))
         state = new.options.get("state", {})
         return Member({"id": new.id, "queue": new.queue, **state, **fields}, new.body)
 

@@ -71,7 +71,7 @@ class Scheduler:
             new = self._producer.encode(schedule.job, {}, schedule.queue)
             if schedules.fire(self._store, schedule.name, due, following, new):
                 log.info("scheduled", job=job_name, job_id=new.id)
-                self._producer.announce(schedule.job, new)
+                self._producer.fire_dispatched(schedule.job, new)
         except Unavailable:
             raise
         except Exception:

@@ -52,9 +52,9 @@ def test_probes_go_singly_on_a_growing_cooldown_and_spend_no_try(fleet):
     assert [time for time in fleet.times() if time > 0] == [2, 6, 14, 30, 60, 90, 120]
     assert len(fleet.times()) <= 2 * fleet.slots + 7
     assert fleet.events == [OPENED]
-    assert (fleet.guard("breaker").state, fleet.guard("breaker").parked) == ("open", 200)
+    assert (fleet.guard("breaker").state, fleet.guard("breaker").waiting) == ("open", 200)
     jobs = [fleet.client.show(ref.id) for ref in refs]
-    assert {job.held_by for job in jobs} == {"breaker:gateway"}
+    assert {job.waiting_for for job in jobs} == {"breaker:gateway"}
     assert sum(job.attempts for job in jobs) == 9
 
 

@@ -79,7 +79,7 @@ def test_a_job_whose_name_is_not_text_is_listed_and_can_be_retried(fleet, server
 
 def test_only_a_queue_with_no_jobs_can_be_removed_and_dispatching_restores_it(fleet):
     ref = Plain().dispatch(queue="typo", delay=60)
-    with pytest.raises(WrongState, match="still has jobs"):
+    with pytest.raises(WrongState, match="still has 1 delayed job"):
         fleet.client.remove_queue("typo")
     ref.cancel()
     fleet.client.remove_queue("typo")

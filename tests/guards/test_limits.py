@@ -135,7 +135,7 @@ def test_jobs_behind_an_open_breaker_leave_a_shared_limit_to_others(fleet):
     fleet.client.open_breaker("gateway")
     fleet.run(0.1)
     assert len(fleet.times(only)) == 1
-    assert fleet.guard("breaker").parked == 99
+    assert fleet.guard("breaker").waiting == 99
 
 
 def test_a_crash_frees_its_slots(fleet):

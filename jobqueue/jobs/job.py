@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from pydantic import BaseModel, ConfigDict
 
-from jobqueue.jobs import producer, settings
+from jobqueue.jobs import habits, producer, settings
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.guards import Guard
@@ -31,7 +31,13 @@ if TYPE_CHECKING:
 else:
 
     class _Model(BaseModel, metaclass=JobMeta):
-        pass
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name in habits.METHODS:
+                    raise habits.no_such_method(type(self), name) from None
+                raise
 
 
 class Job(_Model):

@@ -1,13 +1,16 @@
 """Turns the usual slips in a job's class body into errors that say what was meant."""
 
 import difflib
+import inspect
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
+from jobqueue.jobs import habits
 from jobqueue.model.errors import ConfigError
 
 _ModelMeta: Any = type(BaseModel)
@@ -16,23 +19,63 @@ _ModelMeta: Any = type(BaseModel)
 class JobMeta(_ModelMeta):  # type: ignore[misc]
     def __new__(mcs, name: str, bases: tuple[Any, ...], body: dict[str, Any], **kwargs: Any) -> Any:
         options = {option for base in bases for option in getattr(base, "__class_vars__", ())}
+        _check_functions(name, body, options)
         try:
             with warnings.catch_warnings():
                 # `Definition` refuses such a field, with a remedy.
                 warnings.filterwarnings("ignore", '.* shadows an attribute in parent "Job"')
                 cls = super().__new__(mcs, name, bases, body, **kwargs)
         except PydanticUserError as error:
+            if error.code == "schema-for-unknown-type":
+                raise _not_data(name, error) from None
             assigned = re.search(r"`(\w+) = ", error.message)
             if error.code != "model-field-missing-annotation" or not assigned:
                 raise
             raise _unknown_option(name, assigned[1], options) from None
-        for key, value in body.items():
-            is_lambda = getattr(value, "__name__", None) == "<lambda>"
-            if is_lambda and key not in options and _closest(key, options):
-                raise _unknown_option(name, key, options)
+        for problem in _without_effect(cls, body):
+            warnings.warn(f"In {name}, {problem}", stacklevel=2)
         # Pydantic looks for local types in its caller's frame, which is now this one.
         cls.model_rebuild(raise_errors=False, _types_namespace=sys._getframe(1).f_locals)
         return cls
+
+    def __getattr__(cls, name: str) -> Any:
+        if name in habits.METHODS:
+            raise habits.no_such_method(cls, name)
+        return super().__getattr__(name)
+
+
+def _check_functions(job: str, body: dict[str, Any], options: set[str]) -> None:
+    """Pydantic takes any function for a method, so it lets these pass."""
+    for key, value in body.items():
+        if not inspect.isfunction(value):
+            continue
+        if key in options and value.__code__.co_varnames[:1] == ("self",):
+            raise ConfigError(
+                f"In {job}, {key} is a method, but an option belongs to the class and gets no "
+                f"self. Write `{key} = ...`."
+            )
+        if value.__name__ == "<lambda>" and key not in options and _closest(key, options):
+            raise _unknown_option(job, key, options)
+
+
+def _without_effect(cls: Any, body: dict[str, Any]) -> Iterator[str]:
+    """What is valid, but was probably meant to steer the job."""
+    for key, remedy in habits.OPTIONS.items():
+        if key in cls.__pydantic_fields__ and isinstance(body.get(key), int | float | str | tuple):
+            yield (
+                f"{key!r} is a payload field, and no option. {remedy} "
+                f"If a field is meant, write `= Field(default={body[key]!r})`."
+            )
+    if "on_failure" in body and not cls.__definition__.has_failure_hook:
+        yield "no worker calls on_failure. The hook is `def failed(self, error)`."
+
+
+def _not_data(job: str, error: PydanticUserError) -> ConfigError:
+    kind = re.search(r"schema for (.+?)\. Set", error.message)
+    return ConfigError(
+        f"In {job}, a field has the type {kind[1] if kind else 'of an object'}, which cannot be "
+        "stored as JSON. Pass plain data, such as a record's id, and load the object in handle()."
+    )
 
 
 def _closest(key: str, options: set[str]) -> list[str]:
@@ -40,6 +83,8 @@ def _closest(key: str, options: set[str]) -> list[str]:
 
 
 def _unknown_option(job: str, key: str, options: set[str]) -> ConfigError:
+    if key in habits.OPTIONS:
+        return ConfigError(f"In {job}, {key!r} is not an option. {habits.OPTIONS[key]}")
     close = _closest(key, options)
     guess = f"Did you mean {close[0]!r}? " if close else ""
     return ConfigError(

@@ -92,7 +92,10 @@ class Producer:
     def encode(self, job: "Job", timing: Timing, queue: str | None = None) -> NewJob:
         definition = getattr(type(job), "__definition__", None)
         if definition is None:
-            raise ConfigError(f"{job!r:.80} is not a job. Pass an instance of a Job subclass.")
+            raise ConfigError(
+                f"{job!r:.80} is not a job. Pass an instance of a Job subclass, "
+                "such as SendMail(to=address)."
+            )
         queue, header = _destination(definition, queue)
         payload, secrets = definition.codec.dump(job, self._max_payload)
         context = b""
@@ -130,6 +133,11 @@ class _Bulk:
     def __init__(
         self, producer: Producer, jobs: Iterable["Job"], timing: Timing, queue: str | None
     ) -> None:
+        # A job is iterable too, over its fields, and one without any would pass for no jobs.
+        if hasattr(jobs, "__definition__"):
+            raise ConfigError(
+                f"dispatch_many() got {jobs!r:.80}. Pass jobs, as in [first, second]."
+            )
         self.refs = JobRefs(producer.store)
         self._producer = producer
         self._is_collection = isinstance(jobs, Collection)

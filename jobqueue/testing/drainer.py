@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
 from jobqueue.jobs import events
+from jobqueue.jobs.guards import CircuitBreaker
 from jobqueue.jobs.job import Job
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.errors import ConfigError
@@ -215,6 +216,8 @@ class _Drain:
         [(kind, runs)] = Counter(type(each.job) for each in tries).most_common(1)
         error = next(each.error for each in reversed(tries) if type(each.job) is kind)
         ending = f"raised {error!r:.300}" if error else "succeeded"
+        if error and any(isinstance(guard, CircuitBreaker) for guard in kind.__definition__.guards):
+            ending += ", which its circuit breaker takes for an outage while no other job succeeds"
         return AssertionError(
             f"The queue is not empty after {len(tries):,} runs. {kind.__name__} ran {runs:,} "
             f"times, and last {ending}. If it retries or dispatches itself without end, pass "

@@ -4,6 +4,7 @@ import sys
 from decimal import Decimal
 
 import pytest
+from pydantic import Field
 
 import jobqueue
 from jobqueue import ConfigError, Fail, Job, RateLimit
@@ -43,6 +44,9 @@ def generator(self):
         ({"middleware": [async_layer]}, "must be a plain def"),
         ({"middleware": [lambda job: None]}, r"must take \(job, call_next\)"),
         ({"failed": lambda self: None}, r"must take \(self, error\)"),
+        ({"backoff": lambda self: [1, 5]}, "backoff is a method.*`backoff = ...`"),
+        ({"max_retries": 3}, "Set `tries`, which counts the first run"),
+        ({"autoretry_for": (OSError,)}, "Set `retry_on`"),
         ({"handle": generator}, "generator"),
         ({"job_name": 'a"b'}, "not a job name"),
     ],
@@ -71,6 +75,36 @@ def test_common_names_stay_free_for_fields():
     names = ["id", "name", "context", "key", "data", "payload"]
     job = define(dict.fromkeys(names, int))(**dict.fromkeys(names, 1))
     assert [getattr(job, name) for name in names] == [1] * 6
+
+
+def test_what_looks_like_an_option_or_hook_and_has_no_effect_is_warned_of():
+    with pytest.warns(UserWarning, match="'max_retries' is a payload field.*Set `tries`"):
+        define({"max_retries": int}, max_retries=0)
+    with pytest.warns(UserWarning, match=r"on_failure.*failed\(self, error\)"):
+        define(on_failure=lambda self, error: None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_another_queues_names_stay_free_for_fields():
+    fields = dict.fromkeys(["retries", "time_limit", "delay"], int)
+    job = define(fields, retries=Field(default=2))(time_limit=3, delay=4)
+    assert (job.retries, job.time_limit, job.delay) == (2, 3, 4)
+
+
+def test_another_queues_method_names_the_one_to_use():
+    sample = define()
+    for owner in (sample, sample()):
+        with pytest.raises(AttributeError, match=r"Sample\(field=value\)\.dispatch\("):
+            owner.delay(1)
+    with pytest.raises(AttributeError, match="raise Retry"):
+        sample().retry()
+
+
+def test_an_object_as_a_field_is_refused_in_favour_of_its_id():
+    class User: ...
+
+    with pytest.raises(ConfigError, match=r"In Sample, .*User.*a record's id"):
+        define({"user": list[User]})
 
 
 def test_a_class_defined_in_a_function_finds_its_local_types():

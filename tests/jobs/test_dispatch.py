@@ -35,6 +35,14 @@ def test_jobs_are_dispatched_now_later_and_to_a_named_queue(project):
     assert (counts(project), counts(project, "mail")) == ((1, 2), (1, 0))
 
 
+def test_a_lone_job_is_not_taken_for_an_empty_list(project):
+    class Ping(Job):
+        def handle(self): ...
+
+    with pytest.raises(ConfigError, match=r"got Ping\(\)\. Pass jobs"):
+        jobqueue.dispatch_many(Ping())
+
+
 def test_async_code_dispatches(project):
     async def dispatch():
         one, many = await Note().adispatch(), await jobqueue.adispatch_many([Note(), Note()])

@@ -5,7 +5,17 @@ import time
 import pytest
 
 import jobqueue
-from jobqueue import ConfigError, Job, JobTimeout, RateLimit, Release, State, batch, chain
+from jobqueue import (
+    CircuitBreaker,
+    ConfigError,
+    Job,
+    JobTimeout,
+    RateLimit,
+    Release,
+    State,
+    batch,
+    chain,
+)
 from jobqueue.testing import Drainer
 
 
@@ -98,6 +108,18 @@ def test_a_stalled_chain_ends_the_drain_and_summaries_survive_it(jobs):
     stalled = chain(Once(failures=1), Step(label="never")).dispatch()
     assert labels(jobs.drain(allow_failures=True).succeeded) == ["then"]
     assert (done.status(), stalled.status()) == (State.SUCCEEDED, State.FAILED)
+
+
+def test_a_breaker_that_keeps_a_job_from_failing_is_named(jobs):
+    class Call(Job):
+        guards = [CircuitBreaker("gateway")]
+
+        def handle(self):
+            raise OSError
+
+    Call().dispatch()
+    with pytest.raises(AssertionError, match="circuit breaker takes for an outage"):
+        jobs.drain(max_runs=5)
 
 
 @pytest.mark.parametrize("releases", [True, False])

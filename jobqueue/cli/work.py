@@ -17,6 +17,7 @@ from jobqueue.model.backoff import to_backoff
 from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.names import to_queue
+from jobqueue.store import fleet_queries
 from jobqueue.store.store import Store
 from jobqueue.supervisor.signals import STOP_SIGNALS
 from jobqueue.worker.options import WorkerOptions
@@ -86,10 +87,14 @@ _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
     help="Replace a process that has grown past this, as in 512MiB.",
 )
 @click.option("--max-time", type=_PERIOD, help="Stop after this long.")
-@click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
 @click.option("--tries", type=click.IntRange(1), help="For jobs that set no tries.")
-@click.option("--backoff", type=Parsed("ladder", _backoff), help="For jobs that set no backoff.")
-@click.option("--timeout", type=_PERIOD, help="For jobs that set no timeout.")
+@click.option(
+    "--backoff",
+    type=Parsed("ladder", _backoff),
+    help='For jobs that set no backoff, as in "1s 5s 1m".',
+)
+@click.option("--timeout", type=_PERIOD, help="For jobs that set no timeout, as in 90s or 5m.")
 @click.option(
     "--lease",
     type=_PERIOD,
@@ -102,12 +107,19 @@ _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
     type=_LEVELS,
     default="info",
     show_default=True,
-    help="Below warning, each job logs a line.",
+    help="At info, each job that succeeds logs a line.",
 )
-@click.option("--log-format", type=_FORMATS, help="[default: console on a terminal, else json]")
+@click.option(
+    "--log-format",
+    type=_FORMATS,
+    help="Readable lines or JSON.  [default: console on a terminal, else json]",
+)
 @connection_options
 def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
     """Run the jobs that MODULES define, until SIGTERM or Ctrl-C.
+
+    MODULES are modules or packages, as in `jobqueue work shop.jobs`. Without any, it takes --app,
+    or app under [tool.jobqueue] in pyproject.toml.
 
     The first signal lets running jobs finish. A second one puts them back at once.
     """
@@ -131,6 +143,7 @@ def work(modules: tuple[str, ...], reload: bool, **flags: Any) -> None:
     # A wrong password or format stops the worker here. An absent Redis is waited for.
     with suppress(Unavailable):
         store.connect()
+        _warn_of_unknown_queues(store, options.queues)
     sys.exit(Parent(store, options).run())
 
 
@@ -145,6 +158,22 @@ def _options(queues: tuple[list[str], ...], log_format: Any, **flags: Any) -> Wo
     if options.once:
         return replace(options, processes=1, concurrency=1, max_jobs=1, stop_when_empty=True)
     return options
+
+
+def _warn_of_unknown_queues(store: Store, served: tuple[str, ...]) -> None:
+    """No error, since a dispatch may yet name the queue."""
+    import structlog
+
+    known = {definition.queue for definition in registry.values()}
+    if set(served) - known:
+        known |= set(fleet_queries.overview(store).queues)
+    for queue in served:
+        if queue not in known:
+            structlog.get_logger().warning(
+                "no job has used this queue; check --queue",
+                queue=queue,
+                known=",".join(sorted(known)[:20]),
+            )
 
 
 def _load_jobs() -> None:

@@ -5,10 +5,14 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Sequence
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+from jobqueue.jobs import events
 from jobqueue.model.errors import ConfigError
 
 # Importing these would start a program, or need packages that production does not have.
@@ -24,8 +28,31 @@ def load_app(modules: Sequence[str]) -> None:
     if sys.path[:1] != [folder]:
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
-    for text in modules:
-        _import_submodules(_import(_module_name(text)))
+    with _refusing_dispatches():
+        for text in modules:
+            _import_submodules(_import(_module_name(text)))
+
+
+@contextmanager
+def _refusing_dispatches() -> Iterator[None]:
+    """Every worker process and command imports the app, and each would queue the job again."""
+    importer = threading.current_thread()
+
+    def refuse(send: object) -> bool:
+        if threading.current_thread() is not importer:
+            return False
+        line = [frame for frame in traceback.extract_stack() if frame.name == "<module>"][-1]
+        raise ConfigError(
+            f"{line.filename}, line {line.lineno}, dispatches a job on import, so every worker "
+            "process and command would queue it again. Move the call into a function, or under "
+            '`if __name__ == "__main__":`.'
+        )
+
+    events.deferrers.append(refuse)
+    try:
+        yield
+    finally:
+        events.deferrers.remove(refuse)
 
 
 def _module_name(text: str) -> str:

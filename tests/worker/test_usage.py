@@ -30,3 +30,21 @@ def test_configure_in_the_app_beats_the_environment(project, server):
     app.A().dispatch()
     project.drain(JOBQUEUE_URL="redis://127.0.0.1:1")
     assert len(project.records("ran")) == 1
+
+
+@pytest.mark.parametrize("call", ["A().dispatch()", "asyncio.run(batch([A()]).adispatch())"])
+def test_no_command_queues_a_job_that_the_app_dispatches_on_import(project, call):
+    project.write(f"class A(Job):\n    def handle(self): pass\n{call}")
+    worked, looked = project.cli("work", "app", "--once"), project.cli("status", "--app", "app")
+    assert (worked.returncode, looked.returncode) == (2, 0)
+    for ran in (worked, looked):
+        assert "app.py, line 8, dispatches a job on import" in ran.stderr
+    assert project.client.status().queues == {}
+
+
+def test_a_queue_that_no_job_has_used_is_warned_of(project):
+    app = project.app("class A(Job):\n    queue = 'mail'\n    def handle(self): pass")
+    app.A().dispatch(queue="urgent")
+    worker = project.drain("--queue", "urgent,mail,mial")
+    [warning] = worker.logs("no job has used this queue; check --queue")
+    assert (warning["queue"], warning["known"]) == ("mial", "mail,urgent")

@@ -22,7 +22,7 @@ def test_a_pages_samples_run(project, page):
     ran = subprocess.run(
         [sys.executable, *command],
         cwd=project.folder,
-        env=project.environment,
+        env=project.environment | {"JOBQUEUE_DASHBOARD_PASSWORD": "secret"},
         capture_output=True,
         text=True,
     )

@@ -50,7 +50,8 @@ def health(any_host: bool, redis_only: bool, within: float) -> None:
 def doctor(as_json: bool) -> None:
     """Check Redis's settings, queues and stored payloads.
 
-    Exits with 1 on a problem, but not on a warning. Payloads are checked when --app is set.
+    Exits with 1 on a problem, but not on a warning. Payloads are checked when the app is set, by
+    flag, environment or pyproject.toml.
     """
     problem = import_app()
     client = Client()

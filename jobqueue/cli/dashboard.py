@@ -28,14 +28,20 @@ def needing_extra(extra: str) -> Iterator[None]:
     show_default=True,
     help="Any address but loopback needs JOBQUEUE_DASHBOARD_PASSWORD.",
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8765, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8765,
+    show_default=True,
+    help="0 for any free one.",
+)
 @click.option("--read-only", is_flag=True, help="Refuse every change.")
 @click.option(
     "--allow-host",
     "names",
     metavar="NAME",
     multiple=True,
-    help="A name to answer to, besides localhost and IP addresses.",
+    help="A name to answer to, besides localhost and IP addresses. Needs a password.",
 )
 @connection_options
 def dashboard(host: str, port: int, read_only: bool, names: tuple[str, ...]) -> None:

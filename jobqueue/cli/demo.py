@@ -8,7 +8,7 @@ import click
 from jobqueue.cli.dashboard import needing_extra
 
 
-@click.command()
+@click.command(short_help="Try it out, with a private Redis and sample jobs.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),

@@ -218,7 +218,8 @@ def forget(ids: tuple[str, ...]) -> None:
 def flush(hours: float | None, yes: bool, **filters: Unpack[Filters]) -> None:
     """Delete all failed jobs, or those that match.
 
-    On a terminal it asks first. Jobs that fail while it waits for the answer are kept.
+    On a terminal it asks first; from a script it does not. Jobs that fail while it waits for the
+    answer are kept.
     """
     if hours is not None:
         if filters["older_than"] is not None:

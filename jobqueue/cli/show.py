@@ -21,7 +21,10 @@ _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 @json_option
 @connection_options
 def show(id: str, as_json: bool) -> None:
-    """Show a job in any state, or a workflow."""
+    """Show a job and why it is not running, or a workflow.
+
+    A job that has succeeded leaves no record to show.
+    """
     client = connect()
     record = client.show(id)
     if isinstance(record, WorkflowRecord):

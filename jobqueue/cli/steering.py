@@ -45,7 +45,7 @@ def resume(queues: tuple[str, ...]) -> None:
 def clear(queue: str, remove: bool, yes: bool) -> None:
     """Delete a queue's ready, delayed and waiting jobs.
 
-    Running and failed jobs stay. On a terminal it asks first.
+    Running and failed jobs stay. On a terminal it asks first; from a script it does not.
     """
     queue, client = to_queue(queue), connect(to_change=True)
     total = client.count_pending(queue)

@@ -77,10 +77,11 @@ def test_a_missing_extra_is_named(project, command):
     assert f"jobqueue[{command}]" in ran.stderr
 
 
-def test_it_mounts_in_fastapi(project):
+def test_it_mounts_in_fastapi(project, monkeypatch):
+    monkeypatch.setenv("JOBQUEUE_DASHBOARD_PASSWORD", "secret")
     names = {}
     exec(next(sample for sample in SAMPLES if "FastAPI" in sample), names)
-    page = visitor(names["app"], "change me", "https://shop.example.com").get("/jobqueue")
+    page = visitor(names["app"], "secret", "https://shop.example.com").get("/jobqueue")
     assert page.status_code == 200
     addresses = re.findall(r'(?:href|src|action)="([^#][^"]*)"', page.text)
     assert {address.split("/")[1] for address in addresses} == {"jobqueue"}

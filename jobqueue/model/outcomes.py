@@ -93,8 +93,8 @@ def decide(
     asked = error.after if isinstance(error, Retry) else None
     redrive = next_redrive(policy, history)
     if policy.is_last(try_number):
-        # A job that must not be repeated lightly gets no runs beyond its tries.
-        final = not policy.idempotent
+        # Its author has ruled out a second run, so no guard may excuse this one.
+        final = not policy.idempotent and policy.tries == 1
         return Errored(info, policy.tries, asked or 0, reason, redrive, "failure", final)
     wait = policy.backoff.wait(try_number, history.last_wait) if asked is None else asked
     if too_late(wait):

@@ -29,6 +29,8 @@ from jobqueue.worker.watchdog import TICK, Watchdog
 
 POLL = 3.0
 """Behind the wake-up signal, in case one is lost."""
+ALONE_LINGER, ALONE_POLL = 0.5, 0.02
+"""A guard lets suspects out one by one, and would wait for a new process for each."""
 HAND_BACK_AFTER = 0.25
 PROGRESS_EVERY = 0.2
 
@@ -55,6 +57,7 @@ class Child:
         self._clock_offset = time.time() - monotonic()
         self._work_left = True
         self._call_at = 0.0
+        self._busy_at = -math.inf
         self._progress_at = 0.0
         self._retiring = False
 
@@ -157,7 +160,9 @@ class Child:
     def _take_note_of(self, reply: Reply) -> None:
         self._work_left = reply.work_left
         due_in = math.inf if reply.next_due is None else reply.next_due - reply.now
-        self._call_at = monotonic() + min(POLL, due_in)
+        self._call_at = monotonic() + min(ALONE_POLL if self._alone else POLL, due_in)
+        if self._held:
+            self._busy_at = monotonic()
         if not reply.work_left and self._room(0):
             self._wakeups.listen()
         for id in reply.bodiless:
@@ -194,8 +199,10 @@ class Child:
     def _is_out_of_work(self) -> bool:
         if self._is_leaving:
             return False
-        if self._alone or not self._options.stop_when_empty:
-            return self._alone
+        if self._alone:
+            return monotonic() >= self._busy_at + ALONE_LINGER
+        if not self._options.stop_when_empty:
+            return False
         try:
             return not has_work(self._holder.store, self._options.queues)
         except (Unavailable, ConfigError):

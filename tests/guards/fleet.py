@@ -45,8 +45,8 @@ class Fleet:
             assert self.now < end, f"{self.unfinished()} jobs are left after {within} s"
             self.run(1)
 
-    def crash(self):
-        blame = {run.job_id: "crash" for _, _, run in self._running}
+    def crash(self, blame="crash"):
+        blame = {run.job_id: blame for _, _, run in self._running if blame}
         leases.recover(self.store, leases.Death(self._holder.id, "it was killed", blame))
         self._boot()
 

@@ -36,7 +36,7 @@ function actions.remove(queue)
   return true
 end
 
--- Workers announce the change and time the ramp, so idle ones have to hear of it.
+-- Workers fire the event and time the ramp, so idle ones have to hear of it.
 local function switched()
   for _, queue in ipairs(redis.call('SMEMBERS', K.queues)) do queues.signal(queue) end
   return true

@@ -21,7 +21,7 @@ function guards.get(lane, spec)
   local guard = loaded[lane] or read(K.guards, lane)
   if not guard and not spec then return nil end
   if not guard and not spec.keyed then redis.call('SADD', K.fixed_guards, lane) end
-  guard = guard or {lane = lane, woken = 0}
+  guard = guard or {lane = lane, woken = {}}
   if spec then guard.spec, guard.used_at = spec, now end
   loaded[lane] = guard
   lanes.touch(lane)
@@ -42,14 +42,14 @@ local function admits(guard, job)
   if kind.exempts and kind.exempts(job) then return true end
   if room < 1 then return false, guard.state == 'open' or (more_at or 0) > now + TICKET_LIFE end
   if job.tickets or room == math.huge then return true end
-  return room - guard.woken >= 1 and lanes.length(guard.lane) == 0
+  return room - tickets.open(guard) >= 1 and lanes.length(guard.lane) == 0
 end
 
 local function park(job, guard)
   job.place = job.place or redis.call('HINCRBY', K.meta, 'serial', 1)
   -- Behind a breaker, the jobs that have failed least go first.
   local rank = kind_of(guard.lane) == breaker and math.min(9, job.setbacks or 0) or 0
-  jobs.park(job, guard.lane, rank * RANK + job.place)
+  jobs.park(job, tickets.lane_for(job, guard), rank * RANK + job.place)
 end
 
 -- Through a brief refusal a job keeps its tickets from earlier guards. Were it to give them back,
@@ -97,11 +97,11 @@ function guards.free(job, verdict)
 end
 
 -- Only a worker can run listeners, so a change that an operator made waits for one.
-local function announce(guard)
-  if (guard.state == 'open') == (guard.announced_open or false) then return true end
+local function fire_event(guard)
+  if (guard.state == 'open') == (guard.known_open or false) then return true end
   if not request.want then return false end
-  guard.announced_open = guard.state == 'open'
-  local event = guard.announced_open and 'circuit_opened' or 'circuit_closed'
+  guard.known_open = guard.state == 'open'
+  local event = guard.known_open and 'circuit_opened' or 'circuit_closed'
   activity.events[#activity.events + 1] = {event, guard.spec.name}
   activity.log(event, {name = guard.spec.name})
   return true
@@ -109,16 +109,13 @@ end
 
 -- Wakes the jobs that have room. Returns when to look again, and whether any stay parked.
 local function let_in(guard)
-  if guard.woken > 0 and now >= guard.tickets_lapse then guard.woken = 0 end
   local room, more_at = kind_of(guard.lane).room(guard)
-  local parked = lanes.length(guard.lane)
-  local due = math.min(room - guard.woken, parked)
-  local woken = math.max(0, math.min(due, budget.items))
-  if woken > 0 then tickets.wake(guard, woken) end
+  local parked, woken, has_more = lanes.length(guard.lane), 0, false
+  if parked > 0 and room >= 1 then woken, has_more = tickets.hand_out(guard, room) end
   return math.min(
-    woken < due and now or math.huge,
+    has_more and parked > woken and now or math.huge,
     parked > woken and more_at or math.huge,
-    guard.woken > 0 and guard.tickets_lapse or math.huge,
+    select(2, tickets.open(guard)),
     guard.state == 'recovering' and guard.step_at or math.huge), parked > woken
 end
 
@@ -133,7 +130,7 @@ local function visit(lane)
     is_idle = again <= now
   end
   if is_idle then guard.state = nil end
-  if not announce(guard) then
+  if not fire_event(guard) then
     again = now
   elseif is_idle then
     redis.call('HDEL', K.guards, lane)

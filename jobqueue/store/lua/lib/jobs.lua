@@ -51,11 +51,13 @@ function jobs.let_out(member)
   redis.call('ZREM', K.waiting, member)
 end
 
+function jobs.is_suspect(job)
+  return (job.crashes or 0) >= CRASHES_TO_ISOLATE
+end
+
 function jobs.make_ready(job, command)
   start_deadline(job, now)
-  if (job.crashes or 0) >= CRASHES_TO_ISOLATE then
-    return jobs.park(job, 'alone:' .. job.queue, now)
-  end
+  if jobs.is_suspect(job) then return jobs.park(job, 'alone:' .. job.queue, now) end
   jobs.save(job)
   queues.add(job.queue, command, {queues.entry(job.id, redis.call('HSTRLEN', K.jobs, job.id))})
 end

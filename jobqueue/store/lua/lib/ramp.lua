@@ -1,6 +1,6 @@
 -- The pace at which a recovering breaker lets calls through. `rate` is in calls a second, and
 -- `good` and `bad` count the outcomes since it was set.
--- include: limits lanes
+-- include: limits tickets
 
 local RAMP_START, RAMP_STEP = 10, 1000 -- calls a second; milliseconds between increases
 local CAUTIOUS_GROWTH = 1.25 -- replaces doubling once the service has shown a limit
@@ -27,7 +27,7 @@ function ramp.is_over(guard)
   if now < guard.step_at then return false end
   if is_strained(guard) then
     set_pace(guard, guard.rate)
-  elseif guard.woken == 0 and lanes.length(guard.lane) == 0 then
+  elseif tickets.open(guard) == 0 and lanes.length(guard.lane) == 0 then
     return true
   elseif guard.good >= guard.rate / 2 then
     set_pace(guard, guard.rate * (guard.bad > 0 and CAUTIOUS_GROWTH or guard.growth))

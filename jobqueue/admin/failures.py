@@ -16,12 +16,17 @@ from jobqueue.store.store import Store
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
 
+_WHY_BLOCKED = {
+    "unique": "an unfinished job has the same unique key. Retry when it has ended",
+    "workflow": "the workflow has been cancelled. Dispatch the work anew if it is needed",
+}
+
 
 @dataclass
 class Retried:
     count: int = 0
-    blocked: list[str] = field(default_factory=list)
-    """Jobs left as failed, because an unfinished job has their unique key."""
+    blocked: dict[str, str] = field(default_factory=dict)
+    """The ids of the jobs that stay failed, each with the reason."""
     seconds: float = 0
     """The time over which the jobs are spread."""
 
@@ -50,10 +55,7 @@ class FailureActions:
         """Give a failed job a new round of tries, now."""
         revived, blocked = operating.revive(self.store, [id := to_id(id)])
         if blocked:
-            raise WrongState(
-                f"The job {id} stays failed: an unfinished job has the same unique key. "
-                "Retry it when that one has ended, or forget it."
-            )
+            raise WrongState(f"The job {id} stays failed: {_WHY_BLOCKED[blocked[id]]}.")
         if not revived:
             raise self._not_failed(id)
 
@@ -84,7 +86,7 @@ class FailureActions:
             revived, blocked = operating.revive(self.store, ids, before, due, interval)
             due += revived * interval
             retried.count += revived
-            retried.blocked += blocked
+            retried.blocked |= {id: _WHY_BLOCKED[why] for id, why in blocked.items()}
             if progress:
                 progress(len(ids))
         retried.seconds = max(0, retried.count - 1) * interval

@@ -183,12 +183,11 @@ def _spread(jobs: int, pace: Rate | None) -> str:
 def _report(retried: Retried, pace: Rate | None, nothing: str) -> None:
     if retried.count:
         say(f"Retried {counted(retried.count, 'job')}{_spread(retried.count, pace)}.")
-    if blocked := retried.blocked:
+    for reason in dict.fromkeys(retried.blocked.values()):
+        blocked = [id for id, why in retried.blocked.items() if why == reason]
         ids = ", ".join(blocked[:_BLOCKED_SHOWN]) + (", …" if blocked[_BLOCKED_SHOWN:] else "")
-        warn(
-            f"Error: {counted(len(blocked), 'job')} stayed failed, as an unfinished job has the "
-            f"same unique key: {ids}. Retry when it has ended."
-        )
+        warn(f"Error: {counted(len(blocked), 'job')} stayed failed ({ids}): {reason}.")
+    if retried.blocked:
         sys.exit(1)
     if not retried.count:
         say(nothing)

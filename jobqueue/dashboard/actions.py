@@ -1,5 +1,6 @@
 """What the buttons do. The actions themselves are the client's, as on the command line."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from starlette.responses import Response
@@ -110,6 +111,6 @@ def _ticked(visit: Visit) -> list[str] | None:
 def _tell(retried: Retried) -> str:
     spread = f", spread over {format_duration(retried.seconds)}" if retried.seconds >= 1 else ""
     told = f"Retried {counted(retried.count, 'job')}{spread}."
-    if retried.blocked:
-        told += f" {len(retried.blocked):,} stayed failed: a newer job has the same unique key."
+    for reason, jobs in Counter(retried.blocked.values()).items():
+        told += f" {jobs:,} stayed failed: {reason}."
     return told

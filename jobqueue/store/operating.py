@@ -18,11 +18,11 @@ def revive(
     before: float | None = None,
     start: float | None = None,
     interval: float = 0,
-) -> tuple[int, list[str]]:
-    """Returns how many failed jobs got a new round, and those whose unique key is taken."""
+) -> tuple[int, dict[str, str]]:
+    """Returns how many failed jobs got a new round, and what blocks each of the others."""
     request = _times(before=before, start=start) | {"ids": ids, "interval": interval * 1000}
     reply = store.once("revive", request)
-    return reply["revived"], list(reply["blocked"])
+    return reply["revived"], dict(reply["blocked"])
 
 
 def forget(store: Store, ids: Sequence[str], before: float | None = None) -> int:

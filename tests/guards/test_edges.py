@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobqueue import CircuitBreaker, Concurrency, Job, WrongState, chain, dispatch_many
+from jobqueue import CircuitBreaker, Concurrency, Job, WrongState, batch, chain, dispatch_many
 
 
 class Transfer(Job):
@@ -43,10 +43,30 @@ def test_two_guards_that_come_out_the_same_take_one_slot(fleet):
     assert fleet.exists("guards") == []
 
 
-def test_a_breaker_gives_no_extra_run_to_a_job_that_is_not_idempotent(fleet):
+def test_a_breaker_gives_no_second_run_to_a_job_that_rules_it_out(fleet):
     ref = Wire().dispatch()
     fleet.drain(within=60)
     assert (len(fleet.times(Wire)), ref.status()) == (1, "failed")
+
+
+def test_an_outage_fails_no_job_that_is_not_idempotent_but_may_be_retried(fleet):
+    class Charge(Wire):
+        tries = 2
+
+    dispatch_many([Charge()] * 3)
+    fleet.run(300)
+    assert (fleet.client.count_failed(), fleet.unfinished()) == (0, 3)
+
+
+def test_parked_members_of_a_cancelled_workflow_do_not_fail_at_their_deadline(fleet):
+    Wire().dispatch()
+    fleet.run(1)
+    fleet.client.open_breaker("gateway")
+    ref = batch([Hurried()] * 2, catch=Plain()).dispatch()
+    fleet.run(1)
+    assert fleet.counts().waiting == 3 and ref.cancel()
+    fleet.drain(within=10)
+    assert (ref.status(), fleet.times(Plain)) == ("cancelled", [])
 
 
 def test_runs_that_a_breaker_excuses_end_with_retry_for(fleet):

@@ -125,6 +125,15 @@ def test_a_dispatch_during_the_run_follows_it_with_the_latest_payload(fleet, fai
     assert fleet.exists("unique", "waiting") == []
 
 
+def test_a_debounced_job_keeps_its_payload_after_a_run_that_a_stop_cut_short(fleet):
+    first = Debounced(takes=30).dispatch()
+    fleet.run(11)
+    fleet.crash(blame=None)
+    assert Debounced(version=1).dispatch().id != first.id
+    fleet.drain()
+    assert [version for _, version in versions(fleet)] == [0, 0, 1]
+
+
 def test_cancelling_the_follower_gives_the_key_back_to_the_running_job(fleet):
     Debounced(takes=30).dispatch()
     fleet.run(11)

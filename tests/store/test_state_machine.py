@@ -258,8 +258,12 @@ class Transitions(RuleBasedStateMachine):
             seen = self.seen
             if seen.ready or seen.running or any(reply.work_left for reply in replies):
                 continue
-            if seen.failed and operating.revive(self.store, list(seen.failed))[0]:
-                continue
+            if seen.failed:
+                revived, blocked = operating.revive(self.store, list(seen.failed))
+                cancelled = [id for id, why in blocked.items() if why == "workflow"]
+                assert all(self.flows[id].disturbed for id in cancelled)
+                if revived + operating.forget(self.store, cancelled):
+                    continue
             if not (due := min([*seen.delayed.values(), *seen.timers.values()], default=None)):
                 break
             self.store.skew += max(0, due / 1000 - time.time() - self.store.skew) + 0.5

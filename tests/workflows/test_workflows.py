@@ -141,8 +141,12 @@ def test_cancelling_reaches_a_nested_chain_that_a_failure_has_stalled(project, d
     drain(failing="a")
     assert ref.cancel() and not ref.cancel()
     assert project.unfinished() == 0
-    project.client.retry(drain.ids["a"])
-    assert (drain(), project.leftovers()) == ([], [])
+    with pytest.raises(WrongState, match="stays failed: the workflow has been cancelled"):
+        project.client.retry(drain.ids["a"])
+    assert list(project.client.retry_all().blocked) == [drain.ids["a"]]
+    assert (drain(), project.client.count_failed()) == ([], 1)
+    project.client.forget(drain.ids["a"])
+    assert project.leftovers() == []
 
 
 def test_a_nested_workflow_can_be_cancelled_before_its_turn(project, drain):

@@ -26,6 +26,8 @@ return transition(function()
       if not has_budget() then return {request.cursor, taken, 1} end
       local job = jobs.load(page[i], queue)
       settle.let_go(job)
+      -- It may have started, so a later dispatch must not change its payload.
+      if job.debounce_until then job.has_run = true end
       settle.interruption(job, request.blame[job.id] or request.blame_rest, request.cause)
       taken = taken + 1
     end

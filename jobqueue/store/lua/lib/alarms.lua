@@ -9,6 +9,7 @@ local function sound_alarm(job)
   if job.failed then return failures.redrive(job) end
   if job.parked then
     jobs.unpark(job)
+    if flows.stopped(job) then return jobs.finish(job, 'cancelled') end
     local message = 'It was still waiting after retry_for.'
     return failures.declare(job, 'expired', 'Expired', message, job.next_redrive)
   end

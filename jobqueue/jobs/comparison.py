@@ -1,5 +1,6 @@
 """Comparing a payload with what reading it back gave."""
 
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -30,6 +31,13 @@ def same_scalars(sent: Any, got: Any) -> bool:
     return bool(sent_fields == got_fields)
 
 
+def _is_same(sent: Any, got: Any) -> bool:
+    """Python calls NaN unequal to itself, and so it does a time within a change of the clocks."""
+    if sent == got or (sent != sent and got != got):
+        return True
+    return isinstance(sent, datetime) and sent.isoformat() == got.isoformat()
+
+
 class Comparison:
     """One pass, which also notes what has to be stored beside the values."""
 
@@ -51,8 +59,7 @@ class Comparison:
             raise Difference(steps, f"is nested more than {MAX_NESTING} levels deep")
         sent_parts, got_parts = parts_of(sent), parts_of(got)
         if sent_parts is None or got_parts is None:
-            both_nan = sent != sent and got != got
-            if not (both_nan or sent == got):
+            if not _is_same(sent, got):
                 raise Difference(steps, "would arrive with another value")
             self.has_secrets |= isinstance(sent, SECRETS)
             return

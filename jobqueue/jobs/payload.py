@@ -75,6 +75,10 @@ class Codec:
             raise self._refusal(value, Difference(steps, problem)) from None
         except Difference as difference:
             raise self._refusal(value, difference) from None
+        except Exception as error:
+            problem = f"could not be read back, as a validator raised {error!r}"
+            remedy = "Let each validator accept the value that it returns"
+            raise self._refusal(value, Difference((), problem, remedy)) from error
         secrets = list(secret_paths(back, from_json(data))) if comparison.has_secrets else []
         if comparison.unset:
             data = with_unset(data, [(_address(steps), names) for steps, names in comparison.unset])

@@ -3,6 +3,8 @@
 import hashlib
 import string
 from collections.abc import Collection
+from datetime import UTC, datetime
+from decimal import Context, Decimal
 from operator import attrgetter
 from typing import Any
 
@@ -13,6 +15,7 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.text import printable
 
 _LONGEST_NAME = 120
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Template:
@@ -60,7 +63,7 @@ class Template:
 
 
 def digest(value: Any) -> str:
-    """The same in every process, whatever the order of keys. Part of the stored format."""
+    """The same for equal values of one type, in every process. Part of the stored format."""
     return hashlib.sha256(_canonical(value)).hexdigest()[:32]
 
 
@@ -70,6 +73,10 @@ def _canonical(value: Any) -> bytes:
         return to_json(value, bytes_mode="base64")
     if isinstance(value, SECRETS):
         return _canonical(value.get_secret_value())
+    if isinstance(value, Decimal) and value.is_finite():
+        return to_json(value.normalize(Context(prec=len(value.as_tuple().digits))))
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return b"instant" + to_json(value - _EPOCH)
     if isinstance(value, SEQUENCES):
         kind, items = b"list", [_canonical(item) for item in value]
     elif isinstance(value, SETS):

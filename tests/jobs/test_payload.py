@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretBytes,
@@ -204,6 +205,25 @@ def test_secrets_can_be_masked_without_the_class():
     assert [secret for secret in body.secrets() if isinstance(secret, str)] == ["4242"]
 
 
+@pytest.mark.parametrize(("month", "day", "fold"), [(10, 31, 0), (10, 31, 1), (3, 28, 0)])
+def test_a_time_within_a_change_of_the_clocks_keeps_its_instant(month, day, fold):
+    at = datetime(2027, month, day, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=fold)
+    codec = ValueCodec("at", datetime)
+    assert codec.load(codec.dump(at, 1000)).timestamp() == at.timestamp()
+    assert digest(at) == digest(at.astimezone(UTC)) != digest(at.replace(tzinfo=None))
+
+
+def test_equal_amounts_have_one_digest():
+    assert digest(Decimal(500)) == digest(Decimal("500.00")) == digest(Decimal("5E2"))
+    assert digest(Decimal("1" * 40)) != digest(Decimal("1" * 39 + "2"))
+
+
+def test_a_validator_that_cannot_read_its_own_output_is_a_payload_error():
+    codec = ValueCodec("tags", Annotated[list[str], BeforeValidator(lambda text: text.split(","))])
+    with pytest.raises(PayloadError, match=r"a validator raised AttributeError.*accept the value"):
+        codec.dump(["a"], 1000)
+
+
 def test_equal_payloads_have_one_digest_in_every_process():
     script = (
         "from jobqueue.jobs.templates import digest;"
@@ -224,7 +244,7 @@ def test_equal_payloads_have_one_digest_in_every_process():
         ({"b": {2, 1}, "a": Point(1, 2)}, "4c06e341429511b1aa28529daa937adc"),
         (
             [Card(number="4242"), UUID(int=7), date(2030, 1, 1), Decimal("1.10"), Colour.RED],
-            "37a5554496d26a8b34bd7b798365ce8d",
+            "1443d346c1924cc270296bf0ae00e91a",
         ),
     ],
 )

@@ -112,6 +112,8 @@ class Holder:
     def step_result(self, id: bytes, index: int) -> str:
         """`index` is a position in `step_names`."""
         stored = self.store.call("HGET", self.store.keys["notes"], b"%s:step:%d" % (id, index + 1))
+        if stored is None:
+            raise LeaseLost(f"The job {id.decode()} has ended meanwhile, and its steps are gone.")
         return str(stored.decode())
 
     def traceback(self, id: str) -> str:

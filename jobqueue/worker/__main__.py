@@ -66,6 +66,8 @@ def main() -> NoReturn:
 
 def _live(child: Child) -> Phase:
     child.start()
+    # The app, or a library that it uses, may have set handlers that would end running jobs.
+    _set_stop_handlers(_ignore)
     phase = child.work()
     # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
     tidying = start_thread(lambda: _tidy_up(child), "jobqueue-exit")
@@ -78,9 +80,13 @@ def _live(child: Child) -> Phase:
 
 def _leave_stop_signals_to_the_parent() -> None:
     """What a job starts must still obey them. SIG_IGN, unlike a handler, would outlive an exec."""
-    _set_stop_handlers(lambda *_: None)
+    _set_stop_handlers(_ignore)
     os.register_at_fork(after_in_child=lambda: _set_stop_handlers(signal.SIG_DFL))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 def _set_stop_handlers(handler: Callable[..., None] | signal.Handlers) -> None:

@@ -26,7 +26,8 @@ from jobqueue.model.signals import Fail
 from jobqueue.store.holder import Claim, Holder, LeaseLost
 from jobqueue.store.store import Request, milliseconds
 from jobqueue.worker import hooks, logs
-from jobqueue.worker.run import OffTheClock, Place, Plan, Run, patiently, set_attempt, timeout_error
+from jobqueue.worker.journals import OffTheClock, ReportProgress, patiently
+from jobqueue.worker.run import Place, Plan, Run, set_attempt, timeout_error
 from jobqueue.worker.unreadable import open_unreadable
 
 _NO_HISTORY = History()
@@ -46,7 +47,7 @@ class Executor:
         self,
         holder: Holder,
         now: Callable[[], float],
-        report_progress: Callable[[bytes, float, float], None],
+        report_progress: ReportProgress,
         defaults: Mapping[str, Any] | None = None,
         off_the_clock: OffTheClock = nullcontext,
     ) -> None:

@@ -12,7 +12,8 @@ from jobqueue.jobs.job import Job
 from jobqueue.model.errors import JobFailed, JobTimeout
 from jobqueue.model.failure import Reason
 from jobqueue.store.holder import Holder
-from jobqueue.worker.run import Place, Run, patiently, set_attempt
+from jobqueue.worker.journals import PastJournal, patiently
+from jobqueue.worker.run import Place, Run, set_attempt
 
 HOOK_TIMEOUT = 60
 _LAST_RUN = 3
@@ -28,6 +29,7 @@ async def announce(run: Run, notice: dict[str, Any], place: Place, holder: Holde
         id.encode(), run.job_name, run.queue, max(1, notice["attempts"]), True, run.context
     )
     attempt.reason = Reason(notice["reason"])
+    attempt._journal = PastJournal(id.encode(), holder)
     set_attempt(job, attempt)
     current_attempt.set(attempt)
     if (error := run.history.error) is None:

@@ -81,6 +81,18 @@ def test_one_request_that_arrives_twice_lets_running_jobs_finish(project, app):
     assert runs(project) == once_each(1)
 
 
+def test_a_signal_handler_of_the_apps_does_not_end_a_running_job(project):
+    app = project.app(JOBS)
+    project.write(JOBS + "        signal.signal(signal.SIGTERM, lambda *_: os._exit(9))")
+    app.Gated().dispatch()
+    worker = project.worker()
+    project.await_records("began")
+    worker.signal_all(signal.SIGTERM)
+    await_log(worker, "stopping")
+    project.open_gate("go")
+    assert (worker.wait(), runs(project)) == (0, once_each(1))
+
+
 def test_a_stop_signal_ends_a_child_that_hangs_while_it_starts(project):
     project.app(JOBS + "        on('worker_started', lambda: time.sleep(600))")
     worker = project.worker()

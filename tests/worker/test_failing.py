@@ -201,3 +201,24 @@ def test_steps_are_not_repeated_by_later_tries_or_a_manual_retry(project):
     assert [run.result for run in project.records("got")] == [{"id": 2**70, "items": []}] * 12
     assert project.client.flush() == 2
     assert project.leftovers() == []
+
+
+def test_a_failure_hook_gets_the_stored_result_of_a_step(project):
+    project.app("""
+        class Checkout(Job):
+            tries = 1
+
+            def charge(self):
+                record("charge")
+                return "ch_1"
+
+            def handle(self):
+                self.step("charge", self.charge)
+                raise OSError
+
+            def failed(self, error):
+                record("refund", charge=self.step("charge", self.charge))
+    """).Checkout().dispatch()
+    project.drain()
+    assert [entry.event for entry in project.records()] == ["charge", "refund"]
+    assert project.records("refund")[0].charge == "ch_1"

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import jobqueue
+from tests.faults.common import await_death
 from tests.support.waiting import wait_until
 
 NUMBERED = """
@@ -162,6 +163,16 @@ def test_reload_picks_up_an_edit(project):
     project.write(source.format(22))
     project.await_records("up", version=22)
     assert worker.stop() == 0
+
+
+def test_the_reloader_and_its_worker_end_together(project):
+    project.write("on('worker_started', lambda: record('up'))" + NUMBERED)
+    project.drain("--reload")
+    reloader = project.worker("--reload")
+    project.await_records("up", 2)
+    pids = [process.pid for process in reloader.children()]
+    reloader.process.kill()
+    await_death(*pids)
 
 
 def test_a_renamed_class_runs_jobs_stored_under_its_old_name(project):

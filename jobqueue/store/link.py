@@ -1,7 +1,6 @@
 """The way to a namespace's primary: a bounded pool of connections, and resending."""
 
 import hashlib
-import math
 import os
 import time
 from collections import deque
@@ -137,7 +136,7 @@ class Link:
         try:
             # An injected exception can land between any two Python calls. Taking the place and
             # noting it are therefore one call into C, and so is giving it back.
-            held.extend(map(places.get, (True,), (allowance(deadline, math.inf),)))
+            held.extend(map(places.get, (True,), (max(0.0, deadline - time.monotonic()),)))
             crowded = places.empty()
             primary = self._topology.primary(deadline)
             wire = self._wire_to(primary.address, deadline)

@@ -8,6 +8,8 @@ DJANGO6_ONLY := tests/contrib/test_django_tasks.py
 HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
 
 export PATH := $(BIN):$(PATH)
+# Tests and trials start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-django6 lint soak drill bench
 

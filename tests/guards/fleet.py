@@ -50,6 +50,12 @@ class Fleet:
         leases.recover(self.store, leases.Death(self._holder.id, "it was killed", blame))
         self._boot()
 
+    def serve(self, *queues):
+        """From now on it claims from these queues only, or from all."""
+        calls = self._holder._calls
+        self._holder = Holder(self.store, self._holder.id, 3600, queues)
+        self._holder._calls = calls
+
     def times(self, kind=object, **fields):
         """When jobs of this class, with these fields, started."""
         return [

@@ -39,13 +39,32 @@ def test_queues_take_turns_however_long_the_backlog_of_one(fleet, kind):
 def test_a_queue_that_nobody_works_on_holds_up_no_other(fleet, kind):
     send(kind, "bulk", 300)
     fleet.run(1)
-    fleet.client.pause("bulk")
+    fleet.serve("live")
     send(kind, "live", 200)
     fleet.run(5.3)
     assert len(fleet.times(on="live")) == 200
-    fleet.client.resume("bulk")
+    fleet.serve()
     fleet.drain(within=6)
     assert busiest(fleet.times(), 1) <= 50
+
+
+@pytest.mark.parametrize("kind", [Limited, Serial])
+def test_paused_queues_cost_a_guard_no_time_and_little_work(fleet, kind):
+    paused = [f"bulk-{n}" for n in range(20)]
+    for queue in paused:
+        send(kind, queue, 10)
+    fleet.run(0.5)
+    for queue in paused:
+        fleet.client.pause(queue)
+    send(kind, "live", 50)
+    fleet.run(1.2)
+    assert len(fleet.times(on="live")) == 50
+    before = fleet.exchanges
+    fleet.run(60)
+    assert fleet.exchanges - before <= 65
+    for queue in paused:
+        fleet.client.resume(queue)
+    fleet.drain(within=6)
 
 
 def test_a_breaker_is_probed_although_most_of_its_jobs_are_on_a_paused_queue(fleet):

@@ -110,10 +110,10 @@ end
 -- Wakes the jobs that have room. Returns when to look again, and whether any stay parked.
 local function let_in(guard)
   local room, more_at = kind_of(guard.lane).room(guard)
-  local parked, woken, has_more = lanes.length(guard.lane), 0, false
-  if parked > 0 and room >= 1 then woken, has_more = tickets.hand_out(guard, room) end
+  local parked, woken, again = lanes.length(guard.lane), 0, nil
+  if parked > 0 and room >= 1 then woken, again = tickets.hand_out(guard, room) end
   return math.min(
-    has_more and parked > woken and now or math.huge,
+    parked > woken and again or math.huge,
     parked > woken and more_at or math.huge,
     select(2, tickets.open(guard)),
     guard.state == 'recovering' and guard.step_at or math.huge), parked > woken

@@ -1,9 +1,9 @@
 -- Waking parked jobs. A guard wakes as many as it has room for, and gives each a ticket. Open
 -- tickets count against its room, so jobs do not cycle through the queue.
 --
--- A guard's lane has a line for each queue, and the lines take turns. A queue may be paused or its
--- workers busy, so tickets lapse. Its line is then late and holds no room: it gets one ticket at a
--- time, which is not counted, until one comes back. `guard.woken` maps lines to {count, lapse}.
+-- A guard's lane has a line for each queue, and the lines take turns. A queue's workers may be busy
+-- or gone, so tickets lapse. Its line is then late and holds no room: it gets one ticket at a time,
+-- which is not counted, until one comes back. `guard.woken` maps lines to {count, lapse}.
 -- include: rejoining
 
 local TICKET_LIFE = 1000
@@ -66,31 +66,36 @@ local function wake(guard, line, most, is_counted)
 end
 
 -- The lines that have jobs, each {name, rank}: the best rank first, then those with the fewest
--- open tickets, then in turn.
+-- open tickets, then in turn. Those of paused queues are left out, and only counted.
 local function lines_of(guard)
-  local lines, from, to = {}, lanes.bounds(guard.lane)
+  local lines, paused, from, to = {}, 0, lanes.bounds(guard.lane)
   while true do
     local member = redis.call('ZRANGEBYLEX', K.waiting, from, to, 'LIMIT', 0, 1)[1]
     if not member then break end
     local name, rank = string.match(member, '^([^\n]*)\n(.)', #guard.lane + 2)
     local open = guard.woken[name] and guard.woken[name].count or 0
     local order = string.format('%s%09d%d%s', rank, open, name > (guard.turn or '') and 0 or 1, name)
-    lines[#lines + 1] = {name = name, rank = rank, order = order}
+    if redis.call('SISMEMBER', K.paused, string.match(name, '%S+')) == 1 then
+      paused, guard.woken[name] = paused + 1, nil
+    else
+      lines[#lines + 1] = {name = name, rank = rank, order = order}
+    end
     from = select(2, lanes.bounds(guard.lane .. '\n' .. name))
   end
   table.sort(lines, function(a, b) return a.order < b.order end)
-  return lines
+  return lines, paused
 end
 
--- Returns how many jobs it woke, and whether another round could wake more at once.
+-- Returns how many jobs it woke, and when another round could wake more, if not for new room.
 function tickets.hand_out(guard, room)
-  if budget.items <= 0 then return 0, true end
+  if budget.items <= 0 then return 0, now end
   local spare, total, has_more = room - tickets.open(guard), 0, false
-  local lines, punctual, sharers = lines_of(guard), {}, {}
+  local lines, paused = lines_of(guard)
+  local punctual, sharers = {}, {}
   for _, line in ipairs(lines) do
     local woken = guard.woken[line.name]
     if woken and now >= woken.lapse then
-      if budget.items <= 0 then return total, true end
+      if budget.items <= 0 then return total, now end
       total = total + wake(guard, line.name, 1, false)
     elseif not woken or woken.count > 0 then
       punctual[#punctual + 1], sharers[line.rank] = line, (sharers[line.rank] or 0) + 1
@@ -102,6 +107,7 @@ function tickets.hand_out(guard, room)
     spare, total, has_more = spare - woken, total + woken, has_more or woken >= share
     sharers[line.rank] = sharers[line.rank] - 1
   end
-  budget.items = budget.items - #lines
-  return total, has_more and spare >= 1
+  budget.items = budget.items - #lines - paused
+  -- A resume visits no guard. On the full second, one call serves many that look out for it.
+  return total, has_more and spare >= 1 and now or paused > 0 and now - now % 1000 + 1000 or nil
 end

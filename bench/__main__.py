@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", type=names_among(LINES), default=list(LINES), metavar="LINE,...")
     add("--queues", type=names_among(present), default=present, help=",".join(present))
-    add("--rounds", type=int, help="rounds for every line (default: 3, and 1 for side lines)")
+    add("--rounds", type=int, help="rounds for every line (default: 1 to 7, by line)")
     add("--seconds", type=float, default=1.5, help="rough length of a timed run (default: 1.5)")
     add("--chart", type=Path, metavar="PATH", help="draw the headline figures as SVG")
     arguments = parser.parse_args()

@@ -47,6 +47,9 @@ PADDED = Scenario(padding=100 * 1024, top_rate=2_500)
 COMPUTE = Scenario(work="compute", processes=2, top_rate=800)
 FAR = Scenario(link_delay=0.001, top_rate=40_000)
 
+# A trial of a second or two can fall wholly within a slow spell of the machine.
+SHORT_LINE_ROUNDS = 7
+
 SPEED = ("rate", "redis_us")
 MILLION = "jobqueue, a million"
 TENTH = "jobqueue, 100,000"
@@ -76,7 +79,7 @@ def slow_line(title: str, scenario: Scenario) -> Line:
     )
 
 
-def million_line(state: str, scenario: Scenario) -> Line:
+def million_line(state: str, scenario: Scenario, rounds: int = 1) -> Line:
     failing = scenario.outcome == "fail"
     return Line(
         f"A million {state} jobs",
@@ -89,7 +92,7 @@ def million_line(state: str, scenario: Scenario) -> Line:
             Target("redis_us", "at most", 1.2, TENTH, MILLION),
             Target("script_ms", "at most", 50, entrant=MILLION),
         ),
-        rounds=1,
+        rounds=rounds,
     )
 
 
@@ -152,6 +155,8 @@ LINES = {
         everyone(TIMED),
         ("p50_ms", "p99_ms"),
         (Target("p50_ms", "at most", 1, BEST_PEER), Target("p99_ms", "at most", 1, BEST_PEER)),
+        rounds=SHORT_LINE_ROUNDS,
+        peer_rounds=SHORT_LINE_ROUNDS,
     ),
     "delayed": Line(
         "Lateness of delayed jobs (pollers set to poll fast)",
@@ -238,7 +243,7 @@ LINES = {
         ),
         rounds=1,
     ),
-    "million-ready": million_line("ready", NOOP),
+    "million-ready": million_line("ready", NOOP, rounds=SHORT_LINE_ROUNDS),
     "million-delayed": million_line("delayed", Scenario(delay=1)),
     "million-failed": million_line("failed", Scenario(outcome="fail")),
 }

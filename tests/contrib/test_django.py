@@ -1,8 +1,10 @@
 """Django in this process: settings, transactions and the command."""
 
 import asyncio
+import sys
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import ClassVar
 
 import django
@@ -24,7 +26,7 @@ from jobqueue import settings
 from jobqueue.contrib.django import immediately
 from jobqueue.dispatch import producer
 from jobqueue.jobs import events
-from jobqueue.outbox import relay
+from jobqueue.outbox import commit, relay
 from tests.contrib.dispatches import Note, async_kinds, every_kind, keys, texts
 
 
@@ -123,6 +125,39 @@ def test_a_dispatch_from_an_on_commit_callback_goes_out(project):
     with transaction.atomic():
         transaction.on_commit(Note(text="callback").dispatch)
     assert texts(project) == ["callback"]
+
+
+def test_a_dispatch_from_a_callback_outlasts_an_outage_of_redis(project, server):
+    server.kill()
+    with transaction.atomic("other"):
+        transaction.on_commit(lambda: Note(text="callback").dispatch(), "other")
+    server.start()
+    assert outbox_rows("other").count() == 1
+    relay_once()
+    assert texts(project) == ["callback"]
+
+
+def test_a_callback_that_is_only_a_dispatch_is_saved_by_the_commit(project, monkeypatch):
+    monkeypatch.setattr(commit.Commit, "finish", lambda *_: sys.exit())
+    with pytest.raises(SystemExit), transaction.atomic():
+        transaction.on_commit(Note(text="method").dispatch)
+        with rolled_back():
+            transaction.on_commit(Note(text="dropped").dispatch)
+        transaction.on_commit(partial(Note(text="partial").dispatch, priority=0))
+    relay_once()
+    assert texts(project) == ["method", "partial"]
+
+
+def test_callbacks_keep_their_order_and_their_errors_leave_the_commit_standing(project):
+    seen = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: seen.extend(texts(project)))
+        transaction.on_commit(Note(text="later").dispatch)
+        transaction.on_commit(lambda: asyncio.run(Note(text="async").adispatch()))
+    with pytest.raises(jobqueue.ConfigError, match="priority"), transaction.atomic():
+        Note(text="committed").dispatch()
+        transaction.on_commit(partial(Note().dispatch, priority=999))
+    assert (seen, texts(project)) == ([], ["later", "async", "committed"])
 
 
 def test_a_coroutine_does_not_join_its_neighbours_transaction(project):

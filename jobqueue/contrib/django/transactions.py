@@ -5,6 +5,7 @@ transactions are noted in a context variable, which follows a call through `asyn
 `asyncio.run`, and does not reach a neighbouring request or coroutine.
 """
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -49,6 +50,11 @@ class _Transaction:
         """A task that was started in the block keeps its context after the block has ended."""
         return not self.has_ended and self.connection.in_atomic_block
 
+    @property
+    def is_real(self) -> bool:
+        """False inside a test's block, where leaving the app's block only counts as a commit."""
+        return self.depth == 1 and self.connection.commit_on_exit
+
     def roll_back(self, keep: int = 0) -> None:
         for each in self.waiting[keep:]:
             each.is_dropped = True
@@ -59,6 +65,8 @@ class _Transaction:
 _ATTRIBUTE = "jobqueue_transaction"
 _transactions: ContextVar[tuple[_Transaction, ...]] = ContextVar("jobqueue_atomic", default=())
 _is_immediate = ContextVar("jobqueue_immediately", default=False)
+_committing: ContextVar[Any] = ContextVar("jobqueue_committing", default=None)
+"""The connection whose commit, with its `on_commit` callbacks, is under way."""
 _ending = threading.Lock()
 """Async code can dispatch on one thread while the transaction ends on another."""
 
@@ -86,10 +94,25 @@ def _defer(outgoing: Outgoing) -> bool:
     around = _open_transactions()
     for connection in (*(t.connection for t in around), *connections.all(initialized_only=True)):
         _check_commit_is_visible(connection)
-    if not around:
-        return False
-    outgoing.encode_all()
-    return _hold(outgoing, around)
+    if around:
+        outgoing.encode_all()
+        return _hold(outgoing, around)
+    if alias := _database_of_callback():
+        # The app's data is committed, so an outage of Redis must not lose the job that follows it.
+        with transaction.atomic(alias):
+            return _defer(outgoing)
+    return False
+
+
+def _database_of_callback() -> str | None:
+    """The one whose `on_commit` callback is running, if this code can write to its outbox."""
+    connection = _committing.get()
+    if connection is None or asyncio._get_running_loop():
+        return None
+    alias: str = connection.alias
+    if connections[alias] is connection and outbox.table_for(alias):
+        return alias
+    return None
 
 
 def _hold(held: Held, transactions: list[_Transaction]) -> bool:
@@ -175,23 +198,53 @@ def _follow_django() -> None:
 
 def _end(ending: _Transaction, exit: Callable[..., None], error: tuple[Any, ...]) -> None:
     connection = ending.connection
+    if ending.is_real and not error[0]:
+        try:
+            _dispatch_for_callbacks(connection)
+        except BaseException as interruption:
+            _end(ending, exit, (type(interruption), interruption, interruption.__traceback__))
+            raise
     with _ending:
         ending.has_ended = True
     if error[0] or connection.needs_rollback or connection.closed_in_transaction:
         ending.roll_back()
-    if not ending.waiting:
-        exit(*error)
-        return
+    token = _committing.set(connection if ending.is_real else None)
     try:
-        _commit(ending, exit)
+        if ending.waiting:
+            _commit(ending, exit)
+        else:
+            exit(*error)
     finally:
+        _committing.reset(token)
         ending.roll_back()  # Whatever still waits has not been committed.
 
 
+def _dispatch_for_callbacks(connection: Any) -> None:
+    """Makes `on_commit(job.dispatch)` a dispatch inside the transaction, which no crash can lose.
+
+    It stops at the first callback that does anything else, since later jobs may rely on that one.
+    """
+    callbacks = connection.run_on_commit
+    while callbacks and _is_a_dispatch(callback := callbacks[0][1]):
+        if _is_immediate.get() or connection.needs_rollback:
+            return
+        if not outbox.table_for(connection.alias):
+            return
+        try:
+            callback()
+        except Exception:
+            return  # Django calls it after the commit, and the app gets the error there.
+        del callbacks[0]
+
+
+def _is_a_dispatch(callback: object) -> bool:
+    function = callback.func if isinstance(callback, partial) else callback
+    is_ours = str(getattr(function, "__module__", "")).startswith("jobqueue.")
+    return is_ours and getattr(function, "__name__", "") == "dispatch"
+
+
 def _commit(ending: _Transaction, exit: Callable[..., None]) -> None:
-    connection = ending.connection
-    # Inside a test's block nothing is committed, so leaving the app's block counts as the commit.
-    is_real = ending.depth == 1 and connection.commit_on_exit
+    connection, is_real = ending.connection, ending.is_real
     due = [w.held for w in ending.waiting if w.commits_to_come == 1 and not w.is_dropped]
     table = None
     try:

@@ -60,6 +60,10 @@ class FleetActions:
             "One that has ended is kept only as long as history has room, if its class allows it."
         )
 
+    def checkpoint(self, id: str) -> str | None:
+        """The last checkpoint of a job that is still stored, as JSON with its secrets masked."""
+        return job_queries.read_checkpoint(self.store, to_id(id))
+
     def explain(self, job: JobRecord) -> str:
         """Why the job is, or is not, running."""
         overview = fleet_queries.overview(self.store)

@@ -29,15 +29,16 @@ def show(id: str, as_json: bool) -> None:
         extra: dict[str, object] = {"pending": record.pending}
         lines = _workflow(record, server_now(client.store))
     else:
-        extra = {"why": (why := client.explain(record))}
-        lines = _job(record, why, server_now(client.store))
+        why, checkpoint = client.explain(record), client.checkpoint(record.id)
+        extra = {"why": why, "checkpoint": checkpoint}
+        lines = _job(record, why, checkpoint, server_now(client.store))
     if as_json:
         output.show_json(vars(record) | extra)
     else:
         output.show_lines(lines)
 
 
-def _job(job: JobRecord, why: str, now: datetime) -> list[str]:
+def _job(job: JobRecord, why: str, checkpoint: str | None, now: datetime) -> list[str]:
     lines = fields(
         [
             ("Id", job.id),
@@ -73,6 +74,8 @@ def _job(job: JobRecord, why: str, now: datetime) -> list[str]:
         lines += block("Payload", f"Not shown: {job.unreadable}.")
     else:
         lines += block("Payload", json.dumps(job.payload, indent=2, ensure_ascii=False))
+    if checkpoint:
+        lines += block("Checkpoint", checkpoint)
     if job.errors:
         lines += ["", click.style("Failed tries", bold=True)]
         if job.errors_dropped:

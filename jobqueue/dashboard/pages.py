@@ -92,8 +92,10 @@ def show(visit: Visit) -> Response:
         only_failed, page = bool(visit.text("failed")), visit.number("page")
         picture = drawing.draw(visit.client, record, page, only_failed)
         return visit.page("workflow", flow=record, drawing=picture, only_failed=only_failed)
-    reason = visit.client.explain(record)
-    return visit.page("job", job=record, timeline=timeline.of(record), reason=reason)
+    reason, checkpoint = visit.client.explain(record), visit.client.checkpoint(record.id)
+    return visit.page(
+        "job", job=record, timeline=timeline.of(record), reason=reason, checkpoint=checkpoint
+    )
 
 
 def workflows(visit: Visit) -> Response:

@@ -1,5 +1,6 @@
 """What the pages say of turns, encryption, partitions and reloading."""
 
+import json
 import re
 
 from jobqueue import Client
@@ -35,6 +36,24 @@ def test_a_job_shows_its_turn_and_its_deletion_names_the_key_that_it_releases(pr
     assert "releases the ordering key <order> & 4" in text_of(question)
     web.post(confirmed(question))
     assert second.status() == "ready"
+
+
+RESUMING = """
+class Resuming(Mail):
+    def handle(self):
+        self.attempt.checkpoint(["<page 7>", self.token.get_secret_value()])
+        raise OSError
+"""
+
+
+def test_a_checkpoint_is_shown_without_the_jobs_secrets(project, web):
+    ref = project.app(APP + RESUMING).Resuming().dispatch()
+    assert "Checkpoint" not in text_of(web.get(f"/show?id={ref.id}"))
+    project.drain()
+    shown = '["<page 7>","**********"]'
+    assert f"Checkpoint {shown}" in text_of(web.get(f"/show?id={ref.id}"))
+    assert shown in project.cli("show", ref.id).stdout
+    assert json.loads(project.cli("show", ref.id, "--json").stdout)["checkpoint"] == shown
 
 
 def test_encrypted_jobs_show_with_the_key_and_say_why_not_without(project, server, app, web):

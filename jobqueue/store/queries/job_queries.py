@@ -6,10 +6,13 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from pydantic_core import to_json
+
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
 from jobqueue.model.encryption import Cipher
-from jobqueue.model.errors import NotFound
+from jobqueue.model.errors import NotFound, Undecryptable
 from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.masking import Secrets
 from jobqueue.model.records import JobEvent, JobRecord, PastError, State, WorkflowRecord
 from jobqueue.model.text import mask_urls
 from jobqueue.store.partitions import fanout
@@ -68,6 +71,18 @@ def read_note(store: Store, id: str, name: str) -> bytes | None:
     """One of the notes that lua/core/notes.lua lists."""
     note: bytes | None = store.call("HGET", store.keys["notes"], f"{id}:{name}")
     return note
+
+
+def read_checkpoint(store: Store, id: str) -> str | None:
+    """As JSON for people to read, with the job's secrets masked, or else why it cannot be shown."""
+    if (stored := read_note(store, id, "checkpoint")) is None:
+        return None
+    try:
+        secrets = Secrets(Body.read(read_body(store, id) or b"", store.cipher).secrets())
+        value = loads(store.cipher.open(stored))["value"]
+    except (CorruptBody, UnreadableBody, Undecryptable) as error:
+        return f"Not shown: {str(error).rstrip('.')}."
+    return secrets.mask(to_json(_without_passwords(value)).decode())
 
 
 @fanout.from_all(fanout.joined)

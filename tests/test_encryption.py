@@ -4,12 +4,14 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel, SecretStr
 from starlette.testclient import TestClient
 
 import jobqueue
-from jobqueue import Client, ConfigError, State, Undecryptable, batch, chain
+from jobqueue import Client, Concurrency, ConfigError, State, Undecryptable, batch, chain
 from jobqueue.dashboard import create_app
 from jobqueue.jobs.context import context
 from jobqueue.model.encryption import Cipher
@@ -62,6 +64,9 @@ APP = """
 
     class OrderedBySecret(Mail):
         ordered_by = "{token}"
+
+    class FairBySecret(Mail):
+        fair_by = "{token}"
 
     class UniqueBySecret(Mail):
         unique = "{token}"
@@ -265,9 +270,32 @@ def test_doctor_says_which_jobs_need_a_key_or_lie_in_the_clear(app, with_keys):
     assert verdict == "problem" and "the schedule 'weekly'" in text
 
 
-@pytest.mark.parametrize("name", ["NamedBySecret", "OrderedBySecret", "UniqueBySecret"])
-def test_a_secret_in_a_name_is_refused_once_there_is_a_key(project, app, with_keys, name):
-    job = getattr(app, name)(text="good")
+@pytest.mark.parametrize("name", ["OrderedBySecret", "FairBySecret"])
+@pytest.mark.parametrize("keys", [(), (OLD,)])
+def test_a_secret_in_a_key_that_listings_show_is_refused(project, app, with_keys, name, keys):
+    with pytest.raises(ConfigError, match=r"uses the secret field \{token\}"):
+        with_keys(*keys).dispatch(getattr(app, name)(text="good"))
+    assert project.leftovers() == []
+
+
+def test_a_unique_key_from_a_secret_leaves_nothing_to_test_a_guess_with(app, with_keys):
+    client, job = with_keys(OLD), app.UniqueBySecret(text="good")
+    assert [client.dispatch(job).duplicate for _ in range(2)] == [False, True]
+    [stored] = client.store.call("HKEYS", client.store.keys["unique"])
+    assert stored.decode() != digest(["app.UniqueBySecret", [job.token]])
+
+
+def test_guards_named_from_models_that_differ_only_in_a_secret_stay_apart():
+    class Login(BaseModel):
+        password: SecretStr
+
+    jobs = [SimpleNamespace(login=Login(password=text)) for text in ("PRIVATE 1", "PRIVATE 2")]
+    names = {Concurrency("api:{login}", 1).spec(job)["name"] for job in jobs}
+    assert len(names) == 2 and "PRIVATE" not in str(names)
+
+
+def test_a_secret_in_a_guards_name_is_refused_once_there_is_a_key(project, app, with_keys):
+    job = app.NamedBySecret(text="good")
     with pytest.raises(ConfigError, match=r"uses the secret field \{token\}"):
         with_keys(OLD).dispatch(job)
     assert project.leftovers() == []

@@ -122,11 +122,14 @@ class Definition:
         return digest([name, self._unique.values(job) if self._unique else job])
 
     def refuse_secrets_in_names(self, job: BaseModel) -> None:
-        """Checked at each dispatch that is encrypted, as only a value says whether it is secret."""
-        for template in self.partitioning.templates:
-            template.refuse_secrets(job)
-        if self.turns.fair_by:
-            self.turns.fair_by.refuse_secrets(job)
+        """For an encrypted dispatch, of which these digests would be the one readable trace.
+
+        Without encryption they are allowed: 0.1.0 names guards so, and shares their state by name.
+        """
+        for guard in self.guards:
+            guard.name.refuse_secrets(job)
+        if self.partitioning.key:
+            self.partitioning.key.refuse_secrets(job)
 
     def register(self) -> None:
         """A module that is imported again, or also run as a script, replaces its own classes."""

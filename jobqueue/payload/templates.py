@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.masking import MASK
 from jobqueue.model.text import printable
 from jobqueue.payload.parts import SCALARS, SECRETS, SEQUENCES, SETS, parts_of
 from jobqueue.payload.secrets import has_secrets
@@ -52,12 +53,12 @@ class Template:
             ) from None
 
     def refuse_secrets(self, job: object) -> None:
-        """Names are stored in the clear, and even a digest gives a short secret away."""
+        """Names are stored and listed in the clear, and a digest lets a reader test guesses."""
         for field, value in zip(self.fields, self.values(job), strict=True):
-            if has_secrets(value):
+            if type(value) not in SCALARS and has_secrets(value):
                 raise ConfigError(
                     f"{self._what} {self.text!r} uses the secret field {{{field}}} of "
-                    f"{type(job).__name__}, and names are not encrypted. "
+                    f"{type(job).__name__}, and names are neither masked nor encrypted. "
                     "Use a field that is no secret, such as an account's id."
                 )
 
@@ -106,4 +107,8 @@ def _canonical(value: Any) -> bytes:
 
 
 def _show(value: Any) -> str:
-    return digest(value)[:16] if hasattr(value, "get_secret_value") else format(value)
+    """A model that holds a secret would print asterisks, and so be the same for every secret."""
+    text = format(value)
+    if hasattr(value, "get_secret_value") or (MASK in text and has_secrets(value)):
+        return digest(value)[:16]
+    return text

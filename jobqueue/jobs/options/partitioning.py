@@ -26,7 +26,6 @@ class Partitioning:
     def __init__(self, owner: str, key: Template | None, names: list[SharedName]) -> None:
         self.key = key
         self.shares_state = bool(names)
-        self.templates = [name.template for name in names] + ([key] if key else [])
         self._owner = owner
         self._names = names
         for name in names:

@@ -41,10 +41,10 @@ class Turns:
     def state(self, job: object) -> dict[str, Any]:
         """Their part of the job's first state record."""
         state = dict(self._constant)
-        if self.fair_by:
-            state["tenant"] = self.fair_by.render(job)
-        if self.ordered_by:
-            state["order"] = self.ordered_by.render(job)
+        for field, template in (("tenant", self.fair_by), ("order", self.ordered_by)):
+            if template:
+                template.refuse_secrets(job)
+                state[field] = template.render(job)
         return state
 
 

@@ -13,11 +13,14 @@ from starlette.testclient import TestClient
 import jobqueue
 from jobqueue import Client, Concurrency, ConfigError, State, Undecryptable, batch, chain
 from jobqueue.dashboard import create_app
+from jobqueue.dispatch.sealing import reseal_envelope
 from jobqueue.jobs.context import context
+from jobqueue.jobs.definition import registry
 from jobqueue.model.encryption import Cipher
 from jobqueue.payload.templates import digest
-from jobqueue.store.transitions import classes
+from jobqueue.store.transitions import classes, schedules
 from jobqueue.testing.drainer import Drainer
+from jobqueue.worker.scheduling.scheduler import RESEAL_EVERY, Scheduler
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -268,6 +271,38 @@ def test_doctor_says_which_jobs_need_a_key_or_lie_in_the_clear(app, with_keys):
     with_keys(NEW).set_schedule("weekly", app.Mail(text="stored"), every="7d")
     verdict, text = payloads(with_keys(OLD))[0]
     assert verdict == "problem" and "the schedule 'weekly'" in text
+
+
+def test_workers_move_stored_schedules_to_the_first_key(project, app, with_keys, monkeypatch):
+    with_keys().set_schedule("clear", app.Mail(text="clear"), every="7d")
+    store = with_keys(NEW, OLD).store
+    scheduler = Scheduler(store, 10_000, [], "app", "worker")
+    scheduler.fire_due()
+    with_keys(OLD).set_schedule("late", app.Pin(text="late"), every="7d")
+    with_keys(OLD).pause_schedule("late")
+    store.skew += RESEAL_EVERY + 1
+    scheduler.fire_due()
+
+    client = with_keys(NEW)
+    assert [f.verdict for f in client.doctor() if f.check == "payloads"] == ["ok"]
+    assert client.schedule("late").paused
+    with monkeypatch.context() as patch:
+        patch.delitem(registry, "app.Pin")  # So that its stored unique key is the one to count.
+        first = client.run_schedule("late")
+    assert client.dispatch(app.Pin(text="late")).id == first.id
+    assert client.show(first.id).payload["text"] == "late"
+
+
+def test_a_schedule_that_is_set_while_it_is_resealed_keeps_its_new_job(app, with_keys):
+    client = with_keys(NEW, OLD)
+    with_keys(OLD).set_schedule("weekly", app.Mail(text="old"), every="7d")
+
+    def reseal(envelope):
+        client.set_schedule("weekly", app.Mail(text="new"), every="7d")
+        return reseal_envelope(envelope, client.store.cipher)
+
+    schedules.reseal_page(client.store, 0, reseal)
+    assert client.show(client.run_schedule("weekly").id).payload["text"] == "new"
 
 
 @pytest.mark.parametrize("name", ["OrderedBySecret", "FairBySecret"])

@@ -1,6 +1,6 @@
 """Setting schedules, and firing their ticks. lua/schedules says how they are stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, Self
@@ -111,6 +111,18 @@ def remove(store: Store, kind: Kind, keys: Sequence[str], marks: Sequence[str] =
         page = slice(start, start + BATCH)
         request = {"kind": kind, "set": [], "removed": keys[page], "marks": marks[page]}
         store.run("set_schedules", request, durable=True)
+
+
+def reseal_page(store: Store, cursor: int, reseal: Callable[[Envelope], Envelope]) -> int:
+    """Passes some stored schedules' jobs through `reseal`. Returns the next cursor, or 0."""
+    key = store.keys["timetable_jobs:stored"]
+    following, page = store.call("HSCAN", key, cursor, "COUNT", BATCH)
+    for name, stored in zip(page[::2], page[1::2], strict=True):
+        envelopes = unpacked(stored)
+        if (resealed := list(map(reseal, envelopes))) != envelopes:
+            request = {"name": name, "as_read": stored, "resealed": _packed(resealed)}
+            store.run("reseal_schedule", request)
+    return int(following)
 
 
 def pause(store: Store, schedule: Schedule) -> None:

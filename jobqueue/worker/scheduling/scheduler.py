@@ -9,8 +9,10 @@
 import heapq
 import math
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 
+from jobqueue.dispatch.sealing import reseal_envelope
 from jobqueue.dispatch.ticks import Firing
 from jobqueue.jobs.schedules import Declaration
 from jobqueue.model.errors import Unavailable
@@ -23,6 +25,8 @@ from jobqueue.worker.scheduling.declared import DeclaredSchedules
 POLL = 1.0
 """How soon a worker notices a schedule that has just been set or resumed."""
 RECONCILE_EVERY = 30.0
+RESEAL_EVERY = 600.0
+_BETWEEN_PAGES = 0.05
 
 
 class Scheduler:
@@ -43,6 +47,8 @@ class Scheduler:
         self._reconcile_at = -math.inf
         self._clock_offset = 0.0
         self._unreadable: set[str] = set()
+        self._reseal_at = -math.inf if store.cipher else math.inf
+        self._reseal_cursor = 0
 
     def fire_due(self) -> float:
         """One pass. Returns the seconds until the next."""
@@ -54,7 +60,22 @@ class Scheduler:
         except BaseException:
             self._reconcile_at = -math.inf  # That restores the agenda.
             raise
-        return max(0, min(POLL, min(next_stored, self._next_in_code()) - self._now()))
+        if self._reseal_at <= self._now():
+            self._reseal_some()
+        soonest = min(next_stored, self._next_in_code(), self._reseal_at)
+        return max(0, min(POLL, soonest - self._now()))
+
+    def _reseal_some(self) -> None:
+        """Moves stored schedules to the first encryption key. Unlike jobs, they never end."""
+        cipher = self._store.cipher
+        self._reseal_at = self._now() + RESEAL_EVERY  # An error must not hold up the ticks.
+        reseal = partial(reseal_envelope, cipher=cipher)
+        self._reseal_cursor = schedules.reseal_page(self._store, self._reseal_cursor, reseal)
+        if self._reseal_cursor:
+            self._reseal_at = self._now() + _BETWEEN_PAGES
+        elif len(cipher.digests("")) == 1:
+            # Only while keys are being changed may a producer still store under an older one.
+            self._reseal_at = math.inf
 
     def _now(self) -> float:
         return monotonic() + self._clock_offset

@@ -1,51 +1,82 @@
-"""A fast background job queue on Redis that loses no job and spares recovering services."""
+"""A fast background job queue on Redis that loses no job and spares recovering services.
 
+Each name is imported on first use. So a program pays only for what it uses, and a worker's parent
+process, which runs this file too, loads neither pydantic's models nor asyncio.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING
-
-from jobqueue.dispatch.producer import adispatch_many, dispatch_many
-from jobqueue.dispatch.refs import JobRef, WorkflowRef
-from jobqueue.dispatch.workflows import Workflow, batch, chain
-from jobqueue.jobs.attempt import Attempt, current
-from jobqueue.jobs.context import context
-from jobqueue.jobs.decoding import UnreadableJob
-from jobqueue.jobs.events import off, on
-from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
-from jobqueue.jobs.job import Job
-from jobqueue.jobs.middleware import use
-from jobqueue.jobs.schedules import schedule
-from jobqueue.jobs.task import Task, task
-from jobqueue.model.backoff import exponential, ladder
-from jobqueue.model.errors import (
-    ConfigError,
-    IncompatibleFormat,
-    JobCancelled,
-    JobFailed,
-    JobQueueError,
-    JobTimeout,
-    NotFound,
-    PayloadError,
-    ResultTimeout,
-    Unavailable,
-    Undecryptable,
-    WrongState,
-)
-from jobqueue.model.records import State
-from jobqueue.model.signals import Fail, Release, Retry, Skip
-from jobqueue.resilience.failover import Failover
-from jobqueue.resilience.retrying import retrying
-from jobqueue.settings import configure
 
 if TYPE_CHECKING:
     from jobqueue.client import Client
+    from jobqueue.dispatch.producer import adispatch_many, dispatch_many
+    from jobqueue.dispatch.refs import JobRef, WorkflowRef
+    from jobqueue.dispatch.workflows import Workflow, batch, chain
+    from jobqueue.jobs.attempt import Attempt, current
+    from jobqueue.jobs.context import context
+    from jobqueue.jobs.decoding import UnreadableJob
+    from jobqueue.jobs.events import off, on
+    from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
+    from jobqueue.jobs.job import Job
+    from jobqueue.jobs.middleware import use
+    from jobqueue.jobs.schedules import schedule
+    from jobqueue.jobs.task import Task, task
+    from jobqueue.model.backoff import exponential, ladder
+    from jobqueue.model.errors import (
+        ConfigError,
+        IncompatibleFormat,
+        JobCancelled,
+        JobFailed,
+        JobQueueError,
+        JobTimeout,
+        NotFound,
+        PayloadError,
+        ResultTimeout,
+        Unavailable,
+        Undecryptable,
+        WrongState,
+    )
+    from jobqueue.model.records import State
+    from jobqueue.model.signals import Fail, Release, Retry, Skip
+    from jobqueue.resilience.failover import Failover
+    from jobqueue.resilience.retrying import retrying
+    from jobqueue.settings import configure
 else:
+    _NAMES_BY_MODULE = {
+        "client": "Client",
+        "dispatch.producer": "adispatch_many dispatch_many",
+        "dispatch.refs": "JobRef WorkflowRef",
+        "dispatch.workflows": "Workflow batch chain",
+        "jobs.attempt": "Attempt current",
+        "jobs.context": "context",
+        "jobs.decoding": "UnreadableJob",
+        "jobs.events": "off on",
+        "jobs.guards": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
+        "jobs.job": "Job",
+        "jobs.middleware": "use",
+        "jobs.schedules": "schedule",
+        "jobs.task": "Task task",
+        "model.backoff": "exponential ladder",
+        "model.errors": (
+            "ConfigError IncompatibleFormat JobCancelled JobFailed JobQueueError JobTimeout "
+            "NotFound PayloadError ResultTimeout Unavailable Undecryptable WrongState"
+        ),
+        "model.records": "State",
+        "model.signals": "Fail Release Retry Skip",
+        "resilience.failover": "Failover",
+        "resilience.retrying": "retrying",
+        "settings": "configure",
+    }
 
-    def __getattr__(name: str) -> type:
-        """`Client` brings every operator's action with it, so it is imported on first use."""
-        if name != "Client":
-            raise AttributeError(f"module 'jobqueue' has no attribute {name!r}")
-        from jobqueue.client import Client
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names.split():
+                value = globals()[name] = getattr(import_module(f"jobqueue.{module}"), name)
+                return value
+        raise AttributeError(f"module 'jobqueue' has no attribute {name!r}")
 
-        return Client
+    def __dir__() -> list[str]:
+        return list({*globals(), *__all__})
 
 
 __all__ = [

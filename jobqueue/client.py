@@ -1,6 +1,5 @@
 """An explicit connection."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -20,6 +19,7 @@ from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import JobRef, WorkflowRef
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.names import to_id
+from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.credentials import Credentials
 from jobqueue.store.namespace import Namespace
 

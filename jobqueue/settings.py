@@ -9,12 +9,9 @@ import re
 import threading
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
-
-from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.encryption import check_keys
@@ -24,6 +21,8 @@ from jobqueue.model.wording import did_you_mean
 
 _Function = TypeVar("_Function")
 
+_BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
+_BYTES_PER_UNIT |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 _LARGEST_REDIS_STRING = 512 * 2**20
 _SMALLEST_HISTORY = 64 * 2**10
 _LIKE_OUR_HEADING = re.compile(r"(tools?\.)?job[-_ ]?queue", re.IGNORECASE)
@@ -169,11 +168,9 @@ def _check_app(value: object, what: str) -> tuple[str, ...]:
 
 
 def to_bytes(value: object, what: str) -> int:
-    # ByteSize ignores whatever follows a size, and would read "8,000" as 8.
-    if re.fullmatch(r"\s*\d{1,20}(\.\d+)?\s*[A-Za-z]*\s*", str(value)):
-        with suppress(ValidationError):
-            if size := int(TypeAdapter(ByteSize).validate_python(str(value))):
-                return size
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*([a-z]*)", str(value).strip().lower())
+    if found and (size := int(float(found[1]) * _BYTES_PER_UNIT.get(found[2], 0))):
+        return size
     raise ConfigError(f'{what} is {value!r:.80}. Use a size above zero, such as "8MiB".')
 
 

@@ -4,13 +4,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from jobqueue import settings
 from jobqueue.cli.output import say, warn
-from jobqueue.client import Client
 from jobqueue.jobs.app import load_app
 from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongState
@@ -20,12 +20,40 @@ from jobqueue.model.wording import describe_missing, did_you_mean
 from jobqueue.store.partitions import fanout
 from jobqueue.worker.ending import end_process
 
+if TYPE_CHECKING:
+    from jobqueue.client import Client
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _GIVEN = "jobqueue.connection_flags"
+_COMMANDS_BY_MODULE = {
+    "checks": ("health", "doctor"),
+    "dashboard": ("dashboard",),
+    "demo": ("demo",),
+    "dispatch": ("dispatch",),
+    "failures": ("failed", "retry", "forget", "flush"),
+    "jobs": ("jobs", "stats", "run"),
+    "keygen": ("keygen",),
+    "partitions": ("partitions",),
+    "schedules": ("schedules", "schedule"),
+    "show": ("show",),
+    "status": ("status",),
+    "steering": ("pause", "resume", "clear", "cancel", "reload", "restart", "breaker"),
+    "work": ("work",),
+}
+_MODULE_OF = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}
 
 
 class _Main(click.Group):
+    """It imports only the command that is asked for, so a worker's parent holds no other."""
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted(_MODULE_OF)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        module = _MODULE_OF.get(name)
+        return getattr(import_module(f"jobqueue.cli.{module}"), name) if module else None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As the program, it ends even if the app has left a thread that Python would wait for."""
         try:
@@ -38,8 +66,8 @@ class _Main(click.Group):
     def resolve_command(self, context: click.Context, args: list[str]) -> Any:
         """Suggests a command for a mistyped one, as only the newest click does by itself."""
         name = args[0].lower()
-        guess = did_you_mean(name, self.commands)
-        if guess and name not in self.commands and not context.resilient_parsing:
+        guess = did_you_mean(name, _MODULE_OF)
+        if guess and name not in _MODULE_OF and not context.resilient_parsing:
             context.fail(f"No such command {args[0]!r}. {guess}")
         return super().resolve_command(context, args)
 
@@ -87,12 +115,14 @@ def import_app() -> str | None:
     return None
 
 
-def connect(*, to_change: bool = False) -> Client:
+def connect(*, to_change: bool = False) -> "Client":
     """The client for the settings in force, a `configure()` call in the app included.
 
     A broken app never blocks looking. It blocks a change unless --url says where to make it,
     since the app might have named another Redis.
     """
+    from jobqueue.client import Client  # Not at the top, since `jobqueue work` needs none of it.
+
     given = click.get_current_context().meta.get(_GIVEN, set())
     problem = None if {"url", "namespace"} <= given else import_app()
     if problem and to_change and "url" not in given:
@@ -104,12 +134,12 @@ def connect(*, to_change: bool = False) -> Client:
     return client
 
 
-def _warn_of_missing_partitions(client: Client) -> None:
+def _warn_of_missing_partitions(client: "Client") -> None:
     if missing := fanout.missing(client.store):
         warn(f"Warning: {describe_missing(missing)}")
 
 
-def location(client: Client) -> str:
+def location(client: "Client") -> str:
     return f"{client.store.link.label} (namespace {client.store.namespace})"
 
 

@@ -134,7 +134,7 @@ def work(modules: tuple[str, ...], **flags: Any) -> None:
 
     _exit_at_once_on(STOP_SIGNALS)
     from jobqueue.supervisor.parent import Parent
-    from jobqueue.worker.logs.parent import ParentsLog
+    from jobqueue.supervisor.parents_log import ParentsLog
 
     options = _options(**flags)
     settings.override(app=" ".join(modules))

@@ -1,6 +1,5 @@
 """Calling the first of several targets that works, after nginx's next-upstream rules."""
 
-import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,6 +12,7 @@ from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.error_rules import ErrorRules, ErrorSpec
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.model.log import log
+from jobqueue.model.on_demand import asyncio
 from jobqueue.model.signals import Fail, Release, Retry, Skip
 from jobqueue.payload.templates import digest
 from jobqueue.store.transitions import target_marks

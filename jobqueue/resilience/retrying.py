@@ -1,6 +1,5 @@
 """Retries for plain functions, in the caller's own thread or task."""
 
-import asyncio
 import functools
 import inspect
 import math
@@ -14,6 +13,7 @@ from jobqueue.model.checks import is_async_callable, is_generator
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.error_rules import ErrorRules, ErrorSpec
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.on_demand import asyncio
 from jobqueue.model.signals import Fail, Release, Retry, Skip
 
 P = ParamSpec("P")

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 from jobqueue import settings
 from jobqueue.model.log import log
 from jobqueue.store.transitions.leases import Death
+from jobqueue.supervisor.parents_log import ParentsLog
 from jobqueue.supervisor.process import ChildProcess
 from jobqueue.supervisor.release import Origin, Release
-from jobqueue.worker.logs.parent import ParentsLog
 from jobqueue.worker.protocol.launch import Failed, Launch, Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.shared_status import Phase

@@ -22,9 +22,9 @@ from jobqueue.model.log import log
 from jobqueue.store.transitions.leases import Beat, Death
 from jobqueue.supervisor.children import Children, log_failure
 from jobqueue.supervisor.keeper import Keeper
+from jobqueue.supervisor.parents_log import ParentsLog
 from jobqueue.supervisor.process import ChildProcess
 from jobqueue.supervisor.signals import STOP_SIGNALS
-from jobqueue.worker.logs.parent import ParentsLog
 from jobqueue.worker.protocol.launch import Failed, Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.shared_status import Phase

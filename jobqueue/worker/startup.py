@@ -8,6 +8,7 @@ import sys
 import traceback
 from typing import TypeVar
 
+import jobqueue
 from jobqueue import settings
 from jobqueue.jobs.app import load_app
 from jobqueue.jobs.definition import registry
@@ -120,6 +121,10 @@ def _load_jobs() -> None:
             "Name the modules that define your jobs: `jobqueue work shop.jobs`, "
             "JOBQUEUE_APP, or app under [tool.jobqueue] in pyproject.toml."
         )
+    # A deploy may replace our own files before a job first uses one of these names.
+    for name in jobqueue.__all__:
+        if name != "Client":  # It is large, and few jobs need it.
+            getattr(jobqueue, name)
     try:
         load_app(app)
     finally:

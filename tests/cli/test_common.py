@@ -49,13 +49,13 @@ def test_a_mistyped_command_gets_a_suggestion(cli):
 
 def test_the_command_line_starts_without_what_workers_do_not_need():
     absent = dict.fromkeys(["rich", "starlette", "uvicorn", "jinja2", "fakeredis"])
-    code = f"import sys; sys.modules.update({absent}); import jobqueue.cli"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = f"import sys; sys.modules.update({absent}); from jobqueue.cli import main; main()"
+    subprocess.run([sys.executable, "-c", code, "--help"], check=True)
 
 
-@pytest.mark.parametrize("name", sorted(main.commands))
+@pytest.mark.parametrize("name", main.list_commands(None))
 def test_the_reference_has_every_flag(name):
     page = (ROOT / "docs/commands.md").read_text()
     assert re.search(rf"^#+ .*`{name}\b", page, re.MULTILINE)
-    options = [p for p in main.commands[name].params if isinstance(p, click.Option)]
+    options = [p for p in main.get_command(None, name).params if isinstance(p, click.Option)]
     assert [flag for option in options for flag in option.opts if f"`{flag}" not in page] == []

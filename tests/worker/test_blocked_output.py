@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobqueue.worker.logs.spool import CAPACITY
+from jobqueue.supervisor.spool import CAPACITY
 
 LINE = 10_000
 LINES = 2 * CAPACITY // LINE

@@ -1,10 +1,10 @@
 """Opening a connection: the socket, TLS, the login, and a check of what answers."""
 
 import socket
-import ssl
 from pathlib import Path
 
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.on_demand import ssl
 from jobqueue.store.connection.credentials import Credentials, RotatingLogin
 from jobqueue.store.connection.errors import Forbidden
 from jobqueue.store.connection.url import Address, Login, Tls, Url
@@ -117,7 +117,7 @@ def _plain_socket(address: Address, timeout: float) -> socket.socket:
         return local.dup()
 
 
-def _tls_context(tls: Tls) -> ssl.SSLContext:
+def _tls_context(tls: Tls) -> "ssl.SSLContext":
     """Made anew for each connection, so that certificates can be replaced on disk."""
     for name in ("ca_certs", "certfile", "keyfile"):
         if (path := getattr(tls, name)) and not Path(path).is_file():

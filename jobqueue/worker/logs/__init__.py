@@ -22,9 +22,9 @@ from jobqueue.model.log import Fields, log
 from jobqueue.worker.ending import flush_streams
 from jobqueue.worker.logs import for_logging
 from jobqueue.worker.logs.lines import job_fields, with_defaults
-from jobqueue.worker.logs.output import output
-from jobqueue.worker.logs.relay import Receiver
 from jobqueue.worker.protocol.options import LogFormat
+from jobqueue.worker.protocol.output import output
+from jobqueue.worker.protocol.relay import Receiver
 
 _OPTIONAL_LIBRARIES = ("structlog", "loguru")
 

@@ -10,7 +10,7 @@ from typing import Any
 from jobqueue.model.log import ATTRIBUTES, NAME, Fields, from_message, to_logging
 from jobqueue.model.tracebacks import format_error
 from jobqueue.worker.logs.lines import from_rendered, job_fields, with_defaults
-from jobqueue.worker.logs.output import is_console, level_name, output
+from jobqueue.worker.protocol.output import is_console, level_name, output
 
 _BARE_PATTERNS = ("%(message)s", "{message}", "${message}")
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}

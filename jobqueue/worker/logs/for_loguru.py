@@ -10,7 +10,7 @@ from loguru._handler import Handler
 from jobqueue.model.log import ATTRIBUTES, Fields, as_message, from_message
 from jobqueue.model.tracebacks import format_error
 from jobqueue.worker.logs.lines import from_rendered, job_fields, with_defaults
-from jobqueue.worker.logs.output import is_console, level_name, output
+from jobqueue.worker.protocol.output import is_console, level_name, output
 
 _DEFAULT_HANDLER_ID = 0
 

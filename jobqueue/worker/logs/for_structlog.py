@@ -13,8 +13,9 @@ from structlog.stdlib import ProcessorFormatter
 from jobqueue.model.log import ATTRIBUTES, NAME, Fields
 from jobqueue.model.tracebacks import format_error
 from jobqueue.worker.logs.for_logging import Rendered
-from jobqueue.worker.logs.lines import from_rendered, job_fields, to_json_text, with_defaults
-from jobqueue.worker.logs.output import is_console, level_name, output
+from jobqueue.worker.logs.lines import from_rendered, job_fields, with_defaults
+from jobqueue.worker.protocol.formats import to_json_text
+from jobqueue.worker.protocol.output import is_console, level_name, output
 
 _LEVELS = logging.getLevelNamesMapping() | {"EXCEPTION": logging.ERROR}
 _DEFAULT_PROCESSORS = list(structlog.get_config()["processors"])

@@ -1,1 +1,1 @@
-"""What a child process and its parent both rely on."""
+"""What a child process and its parent both rely on, their log's output included."""

@@ -10,11 +10,10 @@ If the app has a `credentials` function, the child also sends each `NewLogin` th
 import signal
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, get_origin
 
-from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from jobqueue.worker.protocol.options import WorkerOptions
 
@@ -103,9 +102,20 @@ class Channel:
                 return None
             self._unread += data
         line, _, self._unread = self._unread.partition(b"\n")
-        kind, _, fields = line.partition(b" ")
-        message: Message = TypeAdapter(_KINDS[kind]).validate_json(fields)
+        kind, _, json = line.partition(b" ")
+        message: Message = _restored(_KINDS[kind], from_json(json))
         return message
 
     def close(self) -> None:
         self._socket.close()
+
+
+def _restored(kind: Any, data: Any) -> Any:
+    """JSON data as its declared type. Fields that only another release knows are passed over.
+
+    Pydantic would do this too, but its models would add a fifth to the parent's memory.
+    """
+    if is_dataclass(kind) and isinstance(kind, type):
+        known = [field for field in fields(kind) if field.name in data]
+        return kind(**{field.name: _restored(field.type, data[field.name]) for field in known})
+    return tuple(data) if get_origin(kind) is tuple else data

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 
 from jobqueue.model.log import Fields
-from jobqueue.worker.logs.lines import as_json, as_text
+from jobqueue.worker.protocol.formats import as_json, as_text
 from jobqueue.worker.protocol.options import LogFormat
 
 

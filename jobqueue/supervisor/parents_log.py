@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Self
 
 from jobqueue.model.log import Fields, log
-from jobqueue.worker.logs.output import level_name, output
-from jobqueue.worker.logs.relay import LOG_DESCRIPTOR, Sender
-from jobqueue.worker.logs.spool import Spool
+from jobqueue.supervisor.spool import Spool
 from jobqueue.worker.protocol.options import LogFormat
+from jobqueue.worker.protocol.output import level_name, output
+from jobqueue.worker.protocol.relay import LOG_DESCRIPTOR, Sender
 
 STDOUT, STDERR = 1, 2
 TIME_TO_DRAIN = 2

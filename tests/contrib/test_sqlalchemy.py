@@ -16,7 +16,7 @@ from sqlalchemy.orm import (
 )
 
 import jobqueue
-from jobqueue.contrib.sqlalchemy import after_commit
+from jobqueue.contrib.sqlalchemy import after_commit, outbox
 from tests.contrib.dispatches import Note, async_kinds, every_kind, keys, texts
 
 
@@ -209,3 +209,11 @@ def test_a_worker_sees_the_committed_row(project, session):
         session.add(Order(id=7))
     project.drain()
     assert [entry.rows for entry in project.records("rows")] == [[[7]]]
+
+
+def test_a_commit_without_an_outbox_warns_once_that_it_can_lose_jobs(project, engine, caplog):
+    outbox._warn_of_missing_outbox.cache_clear()
+    for _ in range(2):
+        with Session(engine) as session, after_commit(session), session.begin():
+            Note().dispatch()
+    assert caplog.text.count("call use_outbox") == 1

@@ -144,8 +144,7 @@ def table_for(session: Session) -> SqlTable | None:
             bind = session.get_bind(clause=table.insert())
             if _database_of(bind.engine) == database:
                 return SqlTable(bind, table)
-    if _outboxes:
-        _warn_of_missing_outbox()
+    _warn_of_missing_outbox()
     return None
 
 
@@ -163,5 +162,5 @@ def _database_of(engine: sa.Engine) -> tuple[object, ...]:
 def _warn_of_missing_outbox() -> None:
     log.warning(
         "a session's database has no outbox, so a crash just after a commit loses that "
-        "transaction's jobs; call use_outbox with its engine too"
+        "transaction's jobs; call use_outbox with its engine"
     )

@@ -16,6 +16,8 @@ from uuid import UUID
 from pydantic_core import core_schema
 
 _TAG = "$type"
+_AS_THEY_ARE = frozenset({int, float, str, bool, NoneType})
+_CONTAINERS = frozenset({list, dict})
 
 
 class _Form(NamedTuple):
@@ -26,7 +28,7 @@ class _Form(NamedTuple):
 
 
 def _tagged_items(items: abc.Iterable[Any]) -> list[Any]:
-    return [_tagged(item) for item in items]
+    return [item if type(item) in _AS_THEY_ARE else _tagged(item) for item in items]
 
 
 _FORMS: dict[type, _Form] = {
@@ -51,11 +53,11 @@ _BY_NAME = {kind.__name__.lower(): form for kind, form in _FORMS.items()}
 def _tagged(value: Any) -> Any:
     """A value of any other type is left for the codec to refuse."""
     kind = type(value)
-    if kind is int or kind is str:
+    if kind in _AS_THEY_ARE:
         return value
     if kind is list:
         return _tagged_items(value)
-    if kind is dict and _TAG not in value and all(type(key) is str for key in value):
+    if kind is dict and _TAG not in value and {str}.issuperset(map(type, value)):
         return {key: _tagged(item) for key, item in value.items()}
     if form := _FORMS.get(kind):
         return {_TAG: kind.__name__.lower(), "value": form.write(value)}
@@ -63,15 +65,17 @@ def _tagged(value: Any) -> Any:
 
 
 def _untagged(data: Any) -> Any:
+    """`data` has just been parsed, and is changed in place."""
     kind = type(data)
-    if kind is list:
-        return [_untagged(item) for item in data]
-    if kind is not dict:
+    if kind not in _CONTAINERS:
         return data
-    if _TAG not in data:
-        return {key: _untagged(item) for key, item in data.items()}
+    for key, item in enumerate(data) if kind is list else data.items():
+        if type(item) in _CONTAINERS:
+            data[key] = _untagged(item)
+    if kind is list or _TAG not in data:
+        return data
     try:
-        return _BY_NAME[data[_TAG]].read(_untagged(data["value"]))
+        return _BY_NAME[data[_TAG]].read(data["value"])
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise ValueError(f"{_TAG} must be one of {', '.join(_BY_NAME)}, with its value") from None
 

@@ -44,6 +44,8 @@ class Parameters:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The fields for a call. `Signature.bind` would take as long as encoding the job."""
+        if self.takes_keywords and not args:
+            return kwargs
         if self.takes_keywords and len(args) <= len(self._positional):
             fields = {**kwargs}
             for position, value in enumerate(args):

@@ -2,7 +2,7 @@
 
 The header is `[version, job name, queue]`. The context line is usually empty; it carries trace
 ids, and says where the payload has secrets, so that they can be masked without the app's code.
-The payload's last key may be `_unset`, which lists the fields that nested models left unset.
+The payload's last key may be `_unset`, which lists what JSON leaves out. See payload/notes.py.
 
 In a sealed body the third line holds the context and the payload, encrypted. In any body, Redis may
 add a `mark` to the second line, by which lua/ready/places.lua finds the job in a long queue.

@@ -16,9 +16,9 @@ from jobqueue.model.body import TAB, Path, split_unset, with_unset
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
 from jobqueue.payload.comparison import Comparison, Difference, same_simple_fields
-from jobqueue.payload.parts import Steps, parts_of, walk
+from jobqueue.payload.notes import Restorer
+from jobqueue.payload.parts import Steps, parts_of
 from jobqueue.payload.secrets import revealed, secret_paths
-from jobqueue.payload.templates import digest
 
 JSON_CONFIG = ConfigDict(
     ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"
@@ -40,20 +40,14 @@ class Codec:
         self._validate = model.__pydantic_validator__.validate_json
 
     def load(self, data: bytes) -> Any:
-        stored = None
+        notes = None
         if TAB in data:
-            data, stored = split_unset(data)
+            data, notes = split_unset(data)
         try:
             value = self._validate(data, by_alias=False, by_name=True)
         except ValidationError as error:
             value = self._load_with_defaults(data, error)
-        if not stored:
-            return value
-        unset = {tuple(address): names for address, names in stored}
-        for steps, part in walk(value):
-            if isinstance(part, BaseModel):
-                part.model_fields_set.difference_update(unset.get(_address(steps), ()))
-        return value
+        return Restorer(notes).restore(value) if notes else value
 
     def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
         """The JSON, and the paths of the secrets in it."""
@@ -87,8 +81,8 @@ class Codec:
             remedy = "Let each validator accept the value that it returns"
             raise self._refusal(value, Difference((), problem, remedy)) from error
         secrets = list(secret_paths(back, from_json(data))) if comparison.has_secrets else []
-        if comparison.unset:
-            data = with_unset(data, [(_address(steps), names) for steps, names in comparison.unset])
+        if comparison.notes:
+            data = with_unset(data, comparison.notes)
             if len(data) > limit:
                 raise self._too_large(data, limit)
         return data, secrets
@@ -151,11 +145,6 @@ def return_type(function: object) -> Any:
         return get_type_hints(function)["return"]
     except (KeyError, TypeError, NameError):
         return Any
-
-
-def _address(steps: Steps) -> tuple[str | int, ...]:
-    """The steps as JSON can hold them."""
-    return tuple(step if type(step) in (str, int) else digest(step) for step in steps)
 
 
 def _lacking_config(value: Any, steps: Steps, owner: type) -> Iterator[Difference]:

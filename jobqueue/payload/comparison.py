@@ -1,20 +1,22 @@
 """Comparing a payload with what reading it back gave."""
 
 from collections.abc import Iterable
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from jobqueue.payload.parts import SCALARS, SECRETS, Steps, parts_of
+from jobqueue.payload.notes import Note, note_at, step_to_key, zone_name
+from jobqueue.payload.parts import CLOCK_TIMES, SCALARS, SECRETS, Steps, parts_of
 
 MAX_NESTING = 100
 
 _MODEL_CLASS = type(BaseModel)
 
-_SIMPLE = SCALARS | {date, datetime, time, timedelta, Decimal, UUID}
+_SIMPLE = SCALARS | {date, timedelta, Decimal, UUID}
 """Common types that hold nothing else, so that `==` says all."""
 
 
@@ -30,12 +32,23 @@ class Difference(Exception):
 
 def same_simple_fields(sent: Any, got: Any) -> bool:
     """A quick yes for the usual job, whose fields are all of simple types."""
-    sent_fields = sent.__dict__
-    for name, value in got.__dict__.items():
-        kind = type(value)
-        if kind not in _SIMPLE or kind is not type(sent_fields.get(name)):
+    sent_fields, got_fields = sent.__dict__, got.__dict__
+    for name in got_fields:
+        part = sent_fields.get(name)
+        kind = type(part)
+        if kind is not type(got_fields[name]):
             return False
-    return sent_fields == got.__dict__ and not got.__pydantic_extra__
+        if kind not in _SIMPLE and (kind not in CLOCK_TIMES or isinstance(part.tzinfo, ZoneInfo)):
+            return False
+    return sent_fields == got_fields and not got.__pydantic_extra__
+
+
+def _same_without_a_zone(sent: Any, got: Any) -> bool:
+    """A quick yes for two datetimes, or two times."""
+    if sent.tzinfo is UTC and type(sent) is datetime:
+        # Pydantic reads UTC as a `tzinfo` of its own, with which `==` would take twice as long.
+        return bool(got.tzinfo == UTC and sent.time() == got.time() and sent.date() == got.date())
+    return not isinstance(sent.tzinfo, ZoneInfo) and sent == got
 
 
 def _is_same(sent: Any, got: Any) -> bool:
@@ -51,8 +64,7 @@ class Comparison:
     has_secrets = False
 
     def __init__(self) -> None:
-        self.unset: list[tuple[Steps, list[str]]] = []
-        """The fields of nested models that nobody set, and that JSON would make look set."""
+        self.notes: list[Note] = []
 
     def check(self, sent: Any, got: Any, steps: Steps = ()) -> None:
         """Raises the first `Difference`."""
@@ -67,40 +79,50 @@ class Comparison:
         # Much quicker than `isinstance(sent, BaseModel)`, which pydantic answers in Python.
         if isinstance(kind, _MODEL_CLASS):
             self._check_model(sent, got, steps)
-            return
-        if kind is list and len(sent) == len(got):
+        elif kind is list and len(sent) == len(got):
             self._check_parts(sent, got, range(len(sent)), steps)
-            return
-        sent_parts, got_parts = parts_of(sent), parts_of(got)
-        if sent_parts is None or got_parts is None:
-            if not _is_same(sent, got):
-                raise Difference(steps, "would arrive with another value")
+        elif isinstance(sent, dict):
+            self._check_dict(sent, got, steps)
+        elif (parts := parts_of(sent)) is not None:
+            got_parts = parts_of(got)
+            self._check_keys(parts, got_parts, steps)
+            self._check_parts(parts, got_parts, parts, steps)
+        elif _is_same(sent, got):
             self.has_secrets |= isinstance(sent, SECRETS)
+            if (name := zone_name(sent)) and name != zone_name(got):
+                self.notes.append(note_at(steps, [name]))
         else:
-            self._check_keys(sent_parts, got_parts, steps)
-            self._check_parts(sent_parts, got_parts, sent_parts, steps)
+            raise Difference(steps, "would arrive with another value")
 
-    def _check_keys(self, sent: Any, got: Any, steps: Steps) -> None:
+    def _check_keys(self, sent: Any, got: Any, steps: Steps) -> set[type]:
+        """Returns their types."""
         key_types = set(map(type, sent))
         if sent.keys() != got.keys() or key_types != set(map(type, got)):
             raise Difference(steps, "would arrive with other keys or items")
         if not key_types <= SCALARS:
             self.has_secrets |= any(issubclass(kind, SECRETS) for kind in key_types)
+        return key_types
+
+    def _check_dict(self, sent: Any, got: Any, steps: Steps) -> None:
+        if not self._check_keys(sent, got, steps).isdisjoint(CLOCK_TIMES):
+            for key in sent:
+                if name := zone_name(key):
+                    self.notes.append(note_at((*steps, step_to_key(key)), [name]))
+        self._check_parts(sent, got, sent, steps)
 
     def _check_parts(self, sent: Any, got: Any, keys: Iterable[Any], steps: Steps) -> None:
         for key in keys:
             part, other = sent[key], got[key]
             kind = type(part)
-            if not (kind in _SIMPLE and kind is type(other) and part == other):
-                self.check(part, other, (*steps, key))
+            if kind is type(other):
+                if kind in _SIMPLE and part == other:
+                    continue
+                if kind in CLOCK_TIMES and _same_without_a_zone(part, other):
+                    continue
+            self.check(part, other, (*steps, key))
 
     def _check_model(self, sent: Any, got: Any, steps: Steps) -> None:
-        sent_fields, got_fields = sent.__dict__, got.__dict__
-        for name in sent.__pydantic_fields__:
-            part, other = sent_fields.get(name), got_fields.get(name)
-            kind = type(part)
-            if not (kind in _SIMPLE and kind is type(other) and part == other):
-                self.check(part, other, (*steps, name))
+        self._check_parts(sent.__dict__, got.__dict__, sent.__pydantic_fields__, steps)
         if sent.__pydantic_extra__ or got.__pydantic_extra__:
             self.check(sent.__pydantic_extra__ or {}, got.__pydantic_extra__ or {}, steps)
         if not steps:
@@ -112,7 +134,7 @@ class Comparison:
             if left_out := sent_set - got_set:
                 remedy = "Do not exclude it from the JSON"
                 raise Difference((*steps, min(left_out)), "would arrive as unset", remedy)
-            self.unset.append((steps, sorted(got_set - sent_set)))
+            self.notes.append(note_at(steps, sorted(got_set - sent_set)))
 
 
 def _check_private(sent: BaseModel, got: BaseModel, steps: Steps) -> None:

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from datetime import datetime, time
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 SCALARS = frozenset({int, float, str, bool, bytes, type(None)})
+CLOCK_TIMES = (datetime, time)
+"""The types that can have a time zone."""
 SECRETS = (SecretStr, SecretBytes, Secret)
 SEQUENCES = (list, tuple, deque)
 SETS = (set, frozenset)
@@ -30,11 +33,3 @@ def parts_of(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
-
-
-def walk(value: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
-    """The value and all within it but scalars."""
-    yield steps, value
-    for step, part in (parts_of(value) or {}).items():
-        if type(part) not in SCALARS:
-            yield from walk(part, (*steps, step))

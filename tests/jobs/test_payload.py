@@ -5,11 +5,13 @@ import os
 import re
 import subprocess
 import sys
+from collections import deque
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
@@ -17,10 +19,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    RootModel,
     SecretBytes,
     SecretStr,
     ValidationError,
@@ -30,12 +34,14 @@ from pydantic import (
 )
 
 from jobqueue import Job, PayloadError
+from jobqueue.dispatch.mending import mended
 from jobqueue.dispatch.producer import Producer
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import Body
 from jobqueue.model.masking import MASK
 from jobqueue.payload.codec import ValueCodec
 from jobqueue.payload.templates import digest
+from jobqueue.payload.untyped import Untyped
 from jobqueue.store.store import Store
 from tests.support.envelopes import envelope_of
 
@@ -208,12 +214,99 @@ def test_secrets_can_be_masked_without_the_class():
     assert [secret for secret in body.secrets() if isinstance(secret, str)] == ["4242"]
 
 
-@pytest.mark.parametrize(("month", "day", "fold"), [(10, 31, 0), (10, 31, 1), (3, 28, 0)])
+@pytest.mark.parametrize(
+    ("month", "day", "fold"), [(10, 31, 0), (10, 31, 1), (3, 28, 0), (3, 28, 1)]
+)
 def test_a_time_within_a_change_of_the_clocks_keeps_its_instant(month, day, fold):
     at = datetime(2027, month, day, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=fold)
     codec = ValueCodec("at", datetime)
-    assert codec.load(codec.dump(at, 1000)).timestamp() == at.timestamp()
+    arrived = codec.load(codec.dump(at, 1000))
+    assert arrived.timestamp() == at.timestamp()
+    assert repr(arrived) == repr(at)
     assert digest(at) == digest(at.astimezone(UTC)) != digest(at.replace(tzinfo=None))
+
+
+BERLIN = ZoneInfo("Europe/Berlin")
+BEFORE_SUMMER_TIME = datetime(2027, 3, 27, 9, tzinfo=BERLIN)
+
+
+class Meeting(BaseModel, frozen=True, extra="allow"):
+    __pydantic_extra__: dict[str, datetime]
+    at: datetime
+    room: str = "hall"
+
+
+@dataclass(frozen=True, slots=True)
+class Alarm:
+    at: datetime
+
+
+class Span(NamedTuple):
+    days: int
+    start: datetime
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap", "unwrap"),
+    [
+        (datetime, lambda at: at, lambda value: value),
+        (list[datetime | None], lambda at: [None, at], lambda value: value[1]),
+        (deque[datetime], lambda at: deque([at]), lambda value: value[0]),
+        (tuple[int, datetime], lambda at: (1, at), lambda value: value[1]),
+        (Span, lambda at: Span(1, at), lambda value: value.start),
+        (frozenset[datetime], lambda at: frozenset([at]), min),
+        (dict[int, datetime], lambda at: {1: at}, lambda value: value[1]),
+        (dict[datetime, int], lambda at: {at: 1}, min),
+        (dict[datetime, datetime], lambda at: {at: at}, lambda value: min(value.values())),
+        (set[Alarm], lambda at: {Alarm(at)}, lambda value: value.pop().at),
+        (set[Meeting], lambda at: {Meeting(at=at)}, lambda value: value.pop().at),
+        (Meeting, lambda at: Meeting(at=at, until=at), lambda value: value.until),
+        (RootModel[datetime], RootModel[datetime], lambda value: value.root),
+        (Untyped, lambda at: {"times": (at,)}, lambda value: value["times"][0]),
+    ],
+)
+def test_a_datetime_arrives_with_its_zone(annotation, wrap, unwrap):
+    value, codec = wrap(BEFORE_SUMMER_TIME), ValueCodec("A step's result", annotation)
+    as_payload = decode(body_of(carrying(annotation, value))).value
+    for arrived in (as_payload, codec.load(codec.dump(value, 1000))):
+        assert arrived == value
+        assert type(arrived) is type(value)
+        assert (unwrap(arrived) + timedelta(days=1)).isoformat() == "2027-03-28T09:00:00+02:00"
+
+
+def test_each_time_keeps_its_own_zone_or_offset():
+    zones = [BERLIN, timezone(timedelta(hours=1)), ZoneInfo("Asia/Tokyo"), None]
+    times = [BEFORE_SUMMER_TIME.replace(tzinfo=zone) for zone in zones] + [time(9, tzinfo=BERLIN)]
+    arrived = decode(body_of(carrying(list[datetime | time], times))).value
+    assert [each.isoformat() for each in arrived] == [each.isoformat() for each in times]
+    names = [getattr(each.tzinfo, "key", None) for each in arrived]
+    assert names == ["Europe/Berlin", None, "Asia/Tokyo", None, "Europe/Berlin"]
+
+
+def test_an_edit_leaves_the_zones_of_the_other_times():
+    body = body_of(carrying(list[datetime], [BEFORE_SUMMER_TIME] * 2))
+    store = Store("redis://localhost", "unused")
+    kept, edited = decode(mended(store, body, {"value.1": "2030-01-01T00:00Z"}, 1000).body).value
+    assert (kept.tzinfo, edited.isoformat()) == (BERLIN, "2030-01-01T00:00:00+00:00")
+
+
+@pytest.mark.parametrize("key", [None, "Our/Office"])
+def test_a_zone_that_no_worker_could_find_arrives_as_its_offset(key):
+    with files("tzdata").joinpath("zoneinfo/Europe/Berlin").open("rb") as file:
+        at = BEFORE_SUMMER_TIME.replace(tzinfo=ZoneInfo.from_file(file, key))
+    assert decode(body_of(carrying(datetime, at))).value.isoformat() == at.isoformat()
+
+
+def test_the_instant_counts_where_the_worker_has_other_rules_for_the_zone():
+    body = body_of(carrying(datetime, BEFORE_SUMMER_TIME)).replace(b"+01:00", b"+03:00")
+    assert decode(body).value.isoformat() == "2027-03-27T07:00:00+01:00"
+
+
+@pytest.mark.parametrize("change", [timedelta(days=1), timedelta(microseconds=1)])
+def test_a_nested_datetime_that_would_change_is_refused(change):
+    drifting = list[Annotated[datetime, AfterValidator(lambda at: at + change)]]
+    with pytest.raises(PayloadError, match=r"value\[0\] would arrive with another value"):
+        body_of(carrying(drifting, [datetime(2030, 1, 1, tzinfo=UTC)]))
 
 
 def test_equal_amounts_have_one_digest():

@@ -7,7 +7,6 @@ import inspect
 import os
 import re
 import threading
-import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.on_demand import tomllib
 from jobqueue.model.text import mask_urls
 from jobqueue.model.wording import did_you_mean
 

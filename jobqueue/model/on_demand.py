@@ -7,7 +7,7 @@ that names one must be in quotes.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["asyncio", "ssl"]
+__all__ = ["asyncio", "difflib", "ssl", "tomllib"]
 
 
 class _Module:
@@ -26,6 +26,8 @@ class _Module:
 
 if TYPE_CHECKING:
     import asyncio
+    import difflib
     import ssl
+    import tomllib
 else:
-    asyncio, ssl = _Module("asyncio"), _Module("ssl")
+    globals().update({name: _Module(name) for name in __all__})

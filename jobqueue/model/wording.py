@@ -1,11 +1,11 @@
 """How errors, the command line and the dashboard put things into words."""
 
-import difflib
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from jobqueue.model.durations import Rate, format_duration
+from jobqueue.model.on_demand import difflib
 
 
 def counted(number: int, noun: str) -> str:

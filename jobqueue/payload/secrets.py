@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic import RootModel
 from pydantic_core import to_jsonable_python
 
 from jobqueue.model.body import Path
@@ -46,7 +45,7 @@ def secret_paths(value: Any, json: Any, path: Path = ()) -> Iterator[Path]:
 
     Where a serializer has given a container another shape, all of that container counts.
     """
-    if isinstance(value, RootModel):
+    if getattr(type(value), "__pydantic_root_model__", False):  # `RootModel` is slow to import.
         yield from secret_paths(value.root, json, path)
     elif (parts := _as_written(value, json)) is not None:
         for step, part in parts.items():

@@ -1,5 +1,6 @@
 """What every command shares: connection options, value types and the handling of errors."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -61,6 +62,7 @@ class _Main(click.Group):
         except SystemExit as exit:
             if isinstance(exit.code, int) and sum(not t.daemon for t in threading.enumerate()) > 1:
                 end_process(exit.code)
+            gc.freeze()  # The collector's last pass would take a tenth of a short command's time.
             raise
 
     def resolve_command(self, context: click.Context, args: list[str]) -> Any:

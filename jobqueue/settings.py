@@ -30,6 +30,8 @@ _LIKE_OUR_HEADING = re.compile(r"(tools?\.)?job[-_ ]?queue", re.IGNORECASE)
 
 @dataclass(frozen=True, repr=False)
 class Settings:
+    """The defaults are here, and docs/reference.md explains each."""
+
     url: str = "redis://localhost:6379/0"
     namespace: str = "jobqueue"
     app: tuple[str, ...] = ()

@@ -33,6 +33,8 @@ BackoffSpec = Backoff | StepsSpec | Callable[[int], Duration]
 
 @dataclass(frozen=True)
 class Exponential(Backoff):
+    """What `exponential` returns."""
+
     base: float
     factor: float
     cap: float
@@ -51,6 +53,8 @@ class Exponential(Backoff):
 
 @dataclass(frozen=True)
 class Ladder(Backoff):
+    """What `ladder` returns, and what a list of durations means."""
+
     steps: tuple[float, ...]
     jitter: Jitter = 0
 
@@ -60,6 +64,8 @@ class Ladder(Backoff):
 
 @dataclass(frozen=True)
 class Computed(Backoff):
+    """The user's own function of the try's number."""
+
     function: Callable[[int], Duration]
 
     def wait(self, try_number: int, previous: float = 0.0) -> float:

@@ -4,7 +4,6 @@ A line is a few fixed words and some fields. `exc_info=error`, or `exception=tex
 traceback. Logging never raises, whatever the app's handlers do.
 """
 
-import json
 import logging
 import re
 import sys
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from jobqueue.model.on_demand import json
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.model.tracebacks import format_error, text_of
 

@@ -1,9 +1,10 @@
 """Keeping the values of secret fields out of text."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, quote_plus
+
+from jobqueue.model.on_demand import json
 
 MASK = "**********"
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-import stringprep
 import unicodedata
 
 from jobqueue.model.errors import ConfigError, NotFound
+from jobqueue.model.on_demand import stringprep
 
 ID_LENGTH = 14
 

@@ -7,7 +7,7 @@ that names one must be in quotes.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["asyncio", "difflib", "ssl", "tomllib"]
+__all__ = ["asyncio", "difflib", "json", "ssl", "stringprep", "tomllib"]
 
 
 class _Module:
@@ -27,7 +27,9 @@ class _Module:
 if TYPE_CHECKING:
     import asyncio
     import difflib
+    import json
     import ssl
+    import stringprep
     import tomllib
 else:
     globals().update({name: _Module(name) for name in __all__})

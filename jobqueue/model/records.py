@@ -28,6 +28,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class PastError:
+    """An earlier try that has failed."""
+
     attempt: int
     at: datetime
     type: str
@@ -210,6 +212,8 @@ COUNTED_STATES = ("ready", "delayed", "waiting", "running", "failed")
 
 @dataclass(frozen=True)
 class QueueStatus:
+    """One queue's jobs by state, and its totals."""
+
     ready: int
     delayed: int
     waiting: int
@@ -229,6 +233,8 @@ class QueueStatus:
 
 @dataclass(frozen=True)
 class WorkerStatus:
+    """What a worker said of itself in its last heartbeat."""
+
     id: str
     host: str
     pid: int
@@ -253,6 +259,8 @@ GuardKind = Literal["breaker", "budget", "rate", "concurrency"]
 
 @dataclass(frozen=True)
 class GuardStatus:
+    """One guard, and how many jobs wait at it."""
+
     kind: GuardKind
     name: str
     state: str
@@ -265,6 +273,8 @@ class GuardStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """A whole namespace, as `jobqueue status` shows it."""
+
     connection: str
     namespace: str
     now: datetime
@@ -279,6 +289,8 @@ class Status:
 
 @dataclass(frozen=True)
 class ScheduleStatus:
+    """One schedule, with its last and its next tick."""
+
     name: str
     job: str
     queue: str
@@ -297,6 +309,8 @@ class ScheduleStatus:
 
 @dataclass(frozen=True)
 class LogEntry:
+    """One event of the log that Redis keeps."""
+
     cursor: str
     at: datetime
     event: str

@@ -7,14 +7,16 @@ from itertools import pairwise
 import pytest
 
 import jobqueue
-from jobqueue import ConfigError, State, WrongState
+from jobqueue import ConfigError, State, Unavailable, WrongState
 from jobqueue.model.encryption import new_key
+from jobqueue.model.names import new_id
 from jobqueue.store.connection.topology import slot_of
 from jobqueue.store.partitions import forwarding, resizing
 from jobqueue.store.partitions.layout import MAX_PARTITIONS, tag_of
 from jobqueue.store.transitions import dispatching, leases
 from jobqueue.store.transitions.dispatching import Receipt
 from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.worker.loop.partitions import PartitionedHolder
 from tests.faults.common import await_failures, once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread
 from tests.support.envelopes import envelope_of
@@ -434,3 +436,27 @@ def test_partitions_wait_for_a_key_that_is_older_than_its_classs_partition_by(pr
         project.client.set_partitions(2)
     ref.cancel()
     project.client.set_partitions(2)
+
+
+def test_a_call_whose_reply_was_lost_is_repeated_before_later_outcomes(project, app, monkeypatch):
+    project.client.set_partitions(2)
+    holder = PartitionedHolder(project.client.store, new_id(), 15)
+    ref = project.client.dispatch(app.Plain())
+    (id,) = holder.exchange(Report(), 1).ids
+
+    exchange, lost = Holder.exchange, []
+
+    def lose_the_reply(self, report, want):
+        exchange(self, report, want)
+        self.calls -= 1
+        lost.append(self.store.number)
+        raise Unavailable("the node died before it answered")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Holder, "exchange", lose_the_reply)
+        partition = holder.store_of(id)
+        partition.call("ZADD", partition.keys["wake"], 0, "")
+        wait_until(lambda: holder.exchange(Report(), 1) and partition.number in lost)
+    holder.exchange(Report(succeeded=[id]), 0)
+    wait_until(lambda: holder.exchange(Report(), 0) and not holder.has_unsent_reports)
+    assert ref.status() is State.SUCCEEDED

@@ -150,7 +150,10 @@ class PartitionedHolder(Holder):
                 yield share
 
     def _call(self, share: "_Share", want: int, fresh: Report | None, merged: Reply) -> None:
-        report = share.unsent[0] if share.unsent else Report()
+        if not share.unsent:
+            # Redis takes the next call for a repeat of one that fails, so an empty one is kept too.
+            share.unsent.append(Report())
+        report = share.unsent[0]
         share.holder.probes = self.probes
         try:
             reply = share.exchange(report, want)
@@ -212,8 +215,7 @@ class _Share:
         # Set before the call, so that a signal that comes during it is not overwritten.
         self.call_at = monotonic() + POLL
         reply = self.holder.exchange(report, want)
-        if self.unsent:
-            self.unsent.popleft()
+        self.unsent.popleft()
         if reply.next_due is not None:
             self.call_at = min(self.call_at, monotonic() + reply.next_due - reply.now)
         self.has_work = reply.work_left

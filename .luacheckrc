@@ -1,5 +1,4 @@
--- Redis runs Lua 5.1 and provides these names. jobqueue/store/scripts.py provides `require`
--- and `package.loaded`.
+-- Redis runs Lua 5.1 and provides these names. jobqueue/store/scripts.py provides `require`.
 std = "lua51"
-read_globals = {"redis", "cjson", "KEYS", "ARGV"}
+read_globals = {"redis", "cjson"}
 max_line_length = 100

@@ -301,5 +301,7 @@ def _redis_cpu(trial: Trial) -> float:
 def _longest_script(trial: Trial) -> float:
     """Zero when none reached the slow log's threshold."""
     entries = trial.redis.slowlog_get(-1)
-    scripts = [entry for entry in entries if entry["command"].upper().startswith(b"EVAL")]
+    scripts = [
+        entry for entry in entries if entry["command"].upper().startswith((b"EVAL", b"FCALL"))
+    ]
     return max((entry["duration"] for entry in scripts), default=0) / 1000

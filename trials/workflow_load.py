@@ -40,7 +40,8 @@ def slowest_script(server: RedisServer) -> float:
     with server.client() as redis:
         entries = redis.slowlog_get(100_000)
         redis.slowlog_reset()
-    return max(e["duration"] for e in entries if e["command"].startswith(b"EVAL")) / 1000
+    scripts = [e for e in entries if e["command"].startswith((b"EVAL", b"FCALL"))]
+    return max(e["duration"] for e in scripts) / 1000
 
 
 def measure(

@@ -1,8 +1,9 @@
 """Joins a Lua script and the modules that it requires into the one text that Redis takes.
 
-Redis has no `require`, and runs a script from its first line at every call. So the text begins with
-a `require` of our own, which holds each module's source and runs it on first use. A call pays only
-for the modules that it reaches, which is why rare paths require theirs where they use them.
+Redis has no `require`, so the text begins with one of our own, which holds each module's source and
+runs it on first use. Under `EVAL` that is in every call, so rare paths require their modules where
+they use them. The two scripts that every job needs are also offered as Redis functions, whose
+modules stay loaded from call to call. That halves their cost.
 """
 
 import re
@@ -10,24 +11,37 @@ from bisect import bisect_right
 from functools import cache
 from importlib.resources import files
 
-from jobqueue.store.connection.link import Script
+from jobqueue.store.connection.script import Script
 
 _REQUIRED = re.compile(r"require\('([\w.]+)'\)")
-_PLACE_IN_ERROR = re.compile(r"@?user_script:(\d+)")
+_PLACE_IN_ERROR = re.compile(r"@?user_(?:script|function):(\d+)")
 
-_HEAD = """\
+# The first line is left empty for the name of a library.
+_HEAD = """
 local loaded = {}
-local package = {loaded = loaded}
 local function require(name)
 local module = loaded[name]
 if module then return module
 """
-_TAIL = """\
+_BEFORE_SCRIPT = """\
 end
 loaded[name] = module
 return module
 end
+local function script()
 """
+_AFTER_SCRIPT = """\
+end
+local function main(keys, arguments)
+local call = require('base.call')
+call.begin(keys[1], arguments)
+local reply = script()
+call.finish()
+return reply
+end
+"""
+_FUNCTION_FLAGS = {"dispatch": (), "exchange": ("allow-oom",)}
+"""A full Redis refuses a function unless it has this flag."""
 
 
 class Program(Script):
@@ -38,7 +52,8 @@ class Program(Script):
         for module in _modules_of(f"scripts.{name}"):
             source += f"elseif name == '{module}' then module = (function()\n"
             source = self._append(source, module) + "end)()\n"
-        super().__init__(self._append(source + _TAIL, f"scripts.{name}"))
+        source = self._append(source + _BEFORE_SCRIPT, f"scripts.{name}") + _AFTER_SCRIPT
+        super().__init__(source, _FUNCTION_FLAGS.get(name))
 
     def name_places(self, error: str) -> str:
         """Puts our files and their lines in place of the line numbers in an error of Redis's."""

@@ -67,7 +67,7 @@ def test_coroutines_share_calls_and_each_gets_its_own_answer(project, server):
     Note().dispatch()
     server.command("CONFIG", "RESETSTAT")
     refs = dispatch_together([UniqueNote(value=n % 60).adispatch() for n in range(100)])
-    assert server.info("commandstats")["cmdstat_evalsha"]["calls"] == 2
+    assert server.info("commandstats")["cmdstat_fcall"]["calls"] == 2
     assert [ref.duplicate for ref in refs] == [False] * 60 + [True] * 40
     assert [ref.id for ref in refs[60:]] == [ref.id for ref in refs[:40]]
 

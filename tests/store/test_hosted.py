@@ -8,14 +8,15 @@ import pytest
 
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.store.connection import credentials
-from jobqueue.store.connection.link import Link, Script
+from jobqueue.store.connection.link import Link
 from jobqueue.store.connection.url import parse_url
 from tests.support.hosted import Hosted, Tokens
+from tests.support.scripts import script_of
 from tests.support.servers import HOST, RedisServer, make_certificates
 from tests.support.topologies import Cluster, await_replication
 from tests.support.waiting import wait_until
 
-COUNT = Script("return redis.call('INCR', KEYS[1])")
+COUNT = script_of("return redis.call('INCR', KEYS[1])")
 
 
 def link_to(url, **options):

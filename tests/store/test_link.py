@@ -12,15 +12,16 @@ import pytest
 
 from jobqueue.model.errors import ConfigError, JobQueueError, JobTimeout, Unavailable
 from jobqueue.store.connection.in_memory import in_memory_link
-from jobqueue.store.connection.link import MAX_CONNECTIONS, Link, NotSent, Rejected, Script
+from jobqueue.store.connection.link import MAX_CONNECTIONS, Link, NotSent, Rejected
 from jobqueue.store.connection.url import parse_url
 from tests.support.proxy import Proxy
+from tests.support.scripts import script_of
 from tests.support.servers import RedisServer, make_certificates
 from tests.support.waiting import wait_until
 
-ECHO = Script("return ARGV[1]")
-COUNT = Script("return redis.call('INCR', KEYS[1])")
-REFUSE = Script("return redis.error_reply('JQ TAKEN that name is in use')")
+ECHO = script_of("return ARGV[1]")
+COUNT = script_of("return redis.call('INCR', KEYS[1])")
+REFUSE = script_of("return redis.error_reply('JQ TAKEN that name is in use')")
 
 
 def link_to(url):
@@ -75,7 +76,7 @@ def test_a_refusal_by_our_script_carries_its_code_and_keeps_the_connection(proxy
 )
 def test_a_fault_of_our_script_is_no_outage_and_is_not_sent_again(server, source, said):
     with pytest.raises(JobQueueError, match=said) as raised:
-        link_to(server.url).run(Script(f"redis.call('INCR', KEYS[1]) {source}"), [b"n"], [])
+        link_to(server.url).run(script_of(f"redis.call('INCR', KEYS[1]) {source}"), [b"n"], [])
     assert type(raised.value) is JobQueueError
     assert server.command("GET", "n") == b"1"
 

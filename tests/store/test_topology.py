@@ -9,15 +9,16 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from jobqueue.model.errors import ConfigError, Unavailable
-from jobqueue.store.connection.link import Link, Script
+from jobqueue.store.connection.link import Link
 from jobqueue.store.connection.url import parse_url
+from tests.support.scripts import script_of
 from tests.support.topologies import Cluster, SentinelGroup
 from tests.support.waiting import wait_until
 
 TAG = "{test}"
 # Like our own scripts it declares many keys, most of which do not exist, and always writes.
 KEYS = [f"{TAG}:{n}".encode() for n in range(20)]
-ADD = Script("redis.call('INCR', KEYS[2]) return redis.call('SADD', KEYS[1], ARGV[1])")
+ADD = script_of("redis.call('INCR', KEYS[2]) return redis.call('SADD', KEYS[1], ARGV[1])")
 
 
 def link_to(url, key=TAG):
@@ -162,4 +163,4 @@ def test_cluster_failovers_lose_no_accepted_write(tmp_path):
             with durable_load(link) as accepted:
                 new = fail_over(TAG)
             assert accepted <= stored(new)
-            link.run(Script("return redis.call('DEL', KEYS[1])"), KEYS, [], durable=True)
+            link.run(script_of("return redis.call('DEL', KEYS[1])"), KEYS, [], durable=True)

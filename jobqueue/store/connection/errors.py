@@ -18,7 +18,7 @@ class Rejected(JobQueueError):
 
 
 class UnknownScript(JobQueueError):
-    """The server has no script with that digest."""
+    """The server has no script with that digest, or no function of that name."""
 
 
 class Forbidden(ConfigError):
@@ -80,7 +80,7 @@ _TRANSIENT_CODES = {
     "READONLY": "it is a read-only replica",
     "UNBLOCKED": "it is no longer the primary",
 }
-_RAISED_IN_SCRIPT = re.compile(r"user_script|Error running script|\.lua:\d")
+_RAISED_IN_SCRIPT = re.compile(r"user_(script|function)|Error running script|\.lua:\d")
 # When a script's own command is refused, the code may stand anywhere in the script's error.
 _CODE_IN_SCRIPT = re.compile(r"\b(OOM|NOPERM|MASTERDOWN|MISCONF|NOREPLICAS|READONLY) ")
 _QUOTA_IN_SCRIPT = re.compile(r"(quota|limit) exceeded")
@@ -104,7 +104,7 @@ def explain(reply: str, url: Url, address: Address) -> Exception:
     if code == "JQ":
         code, _, text = text.partition(" ")
         return Rejected(code, text)
-    if code == "NOSCRIPT":
+    if code == "NOSCRIPT" or reply.startswith("ERR Function not found"):
         return UnknownScript(reply)
     if code == "MOVED":
         host, _, port = text.split()[1].rpartition(":")

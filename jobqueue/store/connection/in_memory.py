@@ -28,6 +28,8 @@ class _FakeDialer(Dialer):
 
 
 class _FakeWire(Wire):
+    has_functions = False
+
     def __init__(self, server: fakeredis.FakeServer, url: Url, address: Address) -> None:
         self._connection: Any = fakeredis.FakeRedisConnection(server=server, protocol=2)
         self.address, self._url = address, url

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import hashlib
 import os
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from jobqueue.store.connection.dialer import Dialer
 from jobqueue.store.connection.errors import (
     Absent,
     Forbidden,
+    Full,
     LoginRefused,
     NotSent,
     Refused,
@@ -26,11 +26,12 @@ from jobqueue.store.connection.errors import (
 )
 from jobqueue.store.connection.permits import Permits
 from jobqueue.store.connection.replicas import ReplicaWatch
+from jobqueue.store.connection.script import Script
 from jobqueue.store.connection.topology import slot_of, topology_of
 from jobqueue.store.connection.url import Address, Login, Url
 from jobqueue.store.connection.wire import BRIEF, Argument, Wire, allowance
 
-__all__ = ["MAX_CONNECTIONS", "Credentials", "Link", "NotSent", "Rejected", "Script"]
+__all__ = ["MAX_CONNECTIONS", "Credentials", "Link", "NotSent", "Rejected"]
 
 MAX_CONNECTIONS = 16
 
@@ -42,14 +43,6 @@ _SHORTCUT_LASTS = 0.25
 
 Durable = bool | Callable[[Any], bool]
 """Whether replicas must confirm a call's writes, or a function that tells from its reply."""
-
-
-class Script:
-    """A Lua script and the digest that Redis knows it by."""
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
 class Link:
@@ -92,8 +85,7 @@ class Link:
         patience: float = 4.0,
     ) -> Any:
         """Run a script. If `durable`, return only once every healthy replica has its writes."""
-        command = ("EVALSHA", script.sha, len(keys), *keys, *args)
-        return self._deliver(command, script, durable, 0, patience)
+        return self._deliver((len(keys), *keys, *args), script, durable, 0, patience)
 
     async def arun(self, script: Script, keys: Sequence[bytes], args: Sequence[bytes]) -> Any:
         """A durable `run` that does not block the event loop.
@@ -102,8 +94,8 @@ class Link:
         be well, the loop sends by itself, and it hands whatever goes wrong back to `run`.
         """
         if time.monotonic() < self._shortcut_until and self._pid == os.getpid():
-            with suppress(Transient, UnknownScript, LoginRefused, Forbidden, TimeoutError):
-                return await self._shortcut(("EVALSHA", script.sha, len(keys), *keys, *args))
+            with suppress(Transient, UnknownScript, LoginRefused, Forbidden, Full, TimeoutError):
+                return await self._shortcut(script, (len(keys), *keys, *args))
         self._shortcut_until = 0.0
         reply = await asyncio.to_thread(self.run, script, keys, args, durable=True)
         # A hurried link must know whether a request may have run, so it takes no shortcut.
@@ -158,12 +150,12 @@ class Link:
         self._topology.close()
         self._pid = os.getpid()
 
-    async def _shortcut(self, command: tuple[Argument, ...]) -> Any:
+    async def _shortcut(self, script: Script, arguments: tuple[Argument, ...]) -> Any:
         wire = self._idle_wire_for_a_loop()
         replicas = self._replicas.expected
         try:
             async with asyncio.timeout(BRIEF):
-                reply = await wire.aask(command)
+                reply = await wire.aask(script.command(wire, arguments))
                 if replicas and await wire.aask(("WAIT", replicas, int(BRIEF * 1000))) < replicas:
                     raise Transient("a replica did not confirm the write")
         except BaseException:
@@ -188,6 +180,7 @@ class Link:
         blocks: float,
         patience: float,
     ) -> Any:
+        """With a `script`, `command` is only its arguments."""
         if self._pid != os.getpid():
             self._start_afresh()
         # A command that is cut off late in a long block still deserves to be sent again.
@@ -241,7 +234,8 @@ class Link:
             try:
                 if self._dialer.rotating:
                     self._dialer.renew_login(wire, allowance(deadline))
-                reply = _ask(wire, command, script, allowance(deadline) + blocks)
+                timeout = allowance(deadline) + blocks
+                reply = script.run(wire, command, timeout) if script else wire.ask(command, timeout)
                 has_run = True
                 if durable(reply) if callable(durable) else durable:
                     self._replicas.confirm(wire, primary, deadline)
@@ -289,13 +283,3 @@ class Link:
             tls = "with" if self._url.tls else "without"
             text += f" Check that it is running, at that address and {tls} TLS."
         return Unavailable(text)
-
-
-def _ask(wire: Wire, command: tuple[Argument, ...], script: Script | None, timeout: float) -> Any:
-    """Sends a script's source if the server does not know its digest."""
-    try:
-        return wire.ask(command, timeout)
-    except UnknownScript:
-        if script is None:
-            raise
-    return wire.ask(("EVAL", script.source, *command[2:]), timeout)

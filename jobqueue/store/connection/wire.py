@@ -44,6 +44,8 @@ class Wire:
 
     suits_a_loop = False
     """An event loop can borrow only a plain socket, and none that speaks TLS."""
+    has_functions = True
+    """False once the server has refused a Redis function, and has run it as a script instead."""
 
     def __init__(self, connected: socket.socket, url: Url, address: Address) -> None:
         self.address = address

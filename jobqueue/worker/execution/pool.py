@@ -70,22 +70,26 @@ class Pool:
         self._serve(self.slots[0])
 
     def wake_slots(self) -> None:
-        """Call it after jobs have become pending."""
-        with self._lock:
-            try:
-                first = self._pending[0]
-            except IndexError:
-                return
-            woken = [self._idle.pop() for _ in range(min(len(self._pending), len(self._idle)))]
-        if not woken:
+        """Call it after jobs have become pending.
+
+        Only one thread is woken, and it wakes the next as it takes its job. Waking a thread costs
+        more than a quick job, and the first may well get through all of those by itself.
+        """
+        try:
+            first = self._pending[0]
+        except IndexError:
             return
         # The others are most likely of the same kind. A slot that finds otherwise moves.
         self._executor.identify(first)
+        with self._lock:
+            wanted = len(self._pending) if first.is_async else 1
+            woken = [self._idle.pop() for _ in range(min(wanted, len(self._idle)))]
+        if not woken:
+            return
         if first.is_async:
             self.loop.call_soon_threadsafe(self._start_on_loop, woken)
         else:
-            for slot in woken:
-                self._to_thread(slot, None)
+            self._to_thread(woken[0], None)
 
     def replace(self, slot: Slot) -> None:
         """Has another slot record what became of a stuck job, and then go on with the work."""
@@ -180,7 +184,8 @@ class Pool:
             except BaseException:
                 continue  # From a signal handler that a job has left behind.
             slot.task, slot.thread, slot.native_thread = None, thread, native_thread
-            run = run or self._take_next(slot)
+            if run is None and (run := self._take_next(slot)):
+                self.wake_slots()
             while run and not run.is_async:
                 context.copy().run(perform, run, slot)
                 run = self._finish(slot, run)

@@ -7,14 +7,14 @@ local keys = require('base.keys')
 local CHART_STEP, CHART_SPAN = 10000, 3600000
 
 local counters = {}
-local changes, outcomes = {}, {}
 
 function counters.add(queue, name, change)
-  local field = queue .. ' ' .. name
+  local changes, field = call.memory.counter_changes, queue .. ' ' .. name
   changes[field] = (changes[field] or 0) + change
 end
 
 function counters.add_to_chart(outcome, jobs)
+  local outcomes = call.memory.chart_outcomes
   outcomes[outcome] = (outcomes[outcome] or 0) + jobs
 end
 
@@ -34,10 +34,11 @@ local function trim_chart()
 end
 
 function counters.save()
-  for field, change in pairs(changes) do
-    if change ~= 0 then redis.call('HINCRBY', keys.counts, field, change) end
+  for field, change in pairs(call.memory.counter_changes) do
+    if change ~= 0 then redis.call('HINCRBY', keys.counts, field, call.digits(change)) end
   end
-  for outcome, jobs in pairs(outcomes) do
+  if not call.recall('chart_outcomes') then return end
+  for outcome, jobs in pairs(call.memory.chart_outcomes) do
     local step = string.format('%d %s', call.now - call.now % CHART_STEP, outcome)
     local is_new_step = redis.call('HINCRBY', keys.history, step, jobs) == jobs
     if is_new_step then trim_chart() end

@@ -3,7 +3,7 @@
 local call = require('base.call')
 local keys = require('base.keys')
 
-local RECEIPT_SECONDS = 300
+local RECEIPT_SECONDS = '300'
 
 local frame = {}
 
@@ -25,11 +25,11 @@ function frame.run(action)
     return frame.reject('FORMAT', format)
   end
   local reply = action()
-  -- A module that the call has not needed has nothing to finish.
-  local loaded = package.loaded
-  if loaded['base.visits'] then loaded['base.visits'].run() end
-  if loaded['base.signals'] then loaded['base.signals'].send() end
-  if loaded['base.counters'] then loaded['base.counters'].save() end
+  -- A module that has put nothing in the call's memory has nothing to finish.
+  if call.recall('touched') then require('base.visits').run() end
+  if call.recall('signals') then require('base.signals').send() end
+  local has_counted = call.recall('counter_changes') or call.recall('chart_outcomes')
+  if has_counted then require('base.counters').save() end
   return reply
 end
 
@@ -39,7 +39,7 @@ end
 -- remember. `request.sender` names it, and `request.remember` says for how many seconds.
 function frame.once(action)
   local request = call.request
-  local receipt_key = keys['receipt:' .. request.sender]
+  local receipt_key = keys.receipt .. ':' .. request.sender
   local seconds = request.remember or RECEIPT_SECONDS
   -- A repeat is answered even if the format has changed since, or its sender would start over.
   local last_call, last_reply = string.match(redis.call('GET', receipt_key) or '', '^(%d+) (.*)')
@@ -51,8 +51,8 @@ function frame.once(action)
   return frame.run(function()
     local result = action()
     if result.err then return result end
-    local reply = cjson.encode(result)
-    redis.call('SET', receipt_key, request.call .. ' ' .. reply, 'EX', seconds)
+    local reply = next(result) and cjson.encode(result) or '{}'
+    redis.call('SET', receipt_key, string.format('%d %s', request.call, reply), 'EX', seconds)
     return reply
   end)
 end

@@ -4,12 +4,20 @@
 -- to the right Cluster node. And since a node refuses a call for a missing key while that key's
 -- slot migrates, no script ever runs against half of a namespace.
 
-local prefix = KEYS[1]
+local keys = {}
 
-return setmetatable({}, {
-  __index = function(keys, name)
-    local key = prefix .. name
-    keys[name] = key
-    return key
-  end,
-})
+-- A name with a colon is one of many, and is not kept.
+local function add_key(_, name)
+  local key = keys.prefix .. name
+  if not string.find(name, ':', 1, true) then keys[name] = key end
+  return key
+end
+
+local function use_prefix(_, prefix)
+  if rawget(keys, 'prefix') == prefix then return end
+  for name in pairs(keys) do keys[name] = nil end
+  keys.prefix = prefix
+end
+
+-- Each call begins with `keys(prefix)`.
+return setmetatable(keys, {__index = add_key, __call = use_prefix})

@@ -1,6 +1,7 @@
 -- JSON records in hashes. A record is read, changed and written whole, so it keeps the fields that
 -- this release does not know.
 
+local call = require('base.call')
 local keys = require('base.keys')
 
 local records = {}
@@ -14,13 +15,12 @@ function records.write(key, field, record)
   redis.call('HSET', key, field, cjson.encode(record))
 end
 
-local call_serial, issued = nil, 0
-
 -- Fourteen digits that sort after all those issued before, whatever the clock does.
 function records.next_serial()
-  call_serial = call_serial or redis.call('HINCRBY', keys.meta, 'serial', 1)
-  issued = issued + 1
-  return string.format('%010d%04d', call_serial, issued % 10000)
+  local serials = call.memory.serials
+  serials.of_call = serials.of_call or redis.call('HINCRBY', keys.meta, 'serial', 1)
+  serials.issued = (serials.issued or 0) + 1
+  return string.format('%010d%04d', serials.of_call, serials.issued % 10000)
 end
 
 return records

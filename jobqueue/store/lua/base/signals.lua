@@ -1,20 +1,21 @@
 -- The signals that wake idle workers. A lost one costs only time, since workers also poll.
 
+local call = require('base.call')
 local keys = require('base.keys')
 
 local signals = {}
-local wanted = {}
 
 -- Says whether the queue needs a worker's attention. The last word in a call counts, so work
 -- that the caller has taken for itself wakes nobody.
 function signals.set(queue, is_wanted)
-  wanted[queue] = is_wanted or nil
+  call.memory.signals[queue] = is_wanted or nil
 end
 
 -- Wakes one worker that names the queue, and one that serves every queue.
 function signals.send()
-  for queue in pairs(wanted) do redis.call('ZADD', keys['wake:' .. queue], 0, '') end
-  if next(wanted) then redis.call('ZADD', keys.wake, 0, '') end
+  local wanted = call.memory.signals
+  for queue in pairs(wanted) do redis.call('ZADD', keys.wake .. ':' .. queue, '0', '') end
+  if next(wanted) then redis.call('ZADD', keys.wake, '0', '') end
 end
 
 return signals

@@ -10,11 +10,7 @@ local keys = require('base.keys')
 
 local UNKNOWN_KIND_DELAY = 5000
 
-local visits = {
-  -- Whether this call has set a timer, so that the next one due must be read again.
-  timers_changed = false,
-}
-local touched, is_touched = {}, {}
+local visits = {}
 
 -- A later release has set this timer. It stays, for a worker of that release to meet.
 local function put_off()
@@ -32,30 +28,30 @@ local function owner_of(kind)
   return put_off, true
 end
 
+-- `touched` lists the names in order, and also has each as a key until its visit begins.
 function visits.touch(name)
-  if not is_touched[name] then
-    is_touched[name] = true
-    touched[#touched + 1] = name
-  end
+  local touched = call.memory.touched
+  if not touched[name] then touched[name], touched[#touched + 1] = true, name end
 end
 
 -- A visit may touch more names, which are then visited in turn.
 function visits.run()
-  local position = 1
+  local touched, position = call.recall('touched'), 1
+  if not touched then return end
   while touched[position] do
     local name = touched[position]
-    is_touched[name] = nil
+    touched[name] = nil
     local visit, has_timers = owner_of(string.match(name, '^%a+'))
     local again = visit(name)
     if again then
       redis.call('ZADD', keys.alarms, math.ceil(again), name)
-      visits.timers_changed = true
+      call.timers_changed = true
     elseif has_timers then
       redis.call('ZREM', keys.alarms, name)
     end
     position = position + 1
   end
-  if position > 1 then touched = {} end
+  call.memory.touched = nil
 end
 
 return visits

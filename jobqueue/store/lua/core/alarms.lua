@@ -14,7 +14,7 @@ local HEAD_START = 1000
 local alarms = {}
 
 local function earliest(key)
-  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2]) or math.huge
+  return tonumber(redis.call('ZRANGE', key, '0', '0', 'WITHSCORES')[2]) or math.huge
 end
 
 local function due_in(key, time)
@@ -27,6 +27,7 @@ end
 
 -- When a worker is next needed.
 function alarms.next_due()
+  if redis.call('EXISTS', keys.alarms, keys.delayed, keys.timers) == 0 then return math.huge end
   local due = earliest(keys.alarms)
   if not has_timers_of_0_1_0() then return due end
   if redis.call('EXISTS', keys.delayed) == 1 then return call.now end

@@ -16,15 +16,14 @@ local SIGNAL_HORIZON = 10000
 local MOST_PER_VISIT = 200
 
 local delayed = {}
-local earliest_set = {}
 
 -- The caller saves the job.
 function delayed.set_alarm(job, due)
-  local name = 'delayed:' .. job.queue
+  local name, earliest_set = 'delayed:' .. job.queue, call.memory.earliest_alarms
   job.alarm = due
   redis.call('ZADD', keys[name], due, job.id)
   if due < (earliest_set[name] or math.huge) then
-    earliest_set[name], visits.timers_changed = due, true
+    earliest_set[name], call.timers_changed = due, true
     redis.call('ZADD', keys.alarms, 'LT', due, name)
   end
   -- A worker that sets an alarm learns of it from its reply.
@@ -64,7 +63,7 @@ function delayed.visit(name)
     redis.call('ZREM', key, id)
     sound(jobs.load(id))
   end
-  earliest_set[name] = nil
+  call.memory.earliest_alarms[name] = nil
   local due = tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
   -- With due jobs left over, the queue goes behind the others whose alarms have gone off.
   return due and math.max(due, call.now)

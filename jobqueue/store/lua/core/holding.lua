@@ -1,6 +1,10 @@
 -- Jobs pass to the calling holder, and leave it, by a few commands for a whole batch.
 --
 -- The hash `running` maps each held job to its holder, a space and its queue.
+--
+-- `call.memory.given` has what the holder has been given: each {queue, ids, bodies, states, ready
+-- times}. Since most jobs have no record, `states` alternates a position in `ids`, from 0, and that
+-- job's record. `call.memory.bodiless` has the ids of ready jobs whose bodies Redis has lost.
 
 local call = require('base.call')
 local counters = require('base.counters')
@@ -10,17 +14,11 @@ local keys = require('base.keys')
 local TIME_DIGITS = 13
 local SMALL_HASH, LONG_FIELD = 64, string.rep('-', 65)
 
-local holding = {
-  -- What the holder has been given: each {queue, ids, bodies, states, ready times}. Since most jobs
-  -- have no record, `states` alternates a position in `ids`, from 0, and that job's record.
-  given = {},
-  -- The ids of ready jobs whose bodies Redis has lost.
-  bodiless = {},
-}
-local prefix = (call.request.holder or '') .. ' '
+local holding = {}
 
 -- The queue in an entry of `running`, or nil if the job is not this holder's.
 function holding.queue_in(entry)
+  local prefix = call.request.holder .. ' '
   if entry and string.sub(entry, 1, #prefix) == prefix then
     return string.sub(entry, #prefix + 1)
   end
@@ -43,19 +41,19 @@ end
 
 local function pass_over(id, queue, body, state)
   local job = jobs.decode(id, queue, state)
-  if not body and not job.cancelled then table.insert(holding.bodiless, id) end
+  if not body and not job.cancelled then table.insert(call.memory.bodiless, id) end
   require('core.ending').drop(job)
 end
 
 -- When each job became ready, or was first parked. One time stands for all, if they share it.
 local function ready_times(ids, states)
-  local lists = require('ready.lists')
-  local first, last = lists.taken[ids[1]], lists.taken[ids[#ids]]
+  local lists, taken = require('ready.lists'), call.memory.taken
+  local first, last = taken[ids[1]], taken[ids[#ids]]
   local since = first and lists.ready_since(first)
   if last and not states[1] and since == lists.ready_since(last) then return {since} end
   local times = {}
   for i, id in ipairs(ids) do
-    times[i] = lists.taken[id] and lists.ready_since(lists.taken[id]) or call.now
+    times[i] = taken[id] and lists.ready_since(taken[id]) or call.now
   end
   for i = 1, #states, 2 do
     local position, turn = states[i] + 1, string.match(states[i + 1], '"turn":"(%d+)')
@@ -69,7 +67,7 @@ function holding.give(queue, ids)
   if #ids == 0 then return end
   local bodies = redis.call('HMGET', keys.jobs, unpack(ids))
   local states = redis.call('HMGET', keys.states, unpack(ids))
-  local entry = prefix .. queue
+  local entry = call.request.holder .. ' ' .. queue
   local given_ids, given_bodies, given_states, running, count = {}, {}, {}, {}, 0
   for i = 1, #ids do
     local id, body, state = ids[i], bodies[i], states[i]
@@ -89,7 +87,7 @@ function holding.give(queue, ids)
   mark_running(running)
   local times = ready_times(given_ids, given_states)
   counters.add(queue, 'running', count)
-  table.insert(holding.given, {queue, given_ids, given_bodies, given_states, times})
+  table.insert(call.memory.given, {queue, given_ids, given_bodies, given_states, times})
 end
 
 -- Those of these jobs that the holder still has, in order.

@@ -65,7 +65,7 @@ function writers.result(job, note, result)
   end
 end
 
--- Stores a holder's notes. The Nth note's value is ARGV[N + 1].
+-- Stores a holder's notes. The Nth note's value is argument N + 1.
 -- Returns the ids of the jobs that are no longer that holder's.
 function notes.write(list)
   local ids, held, refused, changed = {}, {}, {}, {}
@@ -74,7 +74,7 @@ function notes.write(list)
   for i, note in ipairs(list) do
     local job = held[note.id]
     if job then
-      writers[note.kind](job, note, ARGV[i + 1])
+      writers[note.kind](job, note, call.arguments[i + 1])
       if job.has_run then changed[#changed + 1] = job end
     else
       refused[#refused + 1] = note.id

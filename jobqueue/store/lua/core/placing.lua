@@ -11,8 +11,8 @@ local ready = require('ready.ready')
 local placing = {}
 
 local function store_bodies(ids, first_body)
-  local fields = {}
-  for i = 1, #ids do fields[2 * i - 1], fields[2 * i] = ids[i], ARGV[first_body + i - 1] end
+  local fields, bodies = {}, call.arguments
+  for i = 1, #ids do fields[2 * i - 1], fields[2 * i] = ids[i], bodies[first_body + i - 1] end
   redis.call('HSET', keys.jobs, unpack(fields))
 end
 
@@ -27,13 +27,13 @@ local function place_group(group, first_body, duplicates)
   if group.kind then return require('workflows.upload').add_workflows(group) end
   if group.state and group.state.unique then
     for i, id in ipairs(group.ids) do
-      local job, body = new_job(id, group), ARGV[first_body + i - 1]
+      local job, body = new_job(id, group), call.arguments[first_body + i - 1]
       duplicates[id] = require('core.unique').dispatch(job, body, group, due)
     end
     return
   end
   local is_bare = due <= call.now and not group.state and not group.flow
-  if is_bare then ready.add_bare(group.queue, group.ids, ARGV, first_body) end
+  if is_bare then ready.add_bare(group.queue, group.ids, call.arguments, first_body) end
   store_bodies(group.ids, first_body)
   if is_bare then return end
   for _, id in ipairs(group.ids) do
@@ -47,7 +47,7 @@ local function place_group(group, first_body, duplicates)
   end
 end
 
--- The envelopes' bodies are in ARGV, in order, from the position `first_body`.
+-- The envelopes' bodies are among the arguments, in order, from the position `first_body`.
 -- Returns a table from the id of each duplicate to that of the unique job that stands for it.
 function placing.place(groups, first_body)
   local duplicates = {}

@@ -24,7 +24,6 @@ local ramp = require('guards.ramp')
 local IDLE_AFTER = 600000
 local DEFAULT_PATIENCE = 600000
 
-local now = call.now
 local breaker = {}
 
 -- `judges_from` is when it last opened or slowed. Calls that began earlier do not count.
@@ -32,9 +31,9 @@ local breaker = {}
 -- that a run of broken jobs cannot hide the healthy ones behind it.
 function breaker.open(guard, cooldown)
   guard.takes_newest = guard.state ~= 'open' or not guard.takes_newest
-  guard.state, guard.judges_from, guard.probing, guard.worked_at = 'open', now, nil, nil
+  guard.state, guard.judges_from, guard.probing, guard.worked_at = 'open', call.now, nil, nil
   guard.cooldown = math.min(cooldown, guard.spec.max_cooldown)
-  guard.probe_at = now + guard.cooldown
+  guard.probe_at = call.now + guard.cooldown
 end
 
 function breaker.recover(guard)
@@ -63,7 +62,7 @@ end
 -- Which last tries may go: those whose failed call began by a time, and at most how many. Also
 -- returns when that changes by itself.
 function breaker.last_tries(guard)
-  if now >= patience_ends(guard) then return now, 1, math.huge end
+  if call.now >= patience_ends(guard) then return call.now, 1, math.huge end
   return cleared_up_to(guard), math.huge, patience_ends(guard)
 end
 
@@ -80,26 +79,26 @@ local function room_by_state(guard)
   if guard.state == 'recovering' then return bucket.refill(guard, guard.rate / 1000, 1) end
   if guard.state ~= 'open' then return math.huge end
   if guard.forced or guard.probing or guard.spec.probe then return 0 end
-  if now < guard.probe_at then return 0, guard.probe_at end
+  if call.now < guard.probe_at then return 0, guard.probe_at end
   return 1
 end
 
 function breaker.room(guard, job)
   local room, more_at = room_by_state(guard)
   if not is_held_back(guard, job) then return room, more_at end
-  if now >= patience_ends(guard) then return math.min(room, 1), more_at end
+  if call.now >= patience_ends(guard) then return math.min(room, 1), more_at end
   return 0, patience_ends(guard)
 end
 
 function breaker.take(guard, job)
-  if is_held_back(guard, job) then guard.tried_at = now end
+  if is_held_back(guard, job) then guard.tried_at = call.now end
   if guard.state == 'open' then guard.probing = job.id end
   -- A job that has failed before has less to spare, so such jobs go at half the ramp's pace.
   if guard.state == 'recovering' then
     guard.tokens = guard.tokens - (job.failed_call_at and 2 or 1)
   end
   guard.running = (guard.running or 0) + 1
-  return now
+  return call.now
 end
 
 local function observe(guard, mark)
@@ -138,14 +137,14 @@ local function end_probe(guard, verdict, began)
   elseif verdict == 'failure' then
     breaker.open(guard, guard.cooldown * 2)
   elseif verdict ~= 'unstarted' then
-    guard.probe_at, guard.takes_newest = now + guard.spec.cooldown, not guard.takes_newest
+    guard.probe_at, guard.takes_newest = call.now + guard.spec.cooldown, not guard.takes_newest
   end
 end
 
 function breaker.release(guard, job, verdict, began)
   guard.running = math.max(0, (guard.running or 0) - 1)
   if verdict == 'failure' then
-    job.failed_call_at, guard.tried_at = began, now
+    job.failed_call_at, guard.tried_at = began, call.now
     -- A failed last try may be a broken job, and does not hold back the others that were cleared.
     if job.tries_left ~= 1 then guard.worked_at = nil end
   end

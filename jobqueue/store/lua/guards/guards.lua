@@ -22,10 +22,8 @@ local visits = require('base.visits')
 local TROUBLE = {recovering = 1e12, open = 2e12}
 
 local guards = {}
-local loaded, published = {}, {}
 
-function guards.kind_of(name)
-  local kind = string.match(name, '^%a+')
+local function module_of(kind)
   if kind == 'breaker' then return require('guards.breaker') end
   if kind == 'budget' then return require('guards.budget') end
   if kind == 'concurrency' then return require('guards.concurrency') end
@@ -33,10 +31,16 @@ function guards.kind_of(name)
   return nil
 end
 
+function guards.kind_of(name)
+  local kinds = call.memory.guard_kinds
+  kinds[name] = kinds[name] or module_of(string.match(name, '^%a+'))
+  return kinds[name]
+end
+
 -- What workers last published for the declaration that a spec comes from: its `settings`, or the
 -- time at which it was `retired` from the code.
 function guards.published_for(spec)
-  local template = spec.template or spec.lane
+  local template, published = spec.template or spec.lane, call.memory.published_guards
   published[template] = published[template] or records.read(keys.guard_settings, template) or {}
   return published[template]
 end
@@ -61,6 +65,7 @@ end
 
 -- Loads a guard, or creates it if there is a `spec`. It is visited and saved before the call ends.
 function guards.get(name, spec)
+  local loaded = call.memory.guards
   if not loaded[name] then
     if not guards.kind_of(name) then return nil end -- A later release has added the kind.
     local guard = records.read(keys.guards, name)
@@ -84,7 +89,7 @@ end
 
 -- The guard that is being visited. Unlike `get`, this asks for no further visit.
 function guards.visited(name)
-  return loaded[name]
+  return call.memory.guards[name]
 end
 
 -- `troubled_guards` has those that operators must see among any number: the worst scores highest.
@@ -100,7 +105,7 @@ function guards.list_trouble(guard)
 end
 
 function guards.forget(guard)
-  loaded[guard.lane] = nil
+  call.memory.guards[guard.lane] = nil
   redis.call('HDEL', keys.guards, guard.lane)
   redis.call('SREM', keys.fixed_guards, guard.lane)
 end

@@ -17,13 +17,12 @@ local FIXED_GUARD_LINGER = 24 * 3600000
 -- A retry has the least room of all jobs that can wait at a guard, last tries apart.
 local A_RETRY = {retried = true}
 
-local now = call.now
 local offers = {}
 
 local function promise(guard, line, room)
-  local lasts = (now - (guard.started_at or now)) / 10
+  local lasts = (call.now - (guard.started_at or call.now)) / 10
   lasts = math.max(SHORTEST_PROMISE, math.min(LONGEST_PROMISE, lasts))
-  guard.promise = {line = line.name, room = room, lapses_at = math.ceil(now + lasts)}
+  guard.promise = {line = line.name, room = room, lapses_at = math.ceil(call.now + lasts)}
 end
 
 -- Offers lines, as `next_line()` gives them, until they would use up `room`. Returns what is left.
@@ -63,7 +62,7 @@ local function offer_room(guard, kind)
   end
 
   if not (lines_wait or last_tries_wait) then return math.huge, false end
-  if spare >= 1 and not call.has_budget() then return now, last_tries_wait end
+  if spare >= 1 and not call.has_budget() then return call.now, last_tries_wait end
   if room >= 1 and guard.promise then again = math.min(again, guard.promise.lapses_at) end
   -- Last tries that have room wait for a sign of life, and more room would not help them.
   if lines_wait or room < 1 then again = math.min(again, more_at or math.huge) end
@@ -85,8 +84,7 @@ local function announce_change(guard)
   if not call.is_exchange then return true end
   guard.known_open = is_open
   local event = is_open and 'circuit_opened' or 'circuit_closed'
-  call.events = call.events or {}
-  table.insert(call.events, {event, guard.spec.name})
+  table.insert(call.memory.events, {event, guard.spec.name})
   activity.log(event, {name = guard.spec.name})
   return false
 end
@@ -99,19 +97,19 @@ function offers.visit(name)
     return nil
   end
   local kind = guards.kind_of(name)
-  if guard.promise and now >= guard.promise.lapses_at then guard.promise = nil end
+  if guard.promise and call.now >= guard.promise.lapses_at then guard.promise = nil end
   local again, last_tries_wait, is_idle
   if guard.parked > 0 then
     again, last_tries_wait = offer_room(guard, kind)
   else
     again = idle_at(guard, kind)
-    is_idle = again <= now
+    is_idle = again <= call.now
   end
   if is_idle then guard.state = nil end -- A breaker closes before it is forgotten.
   if kind.tend then again = math.min(again, kind.tend(guard, last_tries_wait)) end
   guards.list_trouble(guard)
   if announce_change(guard) then
-    again = now
+    again = call.now
   elseif is_idle then
     guards.forget(guard)
     return nil

@@ -27,7 +27,7 @@ local parked = {}
 
 -- A job's place is a rank and then its `turn`, which is when it was first parked and a serial.
 local function join(line, job, rank)
-  job.turn = job.turn or string.format('%013d', call.now) .. records.next_serial()
+  job.turn = job.turn or call.stamp .. records.next_serial()
   lanes.park(job, line.name, string.format('%013d', rank) .. job.turn)
   line.size, line.created_at = line.size + 1, line.created_at or call.now
   local guard = line.guard and waiting.guard_of(line)

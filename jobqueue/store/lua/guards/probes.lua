@@ -23,7 +23,7 @@ function probes.plan(guard, last_tries_wait)
   end
   if due then
     redis.call('ZADD', key, due, guard.lane)
-    visits.timers_changed = true
+    call.timers_changed = true
   else
     redis.call('ZREM', key, guard.lane)
   end

@@ -8,12 +8,11 @@ local STEP = 1000 -- Milliseconds between two changes of the pace.
 local CAUTIOUS_GROWTH = 1.25 -- Replaces doubling once the service has shown a limit.
 local FAILURES_TO_SLOW = 3
 
-local now = call.now
 local ramp = {}
 
 local function set_pace(guard, rate)
   guard.slowed = rate < guard.rate
-  guard.rate, guard.step_at, guard.good, guard.bad = rate, now + STEP, 0, 0
+  guard.rate, guard.step_at, guard.good, guard.bad = rate, call.now + STEP, 0, 0
 end
 
 -- Whether errors are at half the share that would open the breaker.
@@ -26,14 +25,14 @@ function ramp.is_strained(guard)
 end
 
 function ramp.start(guard)
-  guard.rate, guard.growth, guard.tokens, guard.refilled = FIRST_RATE, 2, 0, now
+  guard.rate, guard.growth, guard.tokens, guard.refilled = FIRST_RATE, 2, 0, call.now
   set_pace(guard, FIRST_RATE)
 end
 
 -- Takes a step if one is due. The pace grows only on the evidence of successes, and the ramp is
 -- over when nothing waits for it.
 function ramp.is_over(guard)
-  if now < guard.step_at then return false end
+  if call.now < guard.step_at then return false end
   if has_many_errors(guard) then
     set_pace(guard, guard.rate)
   elseif guard.parked == 0 then
@@ -41,7 +40,7 @@ function ramp.is_over(guard)
   elseif guard.good >= guard.rate / 4 then
     set_pace(guard, guard.rate * (guard.bad > 0 and CAUTIOUS_GROWTH or guard.growth))
   else
-    guard.step_at, guard.slowed = now + STEP, false
+    guard.step_at, guard.slowed = call.now + STEP, false
   end
   return false
 end
@@ -58,7 +57,7 @@ end
 -- new pace afresh, without the calls that are already under way.
 function ramp.slow_down(guard)
   if guard.slowed or guard.rate == FIRST_RATE then return false end
-  guard.growth, guard.outcomes, guard.judges_from = CAUTIOUS_GROWTH, '', now
+  guard.growth, guard.outcomes, guard.judges_from = CAUTIOUS_GROWTH, '', call.now
   set_pace(guard, math.max(FIRST_RATE, guard.rate / 2))
   return true
 end

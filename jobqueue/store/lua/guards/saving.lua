@@ -9,12 +9,11 @@ local call = require('base.call')
 local keys = require('base.keys')
 local lines = require('ready.lines')
 
-local request = call.request
 local saving = {}
 
 -- The guard has just refused the line. Returns how many slots are saved for it: 1 or 0.
 function saving.begin(line, guard, until_time)
-  if call.saved_slot or request.saved_slot then return 0 end
+  if call.saved_slot or call.request.saved_slot then return 0 end
   local is_rival_elsewhere = guard.started_in and not call.serves(guard.started_in)
   if not is_rival_elsewhere then return 0 end
   guard.next_queue = line.queue
@@ -25,9 +24,9 @@ end
 -- Uses the saved slot if its line is offered by now, or goes on saving it while there is hope.
 -- Returns how many slots that takes: 1 or 0.
 function saving.renew()
-  local saved = call.saved_slot or request.saved_slot
+  local saved = call.saved_slot or call.request.saved_slot
   local line = lines.get(saved.line)
-  call.saved_slot = nil
+  call.saved_slot = false
   if not line or line.size == 0 then return 0 end
   if redis.call('SISMEMBER', keys.paused, line.queue) == 1 then return 0 end
   if line.offered then

@@ -4,15 +4,13 @@
 -- bodies; see store/history.py. PASTS is JSON, and only for the jobs that have a state record.
 --
 -- A worker packs the bodies of the jobs that it ends, since only it can mask and encrypt them.
--- `request.packed` maps the first id of each batch to {jobs, the ids to keep, a position in ARGV}.
+-- `request.packed` maps the first id of each batch to {jobs, ids to keep, argument number}.
 
 local call = require('base.call')
 local keys = require('base.keys')
 local segments = require('history.segments')
 
-local request = call.request
 local entries = {}
-local has_checked_open_segment = request.history ~= nil
 
 -- As much of a body as a script may keep, or nil if its class keeps no history.
 local function harmless_part(job)
@@ -36,17 +34,21 @@ local function pack(ended)
   return table.concat(ids), '\0' .. table.concat(bodies, '\0')
 end
 
-local function pasts_of(with_record, ids)
+local function past_of(job)
+  local has_errors = job.tries or job.revived or job.failed
+  if not (has_errors or job.flow or job.dispatched_at or job.events) then return nil end
+  return {
+    tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, failed = job.failed,
+    events = job.events, errors_dropped = job.errors_dropped,
+    errors = has_errors and redis.call('HGET', keys.notes, job.id .. ':errors') or nil,
+  }
+end
+
+-- `ids` are those that history keeps, joined.
+local function pasts_of(with_record, ids, keeps_all)
   local pasts = {}
   for _, job in ipairs(with_record) do
-    if string.find(ids, job.id, 1, true) then
-      pasts[job.id] = {
-        tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, failed = job.failed,
-        events = job.events, errors_dropped = job.errors_dropped,
-        errors = (job.tries or job.revived or job.failed)
-          and redis.call('HGET', keys.notes, job.id .. ':errors') or nil,
-      }
-    end
+    if keeps_all or string.find(ids, job.id, 1, true) then pasts[job.id] = past_of(job) end
   end
   return next(pasts) and cjson.encode(pasts) or ''
 end
@@ -54,19 +56,20 @@ end
 -- Call it while the jobs' bodies and notes are still stored.
 function entries.add(ended, outcome, with_record)
   if segments.bounds().age == 0 then return end
-  local packed = request.packed and request.packed[ended[1].id]
+  local packed = call.request.packed and call.request.packed[ended[1].id]
   local ids, bodies, worker
   if packed and packed[1] == #ended then
-    ids, bodies, worker = packed[2], ARGV[packed[3]], request.holder
+    ids, bodies, worker = packed[2], call.arguments[packed[3]], call.request.holder
   else
     ids, bodies = pack(ended)
   end
   if ids == '' then return end
-  if not has_checked_open_segment and segments.is_open_too_long() then segments.turn_over() end
-  has_checked_open_segment = true
-  local pasts = with_record[1] and pasts_of(with_record, ids) or ''
-  local line = string.format('%013d %s %s ', call.now, string.sub(outcome, 1, 1), worker or '')
-  segments.append(line .. ids .. ' ' .. #bodies .. ' ' .. pasts .. '\n', bodies, outcome, ids)
+  if not call.request.history then segments.turn_over_if_old() end
+
+  local keeps_all = #ids == #ended * #ended[1].id
+  local pasts = with_record[1] and pasts_of(with_record, ids, keeps_all) or ''
+  local about = string.format('%s %.1s %s %s %d ', call.stamp, outcome, worker or '', ids, #bodies)
+  segments.append(about .. pasts .. '\n', bodies, outcome, ids)
 end
 
 return entries

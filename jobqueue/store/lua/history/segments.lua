@@ -14,12 +14,13 @@ local TIME_DIGITS, ID_LENGTH = 13, 14
 local LARGE_BATCH = 4096
 
 local segments = {}
-local bounds = call.request.history
 
 -- Workers send their settings. Other callers go by those that a worker has last stored.
 function segments.bounds()
-  bounds = bounds or require('base.records').read(keys.meta, 'history') or DEFAULT_BOUNDS
-  return bounds
+  if call.request.history then return call.request.history end
+  local known = call.memory.history
+  known.bounds = known.bounds or require('base.records').read(keys.meta, 'history')
+  return known.bounds or DEFAULT_BOUNDS
 end
 
 -- A segment takes entries for at most a 24th of the age, and its last one gets the whole age.
@@ -94,17 +95,21 @@ function segments.turn_over()
   end
 end
 
--- A worker calls this as it starts, and then every 48th of the age.
-function segments.tidy()
-  local stored = cjson.encode({age = bounds.age, size = bounds.size, segment = bounds.segment})
-  local has_changed = redis.call('HGET', keys.meta, 'history') ~= stored
-  if has_changed then redis.call('HSET', keys.meta, 'history', stored) end
-  if has_changed or segments.is_open_too_long() then segments.turn_over() end
+-- It looks once in a call.
+function segments.turn_over_if_old()
+  if call.memory.history.is_fresh then return end
+  call.memory.history.is_fresh = true
+  local open = describe_open()
+  if open and call.now - open.opened_at >= segments.bounds().age / 48 then segments.turn_over() end
 end
 
-function segments.is_open_too_long()
-  local open = describe_open()
-  return open and call.now - open.opened_at >= segments.bounds().age / 48
+-- A worker calls this as it starts, and then every 48th of the age.
+function segments.tidy()
+  local bounds = segments.bounds()
+  local stored = cjson.encode({age = bounds.age, size = bounds.size, segment = bounds.segment})
+  if redis.call('HGET', keys.meta, 'history') == stored then return segments.turn_over_if_old() end
+  redis.call('HSET', keys.meta, 'history', stored)
+  segments.turn_over()
 end
 
 -- Joining strings in Lua reads every byte, which for large ones costs more than another command.
@@ -120,7 +125,7 @@ function segments.append(line, bodies, outcome, ids)
     redis.call('PEXPIRE', keys.ended, time_left(call.now))
     redis.call('DEL', keys['ended:succeeded'], keys['ended:cancelled'])
   end
-  local index = keys['ended:' .. outcome]
+  local index = keys.ended .. ':' .. outcome
   if redis.call('APPEND', index, ids) == #ids then
     redis.call('PEXPIRE', index, redis.call('PTTL', keys.ended))
   end

@@ -21,8 +21,6 @@ local TURN_LENGTH = 14
 local MORE_THAN_ANY_RUNNING = 1e9
 
 local lines = {}
-local loaded, changed = {}, {}
-local stored_since = {} -- Each line's score in `oldest:QUEUE`.
 
 -- The sorted set of a queue's offers, and the index of such sets. Suspects are offered apart, to
 -- the processes that run them alone.
@@ -33,7 +31,8 @@ end
 
 -- The lines of these names, leaving out any that do not exist.
 function lines.get_all(names)
-  local unread, found = {}, {}
+  local loaded, unread, found = call.memory.lines, {}, {}
+  local stored_since = call.memory.lines_since -- Each one's score in `oldest:QUEUE`.
   for _, name in ipairs(names) do
     if loaded[name] == nil then loaded[name], unread[#unread + 1] = false, name end
   end
@@ -46,12 +45,12 @@ function lines.get_all(names)
 end
 
 function lines.get(name)
-  return loaded[name] or lines.get_all({name})[1]
+  return call.memory.lines[name] or lines.get_all({name})[1]
 end
 
 -- Has the line saved before the call ends.
 function lines.touch(line)
-  changed[line.name] = line
+  call.memory.changed_lines[line.name] = line
   visits.touch('lines')
 end
 
@@ -59,11 +58,12 @@ end
 function lines.for_job(kind, job, traits)
   local priority = job.priority or 0
   local name = kind .. ':' .. table.concat({job.queue, priority, job.tenant or '', traits}, '\t')
-  loaded[name] = lines.get(name)
+  local line = lines.get(name)
     or {name = name, queue = job.queue, priority = priority, size = 0, running = 0}
-  loaded[name].tenant = kind == 'parked' and job.tenant or nil
-  lines.touch(loaded[name])
-  return loaded[name]
+  line.tenant = kind == 'parked' and job.tenant or nil
+  call.memory.lines[name] = line
+  lines.touch(line)
+  return line
 end
 
 -- Counts jobs that start or stop running. The line then goes behind the others that are as busy.
@@ -136,8 +136,8 @@ end
 -- Writes the lines that were touched. `oldest:QUEUE` has each line by when its first job came.
 function lines.save()
   local add, send = batch.new()
-  local relisted = {}
-  for name, line in pairs(changed) do
+  local relisted, stored_since = {}, call.memory.lines_since
+  for name, line in pairs(call.memory.changed_lines) do
     if line.size == 0 then line.offered, line.since = nil, nil end
     list(line, add, relisted)
     if line.since ~= stored_since[name] then
@@ -151,7 +151,7 @@ function lines.save()
       add('HDEL', keys.lines, name)
     end
   end
-  changed = {}
+  call.memory.changed_lines = nil
   send()
   for offers, line in pairs(relisted) do
     local _, index = lines.offers_of(line.queue, line.alone)

@@ -10,16 +10,12 @@ local ENTRY_LENGTH = ID_LENGTH + 13
 local LARGE_BODY = 4096
 
 local lists = {
-  -- The entries that this call has taken, by id.
-  taken = {},
   DEEP = 1000, -- A job that is pushed behind this many gets a mark; see places.lua.
 }
-local stamp
 
 function lists.entry(id, size)
-  stamp = stamp or string.format('%013d', call.now)
-  if size > LARGE_BODY then return id .. stamp .. size end
-  return id .. stamp
+  if size > LARGE_BODY then return id .. call.stamp .. call.digits(size) end
+  return id .. call.stamp
 end
 
 function lists.ready_since(entry)
@@ -44,10 +40,10 @@ function lists.is_deep(length, side)
 end
 
 -- Takes up to `most` jobs from the front, or fewer if their bodies spend the call's budget.
--- Returns their ids, and the last one's entry.
+-- Returns their ids, and the last one's entry. `call.memory.taken` has all the entries, by id.
 function lists.pop(key, most)
-  local entries = redis.call('LPOP', key, most) or {}
-  local ids, taken, budget = {}, lists.taken, call.budget
+  local entries = redis.call('LPOP', key, call.digits(most)) or {}
+  local ids, taken, budget = {}, call.memory.taken, call.budget
   for i = 1, #entries do
     if budget.bytes <= 0 then
       for unwanted = #entries, i, -1 do redis.call('LPUSH', key, entries[unwanted]) end

@@ -13,24 +13,25 @@ local NEWLINE = 10
 local ready = {}
 
 function ready.list_of(queue)
-  return keys['queues:' .. queue]
+  return keys.queues .. ':' .. queue
 end
 
 local function activate(queue)
-  redis.call('ZADD', keys.active, call.exact_now, queue)
+  redis.call('ZADD', keys.active, call.digits(call.now), queue)
   require('base.signals').set(queue, true)
 end
 
 -- How many jobs have been pushed deep into the plain list, with `more` that just were.
 function ready.count_deep_pushes(queue, more)
   local field = queue .. ' pushes:deep'
-  if more then return redis.call('HINCRBY', keys.counts, field, more) end
+  if more then return redis.call('HINCRBY', keys.counts, field, call.digits(more)) end
   return tonumber(redis.call('HGET', keys.counts, field)) or 0
 end
 
 -- A job with no state record carries its mark as the first entry of its body's second line.
 local function add_marks(bodies, first, last, mark)
-  local only_entry, first_entry = '\n{"mark":' .. mark .. '}\n', '\n{"mark":' .. mark .. ','
+  local start = string.format('\n{"mark":%d', mark)
+  local only_entry, first_entry = start .. '}\n', start .. ','
   for i = first, last do
     local body = bodies[i]
     local header_end = string.find(body, '\n', 1, true)
@@ -72,15 +73,16 @@ function ready.add(job, side)
 end
 
 -- Takes jobs from the front of a queue's plain list. Returns their ids, and whether it has more.
-function ready.pop(queue, most)
+-- It then goes behind the other queues, unless it `is_only_one` with work.
+function ready.pop(queue, most, is_only_one)
   local key = ready.list_of(queue)
   local ids = lists.pop(key, most)
   local is_cut_short = #ids == most or call.budget.bytes <= 0
   local has_more = is_cut_short and redis.call('EXISTS', key) == 1
-  if has_more then
-    redis.call('ZADD', keys.active, call.exact_now, queue)
-  else
+  if not has_more then
     redis.call('ZREM', keys.active, queue)
+  elseif not is_only_one then
+    redis.call('ZADD', keys.active, call.exact_now, queue)
   end
   return ids, has_more
 end

@@ -11,12 +11,11 @@ local lines = require('ready.lines')
 local ready = require('ready.ready')
 local visits = require('base.visits')
 
-local request = call.request
 local sharing = {}
 
 -- The offered lines that have the highest priority, the least busy first.
 local function next_lines(queue, most)
-  local offered = lines.offered(queue, request.alone, most)
+  local offered = lines.offered(queue, call.request.alone, most)
   while offered[1] and offered[#offered].priority < offered[1].priority do table.remove(offered) end
   return offered
 end
@@ -43,7 +42,7 @@ local function take_from_lines(queue, group, want)
     filled = filled + #ids + (saved_slots or 0)
   end
   holding.give(queue, claimed)
-  local _, index = lines.offers_of(queue, request.alone)
+  local _, index = lines.offers_of(queue, call.request.alone)
   redis.call('ZADD', index, 'XX', call.exact_now, queue)
   visits.run()
   return filled
@@ -60,7 +59,7 @@ end
 -- Gives the holder up to `most` jobs. Returns how many slots it filled, and whether there is more.
 function sharing.take(queue, most)
   local want = most
-  local list_has_more = not request.alone and redis.call('ZSCORE', keys.active, queue) ~= false
+  local list_has_more = not call.request.alone and redis.call('ZSCORE', keys.active, queue) ~= false
   local group = next_lines(queue, math.max(1, want))
   while want > 0 and (group[1] or list_has_more) do
     local priority = group[1] and group[1].priority or -1

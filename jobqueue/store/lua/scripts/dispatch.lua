@@ -1,7 +1,7 @@
 -- Stores new jobs and workflows. Its first write grows memory, so a full Redis refuses all of it.
 --
 -- request  queues     the names used
---          groups     see core/placing.lua; the jobs' bodies follow in ARGV
+--          groups     see core/placing.lua; the jobs' bodies follow as arguments
 --          upload     optional: see workflows/upload.lua
 --          not_after  optional: the time after which the call is refused
 -- reply    JSON: the id of each duplicate -> the id of the unique job that stands for it

@@ -1,6 +1,6 @@
 -- Stores the jobs of some ticks and moves their schedules on, each tick in one step.
 --
--- request  groups  one for each job, in order; see core/placing.lua. The bodies follow in ARGV.
+-- request  groups  one for each job, in order; see core/placing.lua. Their bodies follow.
 --                  `holder` is the job that has its unique key in another partition.
 --          ticks   each {kind, key, due, next, twins, jobs}, where a job is {position, mark}.
 --                  A run by hand has no `due`, and leaves the schedule's next tick alone.

@@ -29,7 +29,7 @@ return frame.run(function()
     end
   end
   redis.call('ZADD', keys.leases, unpack(leases))
-  redis.call('HSET', keys.workers, request.worker, string.format('%013d', call.now) .. request.info)
+  redis.call('HSET', keys.workers, request.worker, call.stamp .. request.info)
   redis.call('HSET', keys.worker_details, request.worker, request.details)
 
   local has_suspects = false

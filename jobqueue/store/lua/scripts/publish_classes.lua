@@ -35,7 +35,7 @@ end
 return frame.run(function()
   frame.even_when_full()
   for i, name in ipairs(request.sent) do
-    redis.call('HSET', keys.classes, name, ARGV[i + 1])
+    redis.call('HSET', keys.classes, name, call.arguments[i + 1])
     records.write(keys.class_marks, name, {digest = request.digests[name], seen_at = now})
   end
   local wanted = {}

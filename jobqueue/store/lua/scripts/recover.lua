@@ -11,12 +11,12 @@
 
 local alarms = require('core.alarms')
 local call = require('base.call')
-local ending = require('core.ending')
 local frame = require('base.frame')
 local holding = require('core.holding')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
 local overruns = require('core.overruns')
+local reports = require('core.reports')
 local settle = require('core.settle')
 local signals = require('base.signals')
 
@@ -48,9 +48,7 @@ return frame.run(function()
   if request.if_expired and not is_revoked and has_renewed() then return {'0', 0, 0} end
   redis.call('SET', receipt_key, 'revoked', 'EX', request.remember)
 
-  local succeeded = holding.held(request.succeeded or {})
-  holding.take_back(succeeded)
-  ending.finish(succeeded, 'succeeded')
+  reports.succeed(request.succeeded or {})
 
   local cursor, page = unpack(redis.call('HSCAN', keys.running, request.cursor, 'COUNT', PAGE))
   local taken = 0

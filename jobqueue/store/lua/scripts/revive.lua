@@ -4,7 +4,7 @@
 --          before           optional: leave alone a job that has failed again since this time
 --          start, interval  optional: when the first is due, and the milliseconds between them
 --          edit             optional, for one job: the `fields` that have changed and the keys
---                           that are made from the payload; its new body is ARGV[2]
+--                           that are made from the payload; its new body is the second argument
 -- reply    JSON {revived, blocked}, with id -> 'unique' or 'workflow' for each that stays failed
 
 local activity = require('core.activity')
@@ -22,7 +22,7 @@ local function revive_edited(job, due)
   job.unique, job.aliases, job.tenant = edit.unique, edit.aliases, edit.tenant
   require('core.jobs').add_event(job, 'edited', edit.fields)
   if not reviving.revive(job, due) then return false end
-  redis.call('HSET', require('base.keys').jobs, job.id, ARGV[2])
+  redis.call('HSET', require('base.keys').jobs, job.id, call.arguments[2])
   return true
 end
 

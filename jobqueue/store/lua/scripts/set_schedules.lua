@@ -1,7 +1,7 @@
 -- Adds, changes and removes schedules of one kind.
 --
 -- request  kind
---          set      each {key, record, marks}; their envelopes follow in ARGV. `record.next`
+--          set      each {key, record, marks}; their envelopes follow as arguments. `record.next`
 --                   counts only for a new schedule, or a new timing.
 --          removed  keys
 --          marks    the names of marks to remove; see schedules/marks.lua
@@ -43,7 +43,7 @@ return frame.run(function()
   end
   for i, change in ipairs(request.set) do
     local stored = timetable.read(kind, change.key)
-    redis.call('HSET', keys['timetable_jobs:' .. kind], change.key, ARGV[i + 1])
+    redis.call('HSET', keys['timetable_jobs:' .. kind], change.key, call.arguments[i + 1])
     local record = stored and merge(stored, change.record) or change.record
     timetable.save(kind, change.key, record)
     for _, name in ipairs(change.marks) do marks.add(name, change.key, record) end

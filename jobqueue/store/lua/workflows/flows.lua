@@ -4,21 +4,22 @@
 -- A workflow is `parked` until its turn in the workflow around it, and `open` once it has
 -- started. `stopped` means cancelled, which a chain also is when it reaches its `cut` link.
 
+local call = require('base.call')
 local keys = require('base.keys')
 local records = require('base.records')
 local visits = require('base.visits')
 
 local flows = {}
-local loaded = {}
 
 function flows.get(id)
+  local loaded = call.memory.flows
   loaded[id] = loaded[id] or records.read(keys.flows, id)
   return loaded[id]
 end
 
 -- Has the workflow visited, and so saved, before the call ends.
 function flows.touch(flow)
-  loaded[flow.id] = flow
+  call.memory.flows[flow.id] = flow
   visits.touch('flow:' .. flow.id)
 end
 

@@ -12,16 +12,15 @@ local roster = require('workflows.roster')
 local LINGER = 3600000 -- A finished workflow's summary stays this long.
 local VISIT_COST = 3 -- Visiting a nested workflow takes about as long as moving this many jobs.
 
-local budget, now = call.budget, call.now
 local progress = {}
 
 -- Starts the next `room` members, or cancels them if the workflow is stopped.
 -- Returns whether the budget ran out first.
 local function let_out(flow, room)
-  if room == 0 or budget.items <= 0 then return room > 0 end
+  if room == 0 or call.budget.items <= 0 then return room > 0 end
   local last = flow.released + room
-  for _, member in ipairs(lanes.front('flow:' .. flow.id, math.min(room, budget.items))) do
-    if budget.items <= 0 then break end
+  for _, member in ipairs(lanes.front('flow:' .. flow.id, math.min(room, call.budget.items))) do
+    if call.budget.items <= 0 then break end
     local id = lanes.id_of(member)
     local inner = flows.get(id)
     if inner then
@@ -38,9 +37,9 @@ local function let_out(flow, room)
       end
     end
     flow.released = flow.released + 1
-    budget.items = budget.items - (inner and VISIT_COST or 1)
+    call.budget.items = call.budget.items - (inner and VISIT_COST or 1)
   end
-  return budget.items <= 0 and flow.released < last
+  return call.budget.items <= 0 and flow.released < last
 end
 
 -- Queues a callback, or with `is_due` false deletes it. Either happens once.
@@ -74,13 +73,13 @@ local function conclude(flow, outcome)
   if outcome == 'succeeded' or outcome == 'cancelled' then
     call_back(flow, 'then', outcome == 'succeeded')
     call_back(flow, 'catch', false)
-    flow.forget_at = flow.flow and now or now + LINGER
+    flow.forget_at = flow.flow and call.now or call.now + LINGER
   end
   if outcome then call_back(flow, 'always', flow.open) end
 end
 
 local function must_stop(flow)
-  if flow.abandon_at and now >= flow.abandon_at then return true end
+  if flow.abandon_at and call.now >= flow.abandon_at then return true end
   if flow.open and flow.cut and flow.succeeded + 1 >= flow.cut then return true end
   return flows.is_stopped(flow)
 end
@@ -97,14 +96,14 @@ end
 function progress.visit(name)
   local flow = flows.get(string.sub(name, #'flow:' + 1))
   if not flow then return nil end
-  if flow.opens_at and now >= flow.opens_at and not flow.stopped then flow.open = true end
+  if flow.opens_at and call.now >= flow.opens_at and not flow.stopped then flow.open = true end
   if must_stop(flow) then flow.stopped = true end
 
   local has_more = let_out(flow, room_in(flow))
   if flow.stopped and not has_more then has_more = require('workflows.stopping').spread(flow) end
   if not flow.forget_at then conclude(flow, outcome_of(flow)) end
 
-  local has_lingered = flow.forget_at and now >= flow.forget_at
+  local has_lingered = flow.forget_at and call.now >= flow.forget_at
   if has_lingered and (flow.readers or 0) == 0 then
     redis.call('HDEL', keys.flows, flow.id)
     if flow.results == flow.id then require('workflows.results').remove(flow.id) end
@@ -113,7 +112,7 @@ function progress.visit(name)
   end
   roster.list(flow)
   records.write(keys.flows, flow.id, flow)
-  if has_more then return now end
+  if has_more then return call.now end
   if has_lingered then return nil end -- It is visited again when a callback ends.
   if flow.forget_at or flow.open or flow.stopped then return flow.forget_at end
   return flow.abandon_at or flow.opens_at

@@ -1,0 +1,71 @@
+-- Recording what a holder reports in an exchange. scripts/exchange.lua lists the request's fields.
+
+local call = require('base.call')
+local counters = require('base.counters')
+local ending = require('core.ending')
+local holding = require('core.holding')
+
+local reports = {}
+
+local function settle_all(outcomes)
+  local settle = require('core.settle')
+  local ids, outcome_of = {}, {}
+  for _, outcome in ipairs(outcomes) do
+    if not outcome_of[outcome.id] then
+      ids[#ids + 1], outcome_of[outcome.id] = outcome.id, outcome
+    end
+  end
+  local held = holding.held(ids)
+  holding.take_back(held)
+  for _, job in ipairs(held) do
+    local outcome = outcome_of[job.id]
+    local hook_job = settle[outcome.action](job, outcome)
+    if hook_job then
+      -- The holder runs the hooks itself, as only it has the exception.
+      require('core.jobs').save(hook_job)
+      holding.give(hook_job.queue, {hook_job.id})
+    end
+  end
+end
+
+function reports.succeed(ids)
+  local succeeded = holding.held(ids)
+  holding.take_back(succeeded)
+  ending.finish(succeeded, 'succeeded')
+end
+
+local function answer_probes(probed)
+  for name, is_up in pairs(probed) do require('guards.probes').answer(name, is_up) end
+end
+
+local function ask_guards(asking)
+  for _, ask in ipairs(asking) do
+    local held = require('core.cancelling').pass_on_any(holding.held(ask.ids))
+    require('guards.admission').ask(held, ask, call.memory.admitted)
+  end
+end
+
+local function add_statistics(statistics)
+  for _, entry in ipairs(statistics) do
+    require('core.statistics').add(unpack(entry))
+    if entry[3].succeeded then counters.add_to_chart('succeeded', entry[3].succeeded) end
+  end
+end
+
+local function add_timings(timings)
+  for queue, increases in pairs(timings) do
+    for counter, increase in pairs(increases) do counters.add(queue, counter, increase) end
+  end
+end
+
+function reports.record(request)
+  if request.outcomes then settle_all(request.outcomes) end
+  if request.succeeded then reports.succeed(request.succeeded) end
+  if request.stopped then require('core.overruns').stopped(request.stopped) end
+  if request.probed then answer_probes(request.probed) end
+  if request.asking then ask_guards(request.asking) end
+  if request.statistics then add_statistics(request.statistics) end
+  if request.timings then add_timings(request.timings) end
+end
+
+return reports

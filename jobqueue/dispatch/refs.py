@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
@@ -19,23 +19,29 @@ from jobqueue.store.store import Store
 _Result = TypeVar("_Result", covariant=True, default=Any)
 _PENDING = object()
 
+Pending = Callable[[], dict[str, str] | None]
+"""Returns None while a dispatch waits for its commit or in an outbox, and then its duplicates."""
+
 
 class JobRef(Generic[_Result]):
-    __slots__ = ("_store", "duplicate", "id", "is_pending")
+    __slots__ = ("_store", "duplicate", "id", "pending")
 
     def __init__(self, id: str, store: Store, duplicate: bool = False) -> None:
         self.id = id
         self.duplicate = duplicate
         """Whether an unfinished job had the same unique key. `id` is then that job's."""
-        self.is_pending = False
-        """Whether it waits for a transaction, or was left in an outbox, as far as is known."""
+        self.pending: Pending | None = None
         self._store = store
 
     def status(self) -> State:
-        state = self._stored_status()
-        if self.is_pending and state is State.UNKNOWN:
-            return State.PENDING
-        self.is_pending = False
+        pending, state = self.pending, self._stored_status()
+        if pending and state is State.UNKNOWN:
+            if (duplicates := pending()) is None:
+                return State.PENDING
+            if self.id in duplicates:
+                self.id, self.duplicate = duplicates[self.id], True
+            state = self._stored_status()
+        self.pending = None
         return state
 
     def _stored_status(self) -> State:
@@ -90,7 +96,7 @@ class JobRef(Generic[_Result]):
         return f"<{type(self).__name__} {self.id}{' duplicate' if self.duplicate else ''}>"
 
     def _poll(self) -> Any:
-        return _PENDING if self.is_pending and self.status() is State.PENDING else self._look()
+        return _PENDING if self.pending and self.status() is State.PENDING else self._look()
 
     def _look(self) -> Any:
         state, has_alarm = job_queries.read_state(self._store, self.id) or (None, False)
@@ -161,7 +167,7 @@ class JobRefs(Sequence[JobRef]):
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.is_pending = False
+        self.pending: Pending | None = None
         self._ids = bytearray()
         self._duplicates: dict[str, str] = {}
 
@@ -182,5 +188,5 @@ class JobRefs(Sequence[JobRef]):
         start = range(len(self))[index] * ID_LENGTH
         id = self._ids[start : start + ID_LENGTH].decode()
         ref = JobRef(self._duplicates.get(id, id), self._store, id in self._duplicates)
-        ref.is_pending = self.is_pending
+        ref.pending = self.pending
         return ref

@@ -1,13 +1,13 @@
 """The one path of every dispatch: its envelopes go to Redis now, or wait for a transaction."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from jobqueue.dispatch import sharing
 from jobqueue.dispatch.envelopes import Placement, make_envelope
-from jobqueue.dispatch.refs import JobRef, JobRefs, WorkflowRef
+from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, WorkflowRef
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt
 from jobqueue.model.envelope import Envelope
@@ -17,6 +17,9 @@ from jobqueue.store.transitions import dispatching, operating
 
 if TYPE_CHECKING:
     from jobqueue.jobs.job import Job
+
+before_ordered: list[Callable[[Store, list[Envelope]], None]] = []
+"""Called before jobs with ordering keys go straight to Redis. An outbox sends its earlier ones."""
 
 
 class Outgoing:
@@ -55,6 +58,8 @@ class Outgoing:
         if not isinstance(self.envelopes, list) or len(self.envelopes) != 1:
             await asyncio.to_thread(self.submit, check_first=check_first)
         elif not self._is_deferred():
+            if before_ordered and _has_order(self.envelopes):
+                await asyncio.to_thread(self._send_earlier, self.envelopes)
             duplicates = await sharing.dispatch(self.store, self.envelopes[0])
             if self._unannounced:  # Listeners may block.
                 await asyncio.to_thread(self.stored, self.envelopes, duplicates)
@@ -67,15 +72,16 @@ class Outgoing:
 
     def hold(self) -> None:
         """A transaction has taken it. Next comes `stored`, `leave_to_workers` or `drop`."""
-        self.ref.is_pending = True
+        self.ref.pending = lambda: None
 
-    def leave_to_workers(self) -> None:
-        """It is safe in an outbox, and this process will hear no more of it."""
+    def leave_to_workers(self, pending: Pending) -> None:
+        """It is safe in an outbox, and its ref has to ask what became of it."""
+        self.ref.pending = pending
         if isinstance(self.ref, JobRefs):
             self.ref.add([envelope.id for envelope in self.envelopes], {})
 
     def drop(self) -> None:
-        self.ref.is_pending = False
+        self.ref.pending = None
 
     def _send(self) -> None:
         if isinstance(self.ref, WorkflowRef):
@@ -84,6 +90,8 @@ class Outgoing:
         try:
             for chunk in dispatching.chunks(self.envelopes):
                 self._fire_dispatching()
+                if before_ordered and _has_order(chunk):
+                    self._send_earlier(chunk)
                 self.stored(chunk, dispatching.dispatch(self.store, chunk))
         except JobQueueError as error:
             if isinstance(self.ref, JobRefs):
@@ -93,7 +101,7 @@ class Outgoing:
 
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
         """Redis has accepted these envelopes: completes the ref, and tells the listeners."""
-        self.ref.is_pending = False
+        self.ref.pending = None
         if isinstance(self.ref, JobRefs):
             self.ref.add([envelope.id for envelope in envelopes], duplicates)
         elif self.ref.id in duplicates:
@@ -110,6 +118,10 @@ class Outgoing:
             unsent, self._unsent = self._unsent, []
             for job, envelope in unsent:
                 _fire("dispatching", job, envelope)
+
+    def _send_earlier(self, envelopes: list[Envelope]) -> None:
+        for send_earlier in before_ordered:
+            send_earlier(self.store, envelopes)
 
     def _is_deferred(self) -> bool:
         return bool(events.deferrers) and any(defer(self) for defer in events.deferrers)
@@ -131,6 +143,10 @@ class Outgoing:
                     operating.cancel_workflow(self.store, root)
             raise
         self.stored(unannounced, {})
+
+
+def _has_order(envelopes: list[Envelope]) -> bool:
+    return any("order" in each.options.get("state", ()) for each in envelopes if each.options)
 
 
 def _fire(event: str, job: "Job", envelope: Envelope) -> None:

@@ -115,6 +115,9 @@ class Definition:
             state["retry_for"] = milliseconds(self.retry_for)
         if self.is_unique:
             state["unique"] = self.unique_key(job, self.name)
+        if self.partitioning.key and (self.is_unique or self.turns.ordered_by):
+            # For store/partitions/changed_keys.py to compare with what workers have published.
+            state["partition_by"] = self.partitioning.key.text
         return state
 
     def unique_key(self, job: BaseModel, name: str) -> str:

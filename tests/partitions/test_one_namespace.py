@@ -429,6 +429,19 @@ def test_a_worker_refuses_a_new_partition_by_while_the_class_has_state(project):
     project.drain(KEY="{tenant}")
 
 
+def test_a_producer_that_is_deployed_first_is_refused_until_the_workers_agree(project, monkeypatch):
+    monkeypatch.setattr("jobqueue.store.partitions.changed_keys.TRUST_FOR", 0)
+    monkeypatch.setenv("KEY", "{tenant}")
+    job = project.app(GAINS_A_KEY).Sync(tenant=1)
+    project.client.set_partitions(2)
+    project.drain()
+    with pytest.raises(jobqueue.ConfigError, match=r"'\{tenant\}', but its workers have None"):
+        job.dispatch()
+    assert spread(project) == [0, 0]
+    project.drain(KEY="{tenant}")
+    assert job.dispatch().status() == "ready"
+
+
 def test_partitions_wait_for_a_key_that_is_older_than_its_classs_partition_by(project):
     ref = project.app(GAINS_A_KEY).Sync(tenant=1).dispatch(delay="1h")
     project.drain(KEY="{tenant}")

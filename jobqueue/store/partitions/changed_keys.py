@@ -1,15 +1,29 @@
-"""Finding the state that a class has left under an earlier `partition_by`."""
+"""Keeps a change of a class's `partition_by` from splitting its keys and guards.
 
-from collections.abc import Collection
+What workers have published is the one in force. A worker may change it only while the class has no
+state, and a producer may dispatch only by it.
+"""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from jobqueue.model.body import CorruptBody, UnreadableBody, read_header
-from jobqueue.model.errors import ConfigError
-from jobqueue.store.namespace import Namespace
+from jobqueue.model.envelope import HOME, Envelope
+from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.store.namespace import TRUST_FOR, Namespace
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries.reading import loads, scan
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import classes
+
+_Options = dict[str, Any]
+_last_read: WeakKeyDictionary[Namespace, dict[str, tuple[float, _Options | None]]]
+_last_read = WeakKeyDictionary()
+"""By class, when its published options were read, and what they were."""
 
 
 def refuse_change(
@@ -23,7 +37,7 @@ def refuse_change(
         return
     published = loads(stored)
     options = published["options"]
-    had_state = published["guards"] or options["ordered_by"] or options["unique"] is not False
+    had_state = published["guards"] or _has_keys(options)
     if not had_state or options["partition_by"] == partition_by:
         return
     for partition in fanout.reachable(namespace):
@@ -35,6 +49,41 @@ def refuse_change(
                 "until its jobs have ended and its rate limits have run out. Retry or flush its "
                 "failed jobs, and then deploy the change."
             )
+
+
+def refuse_dispatch(namespace: Namespace, envelopes: Sequence[Envelope]) -> None:
+    """Only keys matter here. A job's guards come from the worker, which forwards it to them."""
+    for envelope in envelopes:
+        state = envelope.options.get("state", {})
+        if "unique" not in state and "order" not in state:
+            continue
+        name = name_in(envelope.body) or ""
+        options = _published_options(namespace, name)
+        if not options or not _has_keys(options):
+            continue
+        ours, theirs = state.get("partition_by"), (options["partition_by"] or "").strip() or None
+        if ours != theirs:
+            raise ConfigError(
+                f"{name} is dispatched with partition_by {ours!r}, but its workers have "
+                f"{theirs!r}, which would split its keys over two partitions. Deploy the workers "
+                "first, and dispatch it only from code that agrees with them."
+            )
+
+
+def _published_options(namespace: Namespace, name: str) -> _Options | None:
+    """While the home is down, the last that were read."""
+    known = _last_read.setdefault(namespace, {})
+    read_at, options = known.get(name, (-math.inf, None))
+    if time.monotonic() >= read_at + TRUST_FOR:
+        with suppress(Unavailable):
+            stored = classes.description_of(namespace.partition(HOME).hurried, name)
+            options = loads(stored)["options"] if stored else None
+        known[name] = time.monotonic(), options
+    return options
+
+
+def _has_keys(options: _Options) -> bool:
+    return bool(options["ordered_by"]) or options["unique"] is not False
 
 
 def classes_with_a_key(store: Store) -> list[str]:

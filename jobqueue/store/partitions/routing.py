@@ -19,7 +19,7 @@ from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError
 from jobqueue.store.connection.link import NotSent
 from jobqueue.store.namespace import Namespace, Partition, Repartitioned
-from jobqueue.store.partitions import fanout
+from jobqueue.store.partitions import changed_keys, fanout
 from jobqueue.store.partitions.layout import Layout
 from jobqueue.store.store import Store
 
@@ -49,6 +49,8 @@ def deliver(
         if layout.planned and _defeats_plan(layout, envelopes):
             namespace.cancel_plan(layout)
             continue
+        if layout.partitions > 1:
+            changed_keys.refuse_dispatch(namespace, envelopes)
         # A repeat must go where the first sending went, to meet its receipts.
         if receipt and _was_sent_before_change(namespace, layout, receipt):
             partitions = [namespace.partition(number, layout) for number in range(layout.former)]
@@ -58,7 +60,10 @@ def deliver(
                 if number is None:
                     duplicates |= _send_to_any(partitions, share, send)
                 else:
-                    duplicates |= send(partitions[number], share)
+                    partition = partitions[number]
+                    if receipt and number in namespace.missing:
+                        partition = partition.hurried  # An outbox has other rows to get on with.
+                    duplicates |= send(partition, share)
                     if receipt:
                         namespace.add_hint(receipt.name, number)
                 stored.update(envelope.id for envelope in share)

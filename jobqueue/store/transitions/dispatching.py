@@ -18,7 +18,8 @@ from jobqueue.store.store import Request, Store, milliseconds
 CHUNK_JOBS = 500
 CHUNK_BYTES = 1024 * 1024
 
-_RECEIPT_LASTS = 7 * 24 * 3600
+_RECEIPT_LASTS = 10 * 365 * 24 * 3600
+"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time."""
 _FORGOTTEN_RECEIPT_LASTS = 120
 
 

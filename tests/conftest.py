@@ -6,7 +6,7 @@ import pytest
 from jobqueue import settings
 from jobqueue.jobs import events, middleware, uncommitted
 from jobqueue.jobs.schedules import schedules
-from jobqueue.outbox import relay
+from jobqueue.outbox import access
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -42,7 +42,7 @@ def clean_process(monkeypatch):
     settings.reset()
     hooks = [*events.listeners.values(), events.wrappers, events.context_sources, events.deferrers]
     hooks.append(middleware.everywhere)
-    hooks += [uncommitted.adapters, relay.sources]
+    hooks += [uncommitted.adapters, access.sources]
     before = [list(hook) for hook in hooks]
     yield
     for hook, items in zip(hooks, before, strict=True):

@@ -14,7 +14,7 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.envelope import HOME
 from jobqueue.model.records import Status
 from jobqueue.model.wording import describe_missing
-from jobqueue.outbox import relay
+from jobqueue.outbox import access
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import fleet_queries, job_queries, schedule_queries
 from jobqueue.store.store import Store
@@ -153,7 +153,7 @@ def _check_outboxes(store: Store) -> list[Finding]:
     """Reads those that the imported app has, and takes the relays' word for any others."""
     now = store.now()
     verdicts = {each.database: _backlog(each, now) for each in backlogs.reported(store, now)}
-    for table in relay.tables():
+    for table in access.tables():
         try:
             with closing(table):
                 rows, oldest_at = table.measure(store.namespace)

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, takewhile
 from weakref import WeakKeyDictionary
 
-from jobqueue.dispatch import producer
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.jobs.uncommitted import Note
@@ -18,10 +18,11 @@ from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id
-from jobqueue.outbox.delivery import Blocking, Delivery
+from jobqueue.outbox import access
+from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, pack
 from jobqueue.store.store import Store, milliseconds
-from jobqueue.store.transitions import dispatching
+from jobqueue.store.transitions import backlogs, dispatching
 from jobqueue.store.transitions.dispatching import TooLate
 
 Held = Outgoing | Note
@@ -54,7 +55,7 @@ class Commit:
         for outgoing in held:
             if not isinstance(outgoing, Outgoing) or not outgoing.envelopes:
                 continue
-            if table and _is_relayed(outgoing.store):
+            if table and is_relayed(outgoing.store):
                 self._outboxed.append(outgoing)
             else:
                 self._direct[outgoing.store].append(outgoing)
@@ -68,20 +69,26 @@ class Commit:
 
     def _complete(self, duplicates: dict[str, str] | None) -> None:
         for outgoing in self._outboxed:
-            if duplicates is None:
-                outgoing.leave_to_workers()
-            else:
+            if duplicates is not None:
                 outgoing.stored(list(outgoing.envelopes), duplicates)
+            elif self._sender:
+                outgoing.leave_to_workers(self._sender.outcome)
         for note in self._notes:
             note.store()
         for store, dispatches in self._direct.items():
             _send_all_or_none(store, dispatches)
 
 
-def _is_relayed(store: Store) -> bool:
-    """Workers relay to the default connection, so a row can hold only what is meant for that."""
-    default = producer.default().store
-    return (store.link.label, store.namespace) == (default.link.label, default.namespace)
+def _outcome_of(store: Store, database: str, name: str) -> dict[str, str] | None:
+    """For a ref: None while its row is in the outbox, and then the row's duplicates."""
+    shared = access.shared()
+    try:
+        table = next(table for table in shared.tables if table.label == database)
+        if shared.query(table, lambda table: table.read(store.namespace, 1, name=name)):
+            return None
+    except Exception:
+        return None  # As far as anyone can tell, it is still there.
+    return backlogs.duplicates_of(store, name)
 
 
 def _send_all_or_none(store: Store, dispatches: list[Outgoing]) -> None:
@@ -111,6 +118,7 @@ class _Sender:
             written_at=milliseconds(time.time() + self._contact.clock_offset),
             envelopes=pack(self._calls),
         )
+        self.outcome = partial(_outcome_of, self._store, table.label, self.row.name)
 
     def send(self, blocking: Blocking) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row is left to the workers. It never raises."""
@@ -121,7 +129,7 @@ class _Sender:
             duplicates = self._deliver(delivery)
             delivery.delete_sent()
         except Exception as error:
-            if isinstance(error, Unavailable):
+            if isinstance(error, Unavailable) and not delivery.is_partly_up():
                 self._contact.failed_at = time.monotonic()
             log.warning("left an outbox row to the workers", row=self.row.name, error=str(error))
         return duplicates

@@ -7,15 +7,18 @@ not yet been deleted. No process therefore needs a lock on a row.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from jobqueue.dispatch import producer
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
+from jobqueue.store.namespace import Namespace
 from jobqueue.store.store import Store
+from jobqueue.store.transitions import backlogs
 from jobqueue.store.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
 
 SEND_WITHIN = 60.0
@@ -34,10 +37,12 @@ class Delivery:
         self.refusals: dict[str, Exception] = {}
         """By the row's name. Such a row stays, and holds up only its own ordering keys."""
         self.kept: set[str] = set()
-        """The rows that were refused or held up."""
+        """The rows that were refused, or wait for a partition or for an earlier row."""
+        self.blocked_keys: set[str] = set()
+        """The ordering keys of those rows."""
         self.deleted = 0
         self._table, self._store, self._blocking = table, store, blocking
-        self._blocked_keys: set[str] = set()
+        self._duplicates: dict[str, dict[str, str]] = {}
         self._receipts: dict[str, list[str]] = {}
 
     def read(self, limit: int = BATCH_ROWS, **equal: object) -> list[Row]:
@@ -45,10 +50,10 @@ class Delivery:
         return self._table.read(self._store.namespace, limit, **equal)
 
     def send(self, row: Row, calls: Calls) -> dict[str, str] | None:
-        """Returns the duplicates, or None if the row must wait for one that was refused."""
+        """Returns the duplicates, or None if the row must wait for an earlier one."""
         keys = ordering_keys(calls)
-        if keys & self._blocked_keys:
-            self._blocked_keys |= keys
+        if keys & self.blocked_keys:
+            self.blocked_keys |= keys
             return None
         not_after = self.seen_at + SEND_WITHIN
         names = [f"{row.name}.{number}" for number in range(len(calls))]
@@ -58,35 +63,75 @@ class Delivery:
                 receipt = Receipt(name, not_after, row.written_at / 1000)
                 duplicates |= self._blocking(partial(send_once, self._store, call, receipt))
         except Exception:
-            self._blocked_keys |= keys
+            self.blocked_keys |= keys
             raise
         self._receipts[row.name] = names
         return duplicates
+
+    def drain(self, **equal: object) -> Iterator[bool]:
+        """Relays and deletes all such rows, a batch at a time.
+
+        Between batches it yields whether it is ahead of any other process that does the same.
+        """
+        # Fails on a read-only replica, which may still show rows that were deleted long ago.
+        self._table.delete([""])
+        while True:
+            # Always from the start: a row with a low id may have been committed since.
+            limit = BATCH_ROWS + 2 * len(self.kept)
+            rows = self.read(limit, **equal)
+            try:
+                self.relay([row for row in rows if row.name not in self.kept])
+            finally:
+                is_ahead = self.delete_sent()
+            if len(rows) < limit:
+                return
+            yield is_ahead
 
     def relay(self, rows: list[Row]) -> None:
         """Sends rows that their writers have not."""
         for row in rows:
             try:
-                calls = unpack(row.envelopes)
-                self.send(row, [[_as_of(row, each) for each in call] for call in calls])
-            except (Unavailable, TooLate):
+                calls = [[_as_of(row, each) for each in call] for call in unpack(row.envelopes)]
+                if duplicates := self.send(row, calls):
+                    self._duplicates[row.name] = duplicates
+            except Unavailable:
+                if not self.is_partly_up():
+                    raise
+            except TooLate:
                 raise
             except Exception as error:
                 self.refusals[row.name] = error
             if row.name not in self._receipts:
                 self.kept.add(row.name)
 
+    def is_partly_up(self) -> bool:
+        """After an `Unavailable`, whether Redis has other partitions that do answer."""
+        store = self._store
+        if not isinstance(store, Namespace) or not store.partitions:
+            return False
+        return bool(self._blocking(store.reachable) and store.missing)
+
     def delete_sent(self) -> bool:
         """Returns False if another process had deleted them all first."""
         sent, self._receipts = self._receipts, {}
         if not sent:
             return True
+        while self._duplicates:
+            # First, since the writer's refs look for this once their row has gone.
+            name, duplicates = self._duplicates.popitem()
+            self._blocking(partial(backlogs.keep_duplicates, self._store, name, duplicates))
         deleted = self._table.delete(list(sent))
         self.deleted += deleted
         receipts = [receipt for of_row in sent.values() for receipt in of_row]
-        with suppress(Unavailable):  # They also expire by themselves.
+        with suppress(Unavailable):  # A receipt that stays behind costs only its few bytes.
             self._blocking(partial(forget_receipts, self._store, receipts))
         return deleted > 0
+
+
+def is_relayed(store: Store) -> bool:
+    """Workers relay to the default connection, so a row can hold only what is meant for that."""
+    default = producer.default().store
+    return (store.link.label, store.namespace) == (default.link.label, default.namespace)
 
 
 def _as_of(row: Row, envelope: Envelope) -> Envelope:

@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
-from jobqueue.dispatch import producer
+from jobqueue.dispatch import producer, sending
 from jobqueue.jobs import events
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.outbox.delivery import BATCH_ROWS, Delivery
+from jobqueue.outbox import access
+from jobqueue.outbox.delivery import Delivery
+from jobqueue.outbox.ordering import send_earlier_rows
 from jobqueue.outbox.table import Table
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import backlogs
@@ -19,27 +21,23 @@ from jobqueue.store.transitions.dispatching import TooLate
 INTERVAL = 2.0
 _WAIT_AT_START = 3.0
 
-sources: list[Callable[[], Iterable[Table]]] = []
-"""Each opens some of the app's outboxes, for the calling thread to use and close."""
-
 _stopping: list[threading.Event] = []
 
 
 def register(source: Callable[[], Iterable[Table]]) -> None:
-    if source not in sources:
-        sources.append(source)
+    if source not in access.sources:
+        access.sources.append(source)
+    access.shared.cache_clear()
+    if send_earlier_rows not in sending.before_ordered:
+        sending.before_ordered.append(send_earlier_rows)
     events.on("worker_started", _start)
     events.on("worker_stopping", _stop)
-
-
-def tables() -> list[Table]:
-    return [table for source in sources for table in source()]
 
 
 def _start() -> None:
     if producer.is_replaced():
         return  # A user's test is draining its in-memory queue.
-    relays = [Relay(table, producer.default().store) for table in tables()]
+    relays = [Relay(table, producer.default().store) for table in access.tables()]
     for relay in relays:
         _stopping.append(relay.stopping)
         threading.Thread(target=relay.run, name="jobqueue-relay", daemon=True).start()
@@ -98,18 +96,9 @@ class Relay:
         return oldest
 
     def _drain(self) -> None:
-        # Fails on a read-only replica, which may still show rows that were deleted long ago.
-        self._table.delete([""])
         delivery, looked_at = Delivery(self._table, self._store), time.monotonic()
-        while not self.stopping.is_set():
-            # Always from the start: a row with a low id may have been committed since.
-            limit = BATCH_ROWS + 2 * len(delivery.kept)
-            rows = delivery.read(limit)
-            try:
-                delivery.relay([row for row in rows if row.name not in delivery.kept])
-            finally:
-                is_ahead_of_other_relays = delivery.delete_sent()
-            if len(rows) < limit or not is_ahead_of_other_relays:
+        for is_ahead_of_others in delivery.drain():
+            if self.stopping.is_set() or not is_ahead_of_others:
                 break
             if time.monotonic() > looked_at + INTERVAL:
                 self._look()

@@ -47,6 +47,14 @@ class Table(ABC):
         """Returns how many of them were still there."""
 
     @abstractmethod
+    def is_missing(self) -> bool:
+        """Whether the database has yet to be migrated."""
+
+    def has_idle_connection(self) -> bool:
+        """Whether the calling thread is connected already, and is in no transaction."""
+        return False
+
+    @abstractmethod
     def close(self) -> None:
         """Drops this thread's connection. A later call opens another."""
 

@@ -26,8 +26,8 @@ from jobqueue import settings
 from jobqueue.contrib.django import immediately
 from jobqueue.dispatch import producer
 from jobqueue.jobs import events
-from jobqueue.outbox import commit, relay
-from tests.contrib.dispatches import Note, async_kinds, every_kind, keys, texts
+from jobqueue.outbox import access, commit, relay
+from tests.contrib.dispatches import Note, OrderedNote, async_kinds, every_kind, keys, texts
 
 
 def start(**options):
@@ -64,7 +64,7 @@ def outbox_rows(alias="default"):
 
 
 def relay_once():
-    for table in relay.tables():
+    for table in access.tables():
         relay.Relay(table, producer.default().store).make_pass()
 
 
@@ -238,6 +238,29 @@ def test_with_redis_down_the_last_database_to_commit_keeps_the_jobs(project, ser
     assert (texts(project), outbox_rows("other").count()) == (["receipt", "charge"], 0)
 
 
+def in_a_transaction_that_is_rolled_back(job):
+    with rolled_back(), immediately():
+        job.dispatch()
+
+
+@pytest.mark.parametrize(
+    "dispatch",
+    [
+        lambda job: job.dispatch(),
+        lambda job: async_to_sync(job.adispatch)(),
+        in_a_transaction_that_is_rolled_back,
+    ],
+    ids=["sync", "async", "immediately"],
+)
+def test_a_dispatch_that_goes_at_once_overtakes_no_row(project, monkeypatch, dispatch):
+    monkeypatch.setattr(commit._Sender, "send", lambda *_: None)  # As during an outage.
+    with transaction.atomic():
+        first = OrderedNote(text="first").dispatch()
+    assert first.status() == "pending"
+    dispatch(OrderedNote(text="second"))
+    assert (texts(project), project.unfinished(), outbox_rows().count()) == (["first"], 2, 0)
+
+
 def test_without_an_outbox_a_transactions_dispatches_go_all_or_none(project):
     start(OUTBOX=False)
     store, called = project.client.store, []
@@ -260,7 +283,7 @@ def test_a_database_that_a_router_keeps_the_table_out_of_has_no_outbox(project):
     with override_settings(DATABASE_ROUTERS=[OnlyDefault()]):
         with CaptureQueriesContext(connections["other"]) as queries, transaction.atomic("other"):
             Note(text="direct").dispatch()
-        assert [table.label for table in relay.tables()] == ["default"]
+        assert [table.label for table in access.tables()] == ["default"]
     assert ([query["sql"] for query in queries], texts(project)) == (
         ["BEGIN", "COMMIT"],
         ["direct"],

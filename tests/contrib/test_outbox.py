@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import shutil
 import time
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
@@ -19,12 +20,15 @@ from jobqueue.contrib.sqlalchemy import after_commit, outbox, use_outbox
 from jobqueue.dashboard.metrics import metrics
 from jobqueue.dispatch import producer
 from jobqueue.jobs.context import context
-from jobqueue.outbox import commit, relay
+from jobqueue.outbox import access, commit, relay
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery
 from jobqueue.store.transitions import backlogs, dispatching
 from jobqueue.store.transitions.dispatching import TooLate
+from jobqueue.testing import Drainer
 from tests.contrib.dispatches import Note, OrderedNote, UniqueNote, every_kind, keys, texts
+from tests.partitions.conftest import on_cluster  # noqa: F401
 from tests.support.postgres import PostgresServer
+from tests.support.waiting import wait_until
 from trials.outbox.run import run
 
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
@@ -72,7 +76,7 @@ class Shop:
 
     def relay(self):
         """A new relay's first pass."""
-        with closing(relay.tables()[0]) as table:
+        with closing(access.tables()[0]) as table:
             relay.Relay(table, producer.default().store).make_pass()
 
 
@@ -140,7 +144,7 @@ def test_a_row_sent_again_after_its_jobs_have_finished_adds_nothing(jobs, shop, 
     with shop.dying_after_the_commit():
         Note().dispatch()
         jobqueue.batch(Note() for _ in range(6)).dispatch()
-    with closing(relay.tables()[0]) as table:
+    with closing(access.tables()[0]) as table:
         dead = Delivery(table, jobs.store)
         dead.relay(dead.read())
     assert len(jobs.drain().succeeded) == 7
@@ -166,7 +170,7 @@ def test_a_relay_that_stalls_until_the_row_and_its_receipt_have_gone_adds_nothin
     with shop.dying_after_the_commit():
         Note().dispatch()
     store = producer.default().store
-    with closing(relay.tables()[0]) as table:
+    with closing(access.tables()[0]) as table:
         stalled = Delivery(table, store)
         rows = stalled.read()
         shop.relay()
@@ -200,6 +204,127 @@ def test_a_later_transaction_sends_the_ordered_rows_before_it_first(jobs, shop):
     with shop.transaction():
         OrderedNote(text="second").dispatch()
     assert (sent(jobs), shop.rows()) == (["first", "second"], 1)
+
+
+def ordered(project):
+    """The texts of one key's jobs, in the order in which they run."""
+    seen = []
+    jobqueue.on("started", lambda job: seen.append(job.text))
+    Drainer(project.client.store).drain()
+    return seen
+
+
+def test_transactions_keep_their_order_when_the_first_could_not_reach_redis(project, server, shop):
+    server.kill()
+    with shop.transaction():
+        OrderedNote(text="first").dispatch()
+    server.start()
+    commit._contacts.clear()  # As in another process, which has not met the outage.
+    with shop.transaction():
+        OrderedNote(text="second").dispatch()
+    assert (shop.rows(), ordered(project)) == (0, ["first", "second"])
+
+
+@pytest.mark.parametrize(
+    ("earlier", "dispatch"),
+    [
+        (1, lambda job: job.dispatch()),
+        (1, lambda job: asyncio.run(job.adispatch())),
+        (BATCH_ROWS + 1, lambda job: jobqueue.dispatch_many(iter([job]))),
+    ],
+    ids=["sync", "async", "bulk behind a backlog"],
+)
+def test_a_dispatch_outside_a_transaction_overtakes_no_row(project, shop, earlier, dispatch):
+    numbers = [str(n) for n in range(earlier + 1)]
+    for text in numbers[:-1]:
+        with shop.dying_after_the_commit():
+            OrderedNote(text=text).dispatch()
+    dispatch(OrderedNote(text=numbers[-1]))
+    assert (shop.rows(), ordered(project)) == (0, numbers)
+
+
+def test_a_dispatch_is_refused_if_an_earlier_row_of_its_key_may_have_to_wait(project, shop):
+    store = project.client.store
+    store.call("SADD", store.keys["queues"], "default", *(f"q{n}" for n in range(999)))
+    with shop.transaction():
+        OrderedNote(key="a").dispatch(queue="one-too-many")
+    with pytest.raises(jobqueue.Unavailable, match="earlier job of the ordering key 'a'"):
+        OrderedNote(key="a").dispatch()
+    OrderedNote(key="b", text="another key").dispatch()
+
+    with shop.engine.begin() as connection:
+        connection.execute(sa.text("ALTER TABLE jobqueue_outbox DROP COLUMN has_order"))
+    with pytest.raises(jobqueue.Unavailable, match="cannot be read"):
+        OrderedNote(key="c").dispatch()
+    Note(text="no key").dispatch()
+    shop.metadata.drop_all(shop.engine)
+    OrderedNote(key="d", text="no table").dispatch()
+    assert sorted(texts(project)) == ["another key", "no key", "no table"]
+
+
+def test_a_replica_that_shows_an_old_row_is_passed_over(project, shop, tmp_path):
+    with shop.dying_after_the_commit():
+        OrderedNote(text="first").dispatch()
+    shutil.copy(tmp_path / "shop.db", tmp_path / "replica.db")
+    replica = sa.create_engine(f"sqlite:///file:{tmp_path}/replica.db?mode=ro&uri=true")
+    use_outbox(replica, shop.metadata)
+    OrderedNote(text="second").dispatch()
+    assert ordered(project) == ["first", "second"]
+
+
+def test_a_sent_row_is_remembered_for_as_long_as_it_may_stay(project, shop):
+    with shop.dying_after_the_commit():
+        Note().dispatch()
+    store = producer.default().store
+    with closing(access.tables()[0]) as table:
+        dead = Delivery(table, store)
+        dead.relay(rows := dead.read())
+    assert store.call("TTL", store.keys.receipt(f"{rows[0].name}.0")) > 9 * 365 * 86400
+
+
+class Unrecorded(Note):
+    history = False
+
+
+def test_a_ref_learns_what_became_of_a_row_that_a_worker_sent(project, shop, monkeypatch):
+    first = UniqueNote().dispatch(delay="1h")
+    monkeypatch.setattr(commit._Sender, "send", lambda *_: None)  # As during an outage.
+    with shop.transaction():
+        ref, refs = UniqueNote().dispatch(), jobqueue.dispatch_many([UniqueNote()])
+        unrecorded = Unrecorded().dispatch()
+    assert {ref.status(), refs[0].status(), unrecorded.status()} == {"pending"}
+    shop.relay()
+    Drainer(project.client.store).drain(within=0)
+    for duplicate in (ref, refs[0]):
+        assert duplicate.status() == "delayed"
+        assert (duplicate.id, duplicate.duplicate) == (first.id, True)
+    assert unrecorded.done()
+
+
+class TenantNote(Note):
+    key: str
+
+    ordered_by = "tenant:{key}"
+    partition_by = "{key}"
+
+
+def test_a_node_that_is_down_holds_up_only_its_own_rows(on_cluster, shop):  # noqa: F811
+    cluster, project = on_cluster
+    store, down = producer.default().store, []
+    for number in range(24):
+        job = TenantNote(key=str(number))
+        with shop.dying_after_the_commit():
+            job.dispatch()
+        down.append(job.__definition__.partitioning.number(job) % 6 in (1, 4))
+    node = cluster.node_for(store.partition(1).keys.prefix.decode())
+    node.stop()
+    began = time.monotonic()
+    shop.relay()
+    assert shop.rows() == sum(down) > 3
+    assert time.monotonic() - began < 3 * sum(down), "it does not wait for the node at each row"
+    node.start()
+    wait_until(lambda: shop.relay() or shop.rows() == 0)
+    wait_until(lambda: sum(each.jobs or 0 for each in project.client.partitions()) == 24)
 
 
 def test_behind_a_long_backlog_an_ordered_row_waits_for_the_relay(jobs, shop):
@@ -257,7 +382,7 @@ def test_a_delay_counts_from_the_commit(project, shop):
 
 def test_a_relay_asks_once_a_pass_and_steps_in_when_a_row_stays(project, shop):
     store = producer.default().store
-    with closing(relay.tables()[0]) as table:
+    with closing(access.tables()[0]) as table:
         watcher = relay.Relay(table, store)
         shop.statements.clear()
         watcher.make_pass()
@@ -283,11 +408,11 @@ def test_the_doctor_and_the_metrics_show_a_backlog(project, shop):
         connection.execute(shop.table.update().values(written_at=(time.time() - 600) * 1000))
     ((verdict, text),) = verdicts()
     assert verdict == "problem" and "10m" in text
-    with closing(relay.tables()[0]) as table:
+    with closing(access.tables()[0]) as table:
         watcher = relay.Relay(table, project.client.store)
         watcher.has_passed.set()
         watcher.make_pass()
-    relay.sources.clear()  # As in a process that has not imported the app.
+    access.sources.clear()  # As in a process that has not imported the app.
     assert [verdict for verdict, _ in verdicts()] == ["problem"]
     page = metrics(SimpleNamespace(client=project.client, status=project.client.status()))
     page = page.body.decode()

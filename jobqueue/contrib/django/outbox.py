@@ -1,5 +1,6 @@
 """The outbox on Django's ORM. Each database has its own, unless a router keeps the table out."""
 
+import asyncio
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from django.db import Error, connections, router
 from django.db.models import Count, Min
 
 from jobqueue.model.log import log
-from jobqueue.outbox import relay
+from jobqueue.outbox import access, relay
 from jobqueue.outbox.table import TABLE_NAME, Row, Table
 
 
@@ -41,12 +42,21 @@ class DjangoTable(Table):
             cursor.execute(f"DELETE FROM {TABLE_NAME} WHERE name IN ({places})", names)
             return int(cursor.rowcount)
 
+    def is_missing(self) -> bool:
+        return TABLE_NAME not in connections[self._alias].introspection.table_names()
+
+    def has_idle_connection(self) -> bool:
+        connection = connections[self._alias]
+        if connection.connection is None or asyncio._get_running_loop():
+            return False
+        return connection.autocommit and not connection.in_atomic_block
+
     def close(self) -> None:
         connections[self._alias].close()
 
     def advice_if_missing(self) -> str | None:
         with suppress(Error):
-            if TABLE_NAME not in connections[self._alias].introspection.table_names():
+            if self.is_missing():
                 option = "" if self._alias == "default" else f" --database {self._alias}"
                 return (
                     f"The database {self._alias!r} lacks the table {TABLE_NAME}, which keeps a "
@@ -62,12 +72,12 @@ def install(*, is_on: bool) -> None:
     if is_on:
         relay.register(_tables)
         checks.register(_check_tables, checks.Tags.database)
-    elif _tables in relay.sources:
-        relay.sources.remove(_tables)
+    elif _tables in access.sources:
+        access.sources.remove(_tables)
 
 
 def table_for(alias: str) -> DjangoTable | None:
-    if _tables not in relay.sources:
+    if _tables not in access.sources:
         return None
     if router.allow_migrate_model(alias, _model()):
         return DjangoTable(alias)
@@ -86,7 +96,7 @@ def _check_tables(databases: Sequence[str] | None = None, **_: object) -> list[A
     """Only a warning, since an error would stop any command that goes on to migrate."""
     if sys.argv[1:2] == ["migrate"]:
         return []  # It is about to make the table.
-    tables = _tables() if _tables in relay.sources else ()
+    tables = _tables() if _tables in access.sources else ()
     found = (table.advice_if_missing() for table in tables if table.label in (databases or ()))
     return [checks.Warning(advice, id="jobqueue.W001") for advice in found if advice]
 

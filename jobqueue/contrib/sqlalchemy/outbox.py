@@ -99,6 +99,10 @@ class SqlTable(Table):
         statement = self._table.delete().where(self._table.c.name.in_(names))
         return self._run(lambda connection: connection.execute(statement).rowcount)
 
+    def is_missing(self) -> bool:
+        schema = self._table.schema
+        return not self._run(lambda open: sa.inspect(open).has_table(TABLE_NAME, schema))
+
     def close(self) -> None:
         """The connections are the app's."""
 

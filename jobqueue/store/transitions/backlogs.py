@@ -1,13 +1,14 @@
-"""What the relays have last seen in the SQL outboxes, for those who can reach only Redis."""
+"""What the relays of SQL outboxes leave in Redis: their backlogs, and the duplicates they met."""
 
 from typing import NamedTuple
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from jobqueue.store.partitions import fanout
 from jobqueue.store.store import Store, milliseconds
 
 _STALE_AFTER = 60.0
+_DUPLICATES_LAST = 7 * 24 * 3600
 
 
 class Backlog(NamedTuple):
@@ -34,3 +35,15 @@ def reported(store: Store, now: float) -> list[Backlog]:
         for record in records
         if now - record["at"] / 1000 < _STALE_AFTER
     ]
+
+
+def keep_duplicates(store: Store, row: str, duplicates: dict[str, str]) -> None:
+    """For the refs in the process that wrote the row, which did not get Redis's answer."""
+    partition = fanout.reachable(store)[0]
+    key = partition.keys[f"duplicates:{row}"]
+    partition.call("SET", key, to_json(duplicates), "EX", _DUPLICATES_LAST)
+
+
+@fanout.from_all(lambda found: next(filter(None, found), {}), complete=True)
+def duplicates_of(store: Store, row: str) -> dict[str, str]:
+    return dict(from_json(store.call("GET", store.keys[f"duplicates:{row}"]) or b"{}"))

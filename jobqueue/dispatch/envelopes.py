@@ -45,7 +45,8 @@ class Placement(NamedTuple):
 def placement_of(given: DispatchOptions) -> Placement:
     if not given:
         return _AS_THE_CLASS_SAYS
-    if unknown := given.keys() - DispatchOptions.__optional_keys__:
+    if not DispatchOptions.__optional_keys__.issuperset(given):
+        unknown = given.keys() - DispatchOptions.__optional_keys__
         known = ", ".join(DispatchOptions.__annotations__)
         raise TypeError(f"A dispatch takes no argument {min(unknown)!r}. It takes {known}.")
     options = timing_of(given.get("delay"), given.get("at"))

@@ -1,6 +1,7 @@
 """Handles on what has been dispatched."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, cast, overload
@@ -18,9 +19,31 @@ from jobqueue.store.store import Store
 
 _Result = TypeVar("_Result", covariant=True, default=Any)
 _PENDING = object()
+# A wait for a result looks again after a share of the time that it has waited, within limits.
+_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 0.0001, 0.2
+_QUICK_JOB = 0.01
+"""For so many seconds after its first look, it looks only for a success, which is cheaper."""
 
 Pending = Callable[[], dict[str, str] | None]
 """Returns None while a dispatch waits for its commit or in an outbox, and then its duplicates."""
+
+
+class _Wait:
+    """The clock of one wait for a result."""
+
+    def __init__(self, id: str, timeout: Duration | None) -> None:
+        self._id, self._began = id, time.monotonic()
+        self._seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        self.expects_success = False
+
+    def next_pause(self) -> float:
+        waited = time.monotonic() - self._began
+        if waited >= self._seconds:
+            limit = format_duration(self._seconds)
+            raise ResultTimeout(f"{self._id} has not finished after {limit}.")
+        self.expects_success = waited < _QUICK_JOB
+        pause = max(_SHORTEST_PAUSE, waited * _PAUSE_SHARE)
+        return min(pause, _LONGEST_PAUSE, self._seconds - waited)
 
 
 class JobRef(Generic[_Result]):
@@ -63,9 +86,9 @@ class JobRef(Generic[_Result]):
 
         Raises `JobFailed` if the job has failed for good, and `ResultTimeout` after `timeout`.
         """
-        pauses = self._pauses(timeout)
-        while (result := self._poll()) is _PENDING:
-            time.sleep(next(pauses))
+        wait = _Wait(self.id, timeout)
+        while (result := self._poll(wait)) is _PENDING:
+            time.sleep(wait.next_pause())
         return cast(_Result, result)
 
     def cancel(self, *, running: bool = False) -> bool:
@@ -84,9 +107,9 @@ class JobRef(Generic[_Result]):
         return await asyncio.to_thread(self.done)
 
     async def aresult(self, timeout: Duration | None = None) -> _Result:
-        pauses = self._pauses(timeout)
-        while (result := await asyncio.to_thread(self._poll)) is _PENDING:
-            await asyncio.sleep(next(pauses))
+        wait = _Wait(self.id, timeout)
+        while (result := await asyncio.to_thread(self._poll, wait)) is _PENDING:
+            await asyncio.sleep(wait.next_pause())
         return cast(_Result, result)
 
     async def acancel(self, *, running: bool = False) -> bool:
@@ -95,34 +118,30 @@ class JobRef(Generic[_Result]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}{' duplicate' if self.duplicate else ''}>"
 
-    def _poll(self) -> Any:
-        return _PENDING if self.pending and self.status() is State.PENDING else self._look()
+    def _poll(self, wait: _Wait) -> Any:
+        if self.pending and self.status() is State.PENDING:
+            return _PENDING
+        return self._look(wait)
 
-    def _look(self) -> Any:
-        state, has_alarm = job_queries.read_state(self._store, self.id) or (None, False)
-        if state is State.FAILED and not has_alarm:
+    def _look(self, wait: _Wait) -> Any:
+        if job_queries.is_stored(self._store, self.id):
+            if not wait.expects_success:
+                self._raise_if_failed()
+            return _PENDING
+        if (kept := job_queries.read_result(self._store, self.id)) is not None:
+            return load_result(kept)
+        self._raise_if_failed()  # Redis may have lost its body.
+        raise NotFound(
+            f"No result is kept for the job {self.id}: it was deleted, its result has "
+            'expired, or its class needs an option such as keep_result = "1h".'
+        )
+
+    def _raise_if_failed(self) -> None:
+        # With an alarm, it will be redriven.
+        if job_queries.read_state(self._store, self.id) == (State.FAILED, False):
             job = job_queries.read_job(self._store, self.id, detail=True)
             if job and job.error and job.reason:
                 raise JobFailed(job.error.type, job.error.message, job.error.traceback, job.reason)
-        if state:
-            return _PENDING
-        if (kept := job_queries.read_result(self._store, self.id)) is None:
-            raise NotFound(
-                f"No result is kept for the job {self.id}: it was deleted, its result has "
-                'expired, or its class needs an option such as keep_result = "1h".'
-            )
-        return load_result(kept)
-
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
-        seconds = float("inf") if timeout is None else to_seconds(timeout, "timeout")
-        return self._pauses_until(time.monotonic() + seconds, seconds)
-
-    def _pauses_until(self, deadline: float, seconds: float) -> Iterator[float]:
-        pause = 0.002
-        while (left := deadline - time.monotonic()) > 0:
-            yield min(pause, left)
-            pause = min(pause * 1.5, 0.2)
-        raise ResultTimeout(f"{self.id} has not finished after {format_duration(seconds)}.")
 
 
 class WorkflowRef(JobRef[WorkflowRecord]):
@@ -154,7 +173,7 @@ class WorkflowRef(JobRef[WorkflowRecord]):
         """Start no more of its jobs. Those that have started finish, unless `running`."""
         return cancelling.cancel_workflow(self._store, self.id, running)
 
-    def _look(self) -> Any:
+    def _look(self, wait: _Wait) -> Any:
         workflow = self.progress()
         if workflow.state in (State.FAILED, State.CANCELLED):
             counts = f"{workflow.failed} failed and {workflow.cancelled} were cancelled"

@@ -7,7 +7,7 @@ SQLAlchemy, and outbox/commit.py stores what has waited.
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,8 +54,15 @@ def store_checkpoint(note: Note) -> None:
         note.store()
 
 
+def watching_step() -> AbstractContextManager[Taker]:
+    return _watching_transactions() if adapters else _NO_TRANSACTIONS
+
+
+_NO_TRANSACTIONS: AbstractContextManager[Taker] = nullcontext(lambda note: False)
+
+
 @contextmanager
-def watching_step() -> Iterator[Taker]:
+def _watching_transactions() -> Iterator[Taker]:
     with ExitStack() as stack:
         takers = [stack.enter_context(adapter.watch_step()) for adapter in adapters]
         yield lambda note: any(take(note) for take in takers)

@@ -21,6 +21,8 @@ def clock(monkeypatch):
         (8, 1, True, 0, False),
         (8, 0.0125, True, 12, False),
         (8, 0.0125, False, 2, False),
+        (125, 0.00001, False, 40, True),
+        (125, 0.0005, False, 40, False),
         (2000, 0.000001, True, 640, True),
     ],
 )

@@ -94,7 +94,7 @@ class Link:
         be well, the loop sends by itself, and it hands whatever goes wrong back to `run`.
         """
         if time.monotonic() < self._shortcut_until and self._pid == os.getpid():
-            with suppress(Transient, UnknownScript, LoginRefused, Forbidden, Full, TimeoutError):
+            with suppress(Transient, UnknownScript, LoginRefused, Forbidden, Full):
                 return await self._shortcut(script, (len(keys), *keys, *args))
         self._shortcut_until = 0.0
         reply = await asyncio.to_thread(self.run, script, keys, args, durable=True)
@@ -153,14 +153,17 @@ class Link:
     async def _shortcut(self, script: Script, arguments: tuple[Argument, ...]) -> Any:
         wire = self._idle_wire_for_a_loop()
         replicas = self._replicas.expected
+        # This costs less than `asyncio.timeout`, and makes the call fail in the same way.
+        timer = asyncio.get_running_loop().call_later(BRIEF, wire.shut)
         try:
-            async with asyncio.timeout(BRIEF):
-                reply = await wire.aask(script.command(wire, arguments))
-                if replicas and await wire.aask(("WAIT", replicas, int(BRIEF * 1000))) < replicas:
-                    raise Transient("a replica did not confirm the write")
+            reply = await wire.aask(script.command(wire, arguments))
+            if replicas and await wire.aask(("WAIT", replicas, int(BRIEF * 1000))) < replicas:
+                raise Transient("a replica did not confirm the write")
         except BaseException:
             wire.close()
             raise
+        finally:
+            timer.cancel()
         self._idle.append(wire)
         return reply
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from jobqueue.store.connection.errors import Forbidden, Full, Refused, UnknownScript
@@ -31,18 +30,16 @@ class Script:
             return self._run_as_script(wire, arguments, timeout)
         # Redis 6.2 has no functions, some services and users are denied them, and a full Redis
         # loads none. A refusal for any other reason comes again for the script.
-        with suppress(Forbidden, Refused, Full, UnknownScript):
-            return self._run_as_function(wire, arguments, timeout)
-        reply = self._run_as_script(wire, arguments, timeout)
+        try:
+            try:
+                return wire.ask(("FCALL", self._function, *arguments), timeout)
+            except UnknownScript:
+                wire.ask(("FUNCTION", "LOAD", "REPLACE", self._library()), timeout)
+                return wire.ask(("FCALL", self._function, *arguments), timeout)
+        except (Forbidden, Refused, Full, UnknownScript):
+            reply = self._run_as_script(wire, arguments, timeout)
         wire.has_functions = False
         return reply
-
-    def _run_as_function(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
-        try:
-            return wire.ask(self.command(wire, arguments), timeout)
-        except UnknownScript:
-            wire.ask(("FUNCTION", "LOAD", "REPLACE", self._library()), timeout)
-        return wire.ask(self.command(wire, arguments), timeout)
 
     def _run_as_script(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
         try:

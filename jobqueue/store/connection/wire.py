@@ -5,6 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -105,6 +106,11 @@ class Wire:
         except OSError:
             pass
         return True
+
+    def shut(self) -> None:
+        """Makes a request that is under way fail."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()

@@ -61,6 +61,12 @@ def read_state(store: Store, id: str) -> tuple[State, bool] | None:
 
 
 @fanout.where_found
+def is_stored(store: Store, id: str) -> bool | None:
+    """True until the job has succeeded or been deleted."""
+    return bool(store.call("HEXISTS", store.keys["jobs"], id)) or None
+
+
+@fanout.where_found
 def read_body(store: Store, id: str) -> bytes | None:
     body: bytes | None = store.call("HGET", store.keys["jobs"], id)
     return body

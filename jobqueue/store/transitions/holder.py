@@ -26,6 +26,8 @@ from jobqueue.store.store import Request, Store, milliseconds
 
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
+_TIMERS_AT_THE_LATEST = 30
+"""Only then is a call made for that alone. A busy holder has made one anyway."""
 _TIMERS_NOT_CHECKED = -1
 
 Claim = tuple[bytes, bytes, History | None, str, int]
@@ -132,7 +134,7 @@ class Holder:
         self._constants: Request = {"holder": id, "lease": milliseconds(lease)}
         self._constants |= {"alone": True} if alone else {}
         self._unpublished: Request | None = None
-        self._check_timers_at = 0
+        self._check_timers_at = self._call_for_timers_at = 0
         self._history: Request = {}
         self._saved_slot: Request | None = None
         self._usage = dict.fromkeys(weights or (), 0.0)
@@ -291,9 +293,11 @@ class Holder:
 
         rare = loads(rare_json) if rare_json else {}
         if call_at == _TIMERS_NOT_CHECKED:
-            call_at = self._check_timers_at
+            call_at = self._call_for_timers_at
         else:
-            self._check_timers_at = min(now + _TIMERS_EVERY, call_at or now + _TIMERS_EVERY)
+            latest = now + _TIMERS_AT_THE_LATEST
+            self._call_for_timers_at = min(latest, call_at or latest)
+            self._check_timers_at = min(now + _TIMERS_EVERY, self._call_for_timers_at)
         if saved_slot := rare.get("saved_slot"):
             gives_up_at = saved_slot["until_time"] + 1
             call_at = min(call_at or gives_up_at, gives_up_at)
@@ -319,9 +323,13 @@ def _gives_an_ordered_job(reply: list[Any]) -> bool:
 
 
 def _note(note: Note, cipher: Cipher) -> Request:
-    # The script knows a step that is sent twice by its name, so that is sealed alike each time.
-    name = cipher.labels(note.name)[0]
-    return {"id": note.id, "kind": note.kind, "name": name, "keep": milliseconds(note.keep)}
+    request: Request = {"id": note.id, "kind": note.kind}
+    if note.kind == "step":
+        # The script knows a step that is sent twice by its name, so that is sealed alike each time.
+        request["name"] = cipher.labels(note.name)[0]
+    if note.keep:
+        request["keep"] = milliseconds(note.keep)
+    return request
 
 
 def _note_value(note: Note, cipher: Cipher) -> bytes:
@@ -345,18 +353,10 @@ def _outcome(id: bytes, decision: Decision, cipher: Cipher) -> Request:
         return {"id": id, "action": "forward"}
     if not isinstance(decision, Errored):
         return {"id": id, "action": "skip"}
-    error = decision.error
-    pattern, *other_patterns = cipher.labels(error.pattern if decision.reason else "")
     outcome = {
         "id": id,
         "action": "error",
-        "error": {
-            "type": error.type,
-            "message": cipher.seal_text(error.message),
-            "traceback": cipher.seal_text(error.traceback),
-            "pattern": pattern,
-            "other_patterns": other_patterns,
-        },
+        "error": _error(decision, cipher),
         "wait": milliseconds(decision.wait),
         "tries": decision.tries,
         "reason": decision.reason,
@@ -367,6 +367,18 @@ def _outcome(id: bytes, decision: Decision, cipher: Cipher) -> Request:
     }
     # Lua would take a JSON null for true.
     return {name: value for name, value in outcome.items() if value is not None}
+
+
+def _error(decision: Errored, cipher: Cipher) -> Request:
+    info = decision.error
+    error: Request = {
+        "type": info.type,
+        "message": cipher.seal_text(info.message),
+        "traceback": cipher.seal_text(info.traceback),
+    }
+    if decision.reason:
+        error["pattern"], *error["other_patterns"] = cipher.labels(info.pattern)
+    return error
 
 
 def _history(state: dict[str, Any], cipher: Cipher) -> History:

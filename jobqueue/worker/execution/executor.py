@@ -213,6 +213,7 @@ class Executor:
             is_bare=is_bare,
             is_plain=is_bare and not definition.guards and side_timeout == policy.timeout,
             side_timeout=side_timeout,
+            first_guard_request=guarding.first_guard_request(definition, policy),
             open_journal=self._open_journal,
             cipher=self._holder.store.cipher or None,
         )

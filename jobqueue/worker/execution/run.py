@@ -65,6 +65,7 @@ class Plan:
     """Whether it is bare, has no guards, and has one time limit for decoding and `handle`."""
     side_timeout: float
     """The limit for each piece of the app's code beside `handle`, such as a listener."""
+    first_guard_request: Request | None
     open_journal: Callable[["Run"], Journal]
     cipher: Cipher | None
     """None without encryption keys."""

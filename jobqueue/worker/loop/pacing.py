@@ -20,6 +20,8 @@ _HORIZON = 0.004
 _PLAIN_HORIZON = 2 * CALL_EVERY
 """The same for plain jobs, which hold no key and no guard's room while they wait."""
 _LARGE_BATCH = 64
+_LARGE_BATCH_OF_OUR_WORK = 16
+"""Enough where the time goes into our own work and not the jobs', as with failures and guards."""
 _MOST = 1000
 _GROWTH = 4
 
@@ -31,6 +33,7 @@ class Pace:
         self.is_streaming = False
         self.is_polling = False
         self._slots = slots
+        self._large_batch = _LARGE_BATCH
         self._measured_at = monotonic()
         self._claimed_at = -math.inf
         self._jobs = 0
@@ -46,10 +49,15 @@ class Pace:
         self._jobs += jobs
         self._seconds += seconds
         elapsed = now - self._measured_at
-        estimate = self._jobs_within(_HORIZON, elapsed)
-        is_quick = estimate >= _LARGE_BATCH
+        by_rate = self._jobs * min(_GROWTH, _HORIZON / elapsed)
+        estimate = int(min(by_rate, self._jobs_by_run_time(_HORIZON), _MOST))
+        are_slots_mostly_idle = self._seconds < elapsed
+        self._large_batch = _LARGE_BATCH_OF_OUR_WORK if are_slots_mostly_idle else _LARGE_BATCH
+        is_quick = estimate >= self._large_batch
         if are_plain and not is_quick:
-            estimate = min(self._jobs_within(_PLAIN_HORIZON, elapsed), _LARGE_BATCH - 1)
+            # The rate of so few jobs varies too much to go by.
+            most = min(self._jobs * _GROWTH, self._large_batch - 1)
+            estimate = int(min(self._jobs_by_run_time(_PLAIN_HORIZON), most))
         elif is_quick and self.is_streaming:
             # Two batches are under way, and their sizes would otherwise swing against each other.
             estimate = (estimate + self.extra) // 2
@@ -62,7 +70,7 @@ class Pace:
         now = monotonic()
         is_steady = has_claimed and now - self._claimed_at < 1.5 * CALL_EVERY
         self.is_polling = is_steady and running >= 2 and not is_work_left
-        self.is_streaming = is_work_left and self.extra >= _LARGE_BATCH
+        self.is_streaming = is_work_left and self.extra >= self._large_batch
         if has_claimed:
             self._claimed_at = now
 
@@ -72,7 +80,5 @@ class Pace:
         capacity = batch + self.extra if self.is_streaming else batch
         return max(0, min(batch, capacity - load, _MOST))
 
-    def _jobs_within(self, horizon: float, elapsed: float) -> int:
-        by_rate = self._jobs * min(_GROWTH, horizon / elapsed)
-        by_run_time = self._slots * horizon * self._jobs / (self._seconds or 1e-9)
-        return int(min(by_rate, by_run_time, _MOST))
+    def _jobs_by_run_time(self, horizon: float) -> float:
+        return self._slots * horizon * self._jobs / (self._seconds or 1e-9)

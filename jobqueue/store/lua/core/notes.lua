@@ -57,7 +57,7 @@ function writers.unrepeatable(job)
 end
 
 function writers.result(job, note, result)
-  if note.keep > 0 then redis.call('SET', keys['result:' .. job.id], result, 'PX', note.keep) end
+  if note.keep then redis.call('SET', keys['result:' .. job.id], result, 'PX', note.keep) end
   if job.results and job.flow then
     -- Its workflow gets it only with the job's success.
     job.has_run = true

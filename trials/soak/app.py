@@ -15,6 +15,7 @@ from jobqueue import (
     RateLimit,
     RetryBudget,
 )
+from jobqueue.model.errors import HandedBack
 from jobqueue.store.transitions import leases
 from tests.support.ledger import record
 
@@ -132,7 +133,11 @@ class Resumable(Sync):
         for row in range(self.attempt.cursor or 0, self.rows):
             time.sleep(self.seconds)
             self.note("row", row=row)
-            self.attempt.checkpoint(row + 1)
+            try:
+                self.attempt.checkpoint(row + 1)
+            except HandedBack:
+                self.note("raised")  # Its process is being replaced, so it goes on in another.
+                raise
         self.end()
 
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from jobqueue.dispatch import sharing
 from jobqueue.dispatch.envelopes import Placement, make_envelope
-from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, WorkflowRef
+from jobqueue.dispatch.reading_ahead import ReadingAhead
+from jobqueue.dispatch.refs import JobRef, JobRefs, Pending
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
+from jobqueue.store.connection.wire import while_waiting
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import dispatching, operating
 
@@ -84,25 +86,40 @@ class Outgoing:
         self.ref.pending = None
 
     def _send(self) -> None:
-        if isinstance(self.ref, WorkflowRef):
+        if type(self.ref) is JobRef:
+            self._send_chunk(list(self.envelopes))
+        elif isinstance(self.ref, JobRefs):
+            self._send_many(self.ref)
+        else:
             self._send_workflow(self.ref.id)
-            return
+
+    def _send_many(self, refs: JobRefs) -> None:
+        envelopes = ReadingAhead(self.envelopes)
         try:
-            for chunk in dispatching.chunks(self.envelopes):
-                self._fire_dispatching()
-                if before_ordered and _has_order(chunk):
-                    self._send_earlier(chunk)
-                self.stored(chunk, dispatching.dispatch(self.store, chunk))
+            for chunk in dispatching.chunks(envelopes):
+                self._send_chunk(chunk, envelopes.read_some)
         except JobQueueError as error:
-            if isinstance(self.ref, JobRefs):
-                error.args = (f"{error} The first {len(self.ref):,} jobs were queued.",)
-                error.queued = self.ref
+            error.args = (f"{error} The first {len(refs):,} jobs were queued.",)
+            error.queued = refs
             raise
+
+    def _send_chunk(
+        self, chunk: list[Envelope], meanwhile: Callable[[], None] | None = None
+    ) -> None:
+        self._fire_dispatching()
+        if before_ordered and _has_order(chunk):
+            self._send_earlier(chunk)
+        if meanwhile is None:
+            duplicates = dispatching.dispatch(self.store, chunk)
+        else:
+            with while_waiting(meanwhile):
+                duplicates = dispatching.dispatch(self.store, chunk)
+        self.stored(chunk, duplicates)
 
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
         """Redis has accepted these envelopes: completes the ref, and tells the listeners."""
         self.ref.pending = None
-        if isinstance(self.ref, JobRefs):
+        if not isinstance(self.ref, JobRef):
             self.ref.add([envelope.id for envelope in envelopes], duplicates)
         elif self.ref.id in duplicates:
             self.ref.id, self.ref.duplicate = duplicates[self.ref.id], True

@@ -216,3 +216,16 @@ def test_the_number_of_queues_is_limited(project):
     with pytest.raises(ConfigError, match="at most 1000 queues"):
         Note().dispatch(queue="one-more")
     assert project.unfinished() == 1000
+
+
+def test_a_generator_may_dispatch_and_raise_while_an_earlier_chunk_is_on_its_way(project):
+    def notes():
+        for n in range(1000):
+            if n == 500:
+                Note(value="inner").dispatch()
+            yield Note(value=n)
+        raise ConnectionResetError("the app's own")
+
+    with pytest.raises(ConnectionResetError, match="the app's own"):
+        jobqueue.dispatch_many(notes())
+    assert counts(project) == (1001, 0)

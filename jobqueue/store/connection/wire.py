@@ -4,8 +4,8 @@ import asyncio
 import socket
 import ssl
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -27,8 +27,17 @@ BRIEF = 0.5
 _PIECE = 256 * 1024
 _READ_SIZE = 64 * 1024
 
-after_sending: ContextVar[Callable[[], None] | None] = ContextVar("after_sending", default=None)
-"""Is called between a request and its reply, to start work that would have held the request up."""
+_meanwhile: ContextVar[Callable[[], None] | None] = ContextVar("jobqueue_meanwhile", default=None)
+
+
+@contextmanager
+def while_waiting(work: Callable[[], None] | None) -> Iterator[None]:
+    """Within the block, `work` is called between each request and its reply."""
+    token = _meanwhile.set(work)
+    try:
+        yield
+    finally:
+        _meanwhile.reset(token)
 
 
 def allowance(deadline: float) -> float:
@@ -124,8 +133,8 @@ class Wire:
             self._timeout = timeout
         for start in range(0, len(request), _PIECE):
             self._socket.sendall(request[start : start + _PIECE])
-        if start_work := after_sending.get():
-            start_work()
+        if work := _meanwhile.get():
+            work()
         while size := self._socket.recv_into(self._buffer):
             self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
             if (reply := self._reader.gets()) is not False:

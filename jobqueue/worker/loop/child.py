@@ -13,7 +13,7 @@ from jobqueue.jobs import events
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Released
-from jobqueue.store.connection.wire import after_sending
+from jobqueue.store.connection.wire import while_waiting
 from jobqueue.store.transitions.holder import Holder, Reply, Report
 from jobqueue.worker import logs
 from jobqueue.worker.execution.executor import Executor
@@ -179,11 +179,8 @@ class Child:
     def _call(self, report: Report, want: int) -> Reply:
         # The wall clock, unlike the monotonic one, goes on while a machine is suspended.
         sent_at = time()
-        token = after_sending.set(self._pool.wake_slots if self._pace.is_streaming else None)
-        try:
+        with while_waiting(self._pool.wake_slots if self._pace.is_streaming else None):
             reply = self._holder.exchange(report, want)
-        finally:
-            after_sending.reset(token)
         self._pool.start_before = sent_at + self._options.lease / 2
         self._clock_offset = reply.now - monotonic()
         return reply

@@ -1,0 +1,45 @@
+"""Encodes the next jobs of a bulk dispatch while Redis stores the last."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from time import monotonic
+
+from jobqueue.model.envelope import Envelope
+from jobqueue.store.connection.wire import while_waiting
+
+_READ_FOR = 0.002
+"""About how long Redis takes over a chunk. The app's generator may be far slower than that."""
+
+
+class ReadingAhead:
+    """The same envelopes in the same order. An error in making one comes in its turn."""
+
+    def __init__(self, envelopes: Iterable[Envelope]) -> None:
+        self._source = iter(envelopes)
+        self._ready: deque[Envelope] = deque()
+        self._error: Exception | None = None
+
+    def __iter__(self) -> Iterator[Envelope]:
+        while True:
+            if self._ready:
+                yield self._ready.popleft()
+            elif self._error:
+                raise self._error
+            elif envelope := next(self._source, None):
+                yield envelope
+            else:
+                return
+
+    def read_some(self) -> None:
+        if self._ready or self._error:
+            return
+        until = monotonic() + _READ_FOR
+        # The app's generator may call Redis too.
+        with while_waiting(None):
+            try:
+                for envelope in self._source:
+                    self._ready.append(envelope)
+                    if monotonic() >= until:
+                        return
+            except Exception as error:
+                self._error = error

@@ -50,7 +50,8 @@ def next_tidying(bounds: Request, now: int) -> int:
 def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes]:
     """The ids of the jobs that history keeps, joined, and their batch."""
     bodies = b"\0".join([job.body for job in jobs])
-    if cipher or len(bodies) > largest or _SECRETS in bodies or NO_HISTORY_MARK in bodies:
+    has_large_one = len(bodies) > largest and max(len(job.body) for job in jobs) > largest
+    if cipher or has_large_one or _SECRETS in bodies or NO_HISTORY_MARK in bodies:
         jobs = [job for job in jobs if NO_HISTORY_MARK not in job.body]
         bodies = b"\0".join([_harmless(job.body, largest, cipher) for job in jobs])
     if not jobs:

@@ -67,6 +67,10 @@ class Fleet:
         leases.heartbeat(self.store, parent := new_id(), {}, [], 15)
         leases.recover(self.store, leases.Death(parent, "it stopped", {}))
 
+    def claim(self):
+        """One exchange. A guarded job that it brings has yet to ask."""
+        self._exchange()
+
     def finish_without_starting_more(self):
         while self._running:
             self._loop.finish(heapq.heappop(self._running)[2])

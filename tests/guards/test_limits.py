@@ -311,3 +311,17 @@ def test_no_record_of_a_tenant_outlives_its_use(fleet):
 def test_a_bad_guard_is_refused_where_it_is_written(make, message):
     with pytest.raises(ConfigError, match=message):
         make()
+
+
+def test_a_new_job_passes_none_that_waits_at_a_concurrency_limit_with_room_for_both(fleet):
+    class Limited(Work):
+        guards = [Concurrency("api", 3)]
+
+    dispatch_many(Limited(number=n, takes=1) for n in range(4))
+    fleet.run(0.5)
+    Limited(number=4).dispatch()
+    fleet.claim()
+    # The newcomer asks in the very call that frees all three slots.
+    fleet.finish_without_starting_more()
+    fleet.drain()
+    assert [start.job.number for start in fleet.starts] == [0, 1, 2, 3, 4]

@@ -83,3 +83,17 @@ def test_the_start_is_estimated_from_the_running_jobs_and_their_mean_time(fleet)
     timings = {"default": {"runs:4": 10, "microseconds": 20_000_000}}
     Holder(fleet.store, "h", 60).exchange(Report(timings=timings), 4)
     assert fleet.client.show(last).starts_in == 100 * 2 / 4
+
+
+def test_a_huge_job_has_its_place_and_arrives_whole(fleet):
+    class Huge(Plain):
+        text: str
+
+    fleet.client.dispatch_many([Plain()] * 1100)
+    jobs = [Huge(text="x" * 40_000), Plain(n=1), Huge(text="y" * 40_000)]
+    ids = [fleet.client.dispatch(job).id for job in jobs]
+    assert places(fleet.client, ids) == [1101, 1102, 1103]
+    fleet.slots = 2000
+    fleet.drain()
+    assert [start.job for start in fleet.starts[-3:]] == jobs
+    assert fleet.exists("states", "jobs") == []

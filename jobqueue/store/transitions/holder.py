@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from jobqueue.model.encryption import Cipher
-from jobqueue.model.errors import JobQueueError
+from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.outcomes import (
     Cancelled,
     Decision,
@@ -183,6 +183,9 @@ class Holder:
             reply = self.store.run("exchange", request, values, durable)
         except Rejected as rejection:
             raise LeaseLost(str(rejection)) from None
+        for _, ids, bodies, *_ in reply[2]:
+            if b"" in bodies:
+                self._read_huge_bodies(ids, bodies)
         self.calls += 1
         if self._history and reply[0] >= self._history["tidy_at"]:
             self._history["tidy_at"] = history.next_tidying(self._history, reply[0])
@@ -234,6 +237,16 @@ class Holder:
     def traceback(self, id: str) -> str:
         stored = read_note(self.store, id, "traceback")
         return self.store.cipher.show((stored or b"").decode())
+
+    def _read_huge_bodies(self, ids: list[bytes], bodies: list[bytes]) -> None:
+        """Fills in those that the script has left out; see lua/core/holding.lua."""
+        places = [place for place, body in enumerate(bodies) if not body]
+        read = self.store.call("HMGET", self.store.keys["jobs"], *(ids[place] for place in places))
+        for place, body in zip(places, read, strict=True):
+            if body is None:
+                # The exchange is then repeated, and shows what became of the claim.
+                raise Unavailable(f"The job {ids[place].decode()} has gone since it was claimed.")
+            bodies[place] = body
 
     def _add_history(self, report: Report, request: Request, values: list[bytes]) -> None:
         """Packs the jobs that end, as lua/history/entries.lua takes them."""

@@ -134,6 +134,10 @@ def resume(store: Store, schedule: Schedule) -> None:
     store.run("pause_schedule", request, durable=True)
 
 
+def has_stored(store: Store) -> bool:
+    return bool(store.call("EXISTS", store.keys["ticks:stored"]))
+
+
 def take(store: Store, declared: Sequence[str]) -> tuple[float, float | None, list[Sighting]]:
     """Takes those of the `declared` schedules that are due, and some stored ones that are.
 

@@ -80,7 +80,7 @@ class Executor:
 
         Call it before `perform`. It runs none of the app's code.
         """
-        header = run.body.partition(b"\n")[0]
+        header = run.body[: run.body.find(b"\n")]
         plan = self._plans.get(header) or self._make_plan(header)
         if plan is None:
             run.job_name, run.is_last = "?", True

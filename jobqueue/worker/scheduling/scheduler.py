@@ -52,6 +52,9 @@ class Scheduler:
 
     def fire_due(self) -> float:
         """One pass. Returns the seconds until the next."""
+        is_idle = not self._agenda and self._now() < min(self._reconcile_at, self._reseal_at)
+        if is_idle and not schedules.has_stored(self._store):
+            return POLL
         try:
             next_stored = self._round()
             # Redis's clock, which the round has read, may be ahead of where we thought it was.

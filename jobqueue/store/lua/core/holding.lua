@@ -62,10 +62,25 @@ local function ready_times(ids, states)
   return times
 end
 
+-- An empty text stands for a huge body, which the holder reads with a command of its own.
+local function read_bodies(ids)
+  local huge = call.recall('huge')
+  if not huge then return redis.call('HMGET', keys.jobs, unpack(ids)) end
+  local bodies = {}
+  for i, id in ipairs(ids) do
+    if huge[id] then
+      bodies[i] = redis.call('HEXISTS', keys.jobs, id) == 1 and ''
+    else
+      bodies[i] = redis.call('HGET', keys.jobs, id)
+    end
+  end
+  return bodies
+end
+
 -- Gives the holder these jobs, which have just left their queue, except those not to be run.
 function holding.give(queue, ids)
   if #ids == 0 then return end
-  local bodies = redis.call('HMGET', keys.jobs, unpack(ids))
+  local bodies = read_bodies(ids)
   local states = redis.call('HMGET', keys.states, unpack(ids))
   local entry = call.request.holder .. ' ' .. queue
   local given_ids, given_bodies, given_states, running, count = {}, {}, {}, {}, 0

@@ -11,6 +11,8 @@ local LARGE_BODY = 4096
 
 local lists = {
   DEEP = 1000, -- A job that is pushed behind this many gets a mark; see places.lua.
+  -- Lua reads every byte of a string that it is given, so a body above this is kept out of it.
+  HUGE_BODY = 32 * 1024,
 }
 
 function lists.entry(id, size)
@@ -40,7 +42,8 @@ function lists.is_deep(length, side)
 end
 
 -- Takes up to `most` jobs from the front, or fewer if their bodies spend the call's budget.
--- Returns their ids, and the last one's entry. `call.memory.taken` has all the entries, by id.
+-- Returns their ids, and the last one's entry. `call.memory.taken` has all the entries, by id,
+-- and `call.memory.huge` has the ids of the huge bodies.
 function lists.pop(key, most)
   local entries = redis.call('LPOP', key, call.digits(most)) or {}
   local ids, taken, budget = {}, call.memory.taken, call.budget
@@ -53,7 +56,9 @@ function lists.pop(key, most)
     ids[i] = string.sub(entry, 1, ID_LENGTH)
     taken[ids[i]] = entry
     if #entry > ENTRY_LENGTH then
-      budget.bytes = budget.bytes - string.sub(entry, ENTRY_LENGTH + 1)
+      local size = tonumber(string.sub(entry, ENTRY_LENGTH + 1))
+      budget.bytes = budget.bytes - size
+      if size > lists.HUGE_BODY then call.memory.huge[ids[i]] = true end
     end
   end
   return ids, entries[#ids]

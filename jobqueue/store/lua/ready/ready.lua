@@ -28,14 +28,17 @@ function ready.count_deep_pushes(queue, more)
   return tonumber(redis.call('HGET', keys.counts, field)) or 0
 end
 
--- A job with no state record carries its mark as the first entry of its body's second line.
-local function add_marks(bodies, first, last, mark)
+-- A job with no state record carries its mark as the first entry of its body's second line. For a
+-- huge body, a record costs less than a copy.
+local function add_marks(queue, ids, bodies, first, mark)
   local start = string.format('\n{"mark":%d', mark)
   local only_entry, first_entry = start .. '}\n', start .. ','
-  for i = first, last do
+  for i = first, first + #ids - 1 do
     local body = bodies[i]
     local header_end = string.find(body, '\n', 1, true)
-    if header_end then
+    if #body > lists.HUGE_BODY then
+      require('core.jobs').save({id = ids[i - first + 1], queue = queue, mark = mark})
+    elseif header_end then
       local entry = string.byte(body, header_end + 1) == NEWLINE and only_entry or first_entry
       bodies[i] = string.sub(body, 1, header_end - 1) .. entry .. string.sub(body, header_end + 2)
     end
@@ -54,7 +57,7 @@ function ready.add_bare(queue, ids, bodies, first)
   local length = redis.call('RPUSH', ready.list_of(queue), unpack(entries))
   if length == #ids then activate(queue) end
   if length > lists.DEEP then
-    add_marks(bodies, first, first + #ids - 1, ready.count_deep_pushes(queue, #ids))
+    add_marks(queue, ids, bodies, first, ready.count_deep_pushes(queue, #ids))
   end
 end
 

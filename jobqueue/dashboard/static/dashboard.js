@@ -132,6 +132,8 @@ async function send(form) {
     closeDialog();
     tell(reply);
     await refresh("prune");
+    // A later refresh may have taken that one's place, and left the button where it was.
+    for (const button of form.querySelectorAll("button")) shield(button);
   }
   document.body.ariaBusy = null;
   isSending = false;

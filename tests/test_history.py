@@ -262,7 +262,7 @@ def test_a_mended_job_takes_the_unique_key_of_its_new_payload(client):
 
 def test_stats_count_each_class_for_a_day(client):
     client.store.skew -= 40  # The command has the real clock, and sees no hour after its own.
-    jobqueue.dispatch_many([Receipt(order_id=n) for n in (-1, 1, 2)])
+    client.dispatch_many([Receipt(order_id=n) for n in (-1, 1, 2)])
     client.store.skew += 40
     work(client)
     stats = json.loads(command("stats", "--json"))

@@ -1,5 +1,6 @@
 """A TCP proxy on loopback that loses replies, goes silent, cuts connections or adds latency."""
 
+import re
 import socket
 import threading
 import time
@@ -7,6 +8,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 HOST = "127.0.0.1"
+
+_LIBRARY_LOADED = re.compile(rb"\$\d+\r\njobqueue_")
 
 
 class Proxy:
@@ -44,7 +47,7 @@ class Proxy:
     def drop_next_reply(self, containing=b""):
         """Forward the next request with these bytes, then swallow its reply and hang up.
 
-        A NOSCRIPT reply is let through, since nothing has run yet; the EVAL after it is hit.
+        A reply that the code is unknown is let through, and the call that then runs it is hit.
         """
         with self._lock:
             self._markers.append(containing)
@@ -120,7 +123,8 @@ class Proxy:
 
     def _passes_reply(self, pipe, data):
         pipe.tail = b""
-        if pipe.marker is None or data.startswith(b"-NOSCRIPT"):
+        is_about_code = data.startswith((b"-NOSCRIPT", b"-ERR Function not found"))
+        if pipe.marker is None or is_about_code or _LIBRARY_LOADED.match(data):
             return True
         self.dropped += 1
         pipe.dead = True

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import uvloop
 
 from jobqueue.model.outcomes import Errored
+from jobqueue.store.transitions.holder import Report
 from jobqueue.worker.execution import hooks, interrupting, offshoots
 from jobqueue.worker.execution.executor import Executor
 from jobqueue.worker.execution.offshoots import TrackingExecutor
@@ -44,6 +45,8 @@ class Pool:
         self._idle = self.slots[:size][::-1]
         self.spares = self.slots[size:]
         """They take the place of slots whose jobs are stuck."""
+        self._awaiting_hook_jobs: dict[Slot, bytes] = {}
+        """Slots that are neither busy nor idle, each with the id of its failed job."""
         self._lock = threading.Lock()
         self._inboxes: dict[Slot, SimpleQueue[Run | None]] = {}
         # Each job gets a copy, so what one puts in a context variable never reaches the next.
@@ -91,6 +94,16 @@ class Pool:
         else:
             self._to_thread(woken[0], None)
 
+    def note_answered(self, report: Report) -> None:
+        """Call it once the jobs of the reply to this report are pending."""
+        if self._awaiting_hook_jobs:
+            decided = dict(report.decided)
+            with self._lock:
+                for slot, id in list(self._awaiting_hook_jobs.items()):
+                    if id in decided:
+                        del self._awaiting_hook_jobs[slot]
+                        self._rest(slot)
+
     def replace(self, slot: Slot) -> None:
         """Has another slot record what became of a stuck job, and then go on with the work."""
         with slot.lock, self._lock:
@@ -135,10 +148,10 @@ class Pool:
         if run.error is not None:
             if _hooks_will_get_error(run):
                 # The exception holds the job's local variables. So that they cannot pile up, the
-                # slot rests until the next reply, which brings the hook job.
+                # slot takes nothing until Redis has answered, which brings the hook job.
                 slot.go_idle()
                 with self._lock:
-                    self._rest(slot)
+                    self._awaiting_hook_jobs[slot] = run.id
                 self.exchanges.finish(run)
                 return None
             _free_locals(run.error)

@@ -168,6 +168,7 @@ class Child:
         if reply is None:
             return False
         loop.receive(reply)
+        self._pool.note_answered(report)
         self._take_note_of(reply)
         # Busy slots would keep this thread from sending the next call, which then starts them.
         if not (self._pace.is_streaming and self._has_reason_to_call()):

@@ -267,7 +267,7 @@ LINES = {
         rounds=1,
     ),
     "import": Line(
-        "`import jobqueue`",
+        "`from jobqueue import Job`",
         measures.importing,
         everyone(IDLE, [FIRST_RELEASE]),
         ("import_ms", "first_job_ms"),

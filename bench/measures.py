@@ -24,9 +24,9 @@ SETTLING_SECONDS = 0.05
 TIME_THE_IMPORT = """
 import time
 started = time.perf_counter()
-import jobqueue
+from jobqueue import Job
 imported = time.perf_counter()
-class Example(jobqueue.Job):
+class Example(Job):
     n: int
     def handle(self): ...
 print(imported - started, time.perf_counter() - started)
@@ -185,7 +185,7 @@ def chain(trial: Trial) -> Figures:
 
 
 def importing(trial: Trial) -> Figures:
-    """Time `import jobqueue` in new processes, once the producer has started and is at rest."""
+    """Time the import of `Job` in new processes. A bare `import jobqueue` loads nothing yet."""
     trial.ask("worker_command")
     runs = [trial.run("python", "-c", TIME_THE_IMPORT).split() for _ in range(3)]
     return {

@@ -23,3 +23,16 @@ def test_every_public_name_is_there_and_no_other():
 
 def test_settings_can_be_given_without_loading_pydantic():
     assert "pydantic" not in modules_after("import jobqueue; jobqueue.configure(max_payload='1MB')")
+
+
+def test_a_sync_dispatch_loads_neither_asyncio_nor_ssl(server):
+    code = (
+        "import jobqueue; job = jobqueue.task(job_name='note')(lambda: None).job(); "
+        f"jobqueue.configure({server.url!r}); job.dispatch()"
+    )
+    assert not modules_after(code) & {"asyncio", "ssl"}
+
+
+def test_a_workers_parent_loads_nothing_that_only_jobs_need():
+    loaded = modules_after("import jobqueue.cli.work, jobqueue.supervisor.parent")
+    assert not loaded & {"pydantic", "asyncio", "ssl", "uvloop", "structlog"}

@@ -4,6 +4,7 @@ Each worker keeps a file in the temporary folder. Its time is when a child was l
 its lines say which connections the worker stands for.
 """
 
+import hashlib
 import os
 import tempfile
 import time
@@ -14,7 +15,6 @@ from typing import Self
 from jobqueue import settings
 from jobqueue.model.errors import JobQueueError, NotFound
 from jobqueue.model.text import mask_urls
-from jobqueue.payload.templates import digest
 
 NOT_WORKING = (
     "is up, but none of its processes takes jobs: they are still starting, hang as they start, or "
@@ -73,7 +73,7 @@ def count_working(url: str, namespace: str, within: float) -> int:
 
 
 def _line(url: str, namespace: str) -> str:
-    return digest([mask_urls(url), namespace])
+    return hashlib.sha256(f"{mask_urls(url)} {namespace}".encode()).hexdigest()
 
 
 def _files() -> list[Path]:

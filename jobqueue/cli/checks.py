@@ -6,9 +6,9 @@ import sys
 import click
 
 from jobqueue import settings
-from jobqueue.admin.doctor import Finding
 from jobqueue.admin.health import HEARTBEAT_WITHIN
 from jobqueue.admin.liveness import count_working
+from jobqueue.admin.server import Finding
 from jobqueue.cli import output
 from jobqueue.cli.common import (
     DURATION,

@@ -1,6 +1,5 @@
 """Handles on what has been dispatched."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ from jobqueue.dispatch.results import WorkflowReader, load_result
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout
 from jobqueue.model.names import ID_LENGTH
+from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.store.queries import history_queries, job_queries
 from jobqueue.store.store import Store

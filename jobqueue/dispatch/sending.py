@@ -1,6 +1,5 @@
 """The one path of every dispatch: its envelopes go to Redis now, or wait for a transaction."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
+from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.wire import while_waiting
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import dispatching, operating

@@ -4,16 +4,15 @@ A dispatch that finds no call under way makes its own at once. Those that come m
 then go together in the next call.
 """
 
-import asyncio
-
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.on_demand import asyncio
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import dispatching
 
 _Duplicates = dict[str, str]
 
-_busy: dict[tuple[Store, asyncio.AbstractEventLoop], "_Line"] = {}
+_busy: "dict[tuple[Store, asyncio.AbstractEventLoop], _Line]" = {}
 
 
 async def dispatch(store: Store, envelope: Envelope) -> _Duplicates:
@@ -30,7 +29,7 @@ async def dispatch(store: Store, envelope: Envelope) -> _Duplicates:
 class _Line:
     """The dispatches that wait for a call under way to end."""
 
-    def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, store: Store, loop: "asyncio.AbstractEventLoop") -> None:
         self._store, self._loop = store, loop
         self._waiting: list[Envelope] = []
         self._replies: dict[str, asyncio.Future[_Duplicates]] = {}

@@ -1,6 +1,5 @@
 """What a job knows about the try it is on, and where it records its steps and progress."""
 
-import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ from jobqueue.jobs.journal import Journal
 from jobqueue.jobs.uncommitted import Note, store_checkpoint, watching_step
 from jobqueue.model.errors import HandedBack, PayloadError
 from jobqueue.model.failure import Reason
+from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
 from jobqueue.payload.codec import ValueCodec, return_type

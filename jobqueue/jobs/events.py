@@ -1,6 +1,5 @@
 """Listeners, and the hooks through which integrations join in."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any, Literal, TypeVar, cast, overload
 from jobqueue.model.checks import check_arguments
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.log import log
+from jobqueue.model.on_demand import asyncio
 from jobqueue.model.wording import did_you_mean
 
 Listener = Callable[..., Any]

@@ -5,7 +5,6 @@ without middleware: a sync job on its own thread, an async one on the event loop
 other kind runs on the other side, and its `call_next` crosses back with its context variables.
 """
 
-import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 
 from jobqueue.jobs import events
 from jobqueue.model.checks import check_arguments, is_async_callable
+from jobqueue.model.on_demand import asyncio
 
 Layer = Callable[..., Any]
 Call = Callable[[], Any]

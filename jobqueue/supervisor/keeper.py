@@ -12,7 +12,7 @@ from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
-from jobqueue.admin.doctor import check_server
+from jobqueue.admin.server import check_server
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id

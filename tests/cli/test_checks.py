@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jobqueue.admin.doctor import check_server
+from jobqueue.admin.server import check_server
 from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 

@@ -1,6 +1,5 @@
 """The way to a namespace's primary: a bounded pool of connections, and resending."""
 
-import asyncio
 import copy
 import os
 import time
@@ -10,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.credentials import Credentials
 from jobqueue.store.connection.dialer import Dialer
 from jobqueue.store.connection.errors import (

@@ -1,8 +1,6 @@
 """One connection to one server: hiredis packs and parses, and a socket carries."""
 
-import asyncio
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +10,7 @@ from typing import Any
 import hiredis
 
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.on_demand import asyncio, ssl
 from jobqueue.store.connection.errors import Absent, Silent, Transient, explain
 from jobqueue.store.connection.url import Address, Login, Url
 
@@ -110,10 +109,10 @@ class Wire:
         self._timeout = 0
         try:
             self._socket.recv(1)
-        except (BlockingIOError, ssl.SSLWantReadError):
+        except BlockingIOError:
             return False
-        except OSError:
-            pass
+        except OSError as error:
+            return not (self._url.tls and isinstance(error, ssl.SSLWantReadError))
         return True
 
     def shut(self) -> None:
@@ -146,14 +145,14 @@ def network_error(error: OSError, url: Url, address: Address) -> Exception:
     """The exception for a failure below the Redis protocol."""
     if isinstance(error, TimeoutError):
         return Silent(address)
-    if isinstance(error, ssl.SSLCertVerificationError):
+    if url.tls and isinstance(error, ssl.SSLCertVerificationError):
         return ConfigError(
             f"TLS with {url} failed: {error.verify_message.rstrip('.')}. Name the authority that "
             "signed the server's certificate with ?ssl_ca_certs=FILE. Or, at the risk of talking "
             "to an impostor, accept any name with ?ssl_check_hostname=false, or any certificate, "
             "such as a self-signed one, with ?ssl_cert_reqs=none."
         )
-    if isinstance(error, ssl.SSLError) and error.errno == ssl.SSL_ERROR_SSL:
+    if url.tls and isinstance(error, ssl.SSLError) and error.errno == ssl.SSL_ERROR_SSL:
         return ConfigError(
             f"TLS with {url} failed: {error.reason}. Check that the port speaks TLS, "
             "and your own certificate in ssl_certfile and ssl_keyfile."

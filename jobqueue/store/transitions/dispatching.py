@@ -1,6 +1,5 @@
 """The producer's transition: storing envelopes."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, WrongState
+from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.errors import Full
 from jobqueue.store.connection.link import Rejected
 from jobqueue.store.namespace import Namespace, Repartitioned

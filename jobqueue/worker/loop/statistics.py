@@ -14,6 +14,8 @@ from jobqueue.store.transitions.holder import Report
 from jobqueue.worker.execution.run import Run
 
 _queue_and_class = attrgetter("queue", "job_name")
+_MOST_RUNS = 10_000
+"""With so many, they are due at once: a second's worth of quick jobs would take megabytes."""
 
 
 @dataclass(slots=True)
@@ -27,11 +29,14 @@ class Statistics:
     def __init__(self, delay: float) -> None:
         self.due_at = math.inf
         self._delay = delay
+        self._runs = 0
         self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
 
     def add(self, runs: list[Run]) -> float:
         """Takes runs that have called `handle`, and returns the seconds that they took."""
-        self.due_at = min(self.due_at, monotonic() + self._delay)
+        self._runs += len(runs)
+        delay = self._delay if self._runs < _MOST_RUNS else 0
+        self.due_at = min(self.due_at, monotonic() + delay)
         seconds = 0.0
         for key, group in groupby(runs, _queue_and_class):
             tally, alike = self._tallies[key], list(group)
@@ -60,7 +65,7 @@ class Statistics:
             of_queue["microseconds"] = round(counts["run"] * 1e6)
             report.timings[queue] = of_queue + Counter(report.timings.get(queue))
         self._tallies.clear()
-        self.due_at = math.inf
+        self._runs, self.due_at = 0, math.inf
 
 
 def _histogram(kind: str, times: list[float], bounds: tuple[float, ...]) -> dict[str, int]:

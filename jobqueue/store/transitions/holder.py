@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, groupby, repeat
+from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -300,7 +300,7 @@ class Holder:
             for i in range(0, len(states), 2):
                 histories[states[i]] = _history(loads(states[i + 1]), self.store.cipher)
             ids += group_ids
-            claims += zip(group_ids, bodies, histories, repeat(queue.decode()), cycle(ready_times))
+            claims += zip(group_ids, bodies, histories, repeat(queue.decode()), ready_times)
         if self.weights and groups:
             self._count_usage(self.weights, groups)
 

@@ -19,6 +19,8 @@ _HORIZON = 0.004
 """Extra jobs should all start within this many seconds."""
 _PLAIN_HORIZON = 2 * CALL_EVERY
 """The same for plain jobs, which hold no key and no guard's room while they wait."""
+_HORIZONS_PER_BATCH = 2
+"""While it streams. A batch then still takes less than `CALL_EVERY`."""
 _LARGE_BATCH = 64
 _LARGE_BATCH_OF_OUR_WORK = 16
 """Enough where the time goes into our own work and not the jobs', as with failures and guards."""
@@ -60,7 +62,7 @@ class Pace:
             estimate = int(min(self._jobs_by_run_time(_PLAIN_HORIZON), most))
         elif is_quick and self.is_streaming:
             # Two batches are under way, and their sizes would otherwise swing against each other.
-            estimate = (estimate + self.extra) // 2
+            estimate = (min(estimate * _HORIZONS_PER_BATCH, _MOST) + self.extra) // 2
         if elapsed < (_HORIZON if self.is_streaming else CALL_EVERY):
             self.extra = max(self.extra, estimate)
         else:

@@ -45,21 +45,10 @@ local function pass_over(id, queue, body, state)
   require('core.ending').drop(job)
 end
 
--- When each job became ready, or was first parked. One time stands for all, if they share it.
-local function ready_times(ids, states)
-  local lists, taken = require('ready.lists'), call.memory.taken
-  local first, last = taken[ids[1]], taken[ids[#ids]]
-  local since = first and lists.ready_since(first)
-  if last and not states[1] and since == lists.ready_since(last) then return {since} end
-  local times = {}
-  for i, id in ipairs(ids) do
-    times[i] = taken[id] and lists.ready_since(taken[id]) or call.now
-  end
-  for i = 1, #states, 2 do
-    local position, turn = states[i] + 1, string.match(states[i + 1], '"turn":"(%d+)')
-    if turn then times[position] = tonumber(string.sub(turn, 1, TIME_DIGITS)) end
-  end
-  return times
+-- When a job that has come from a parked line was first parked.
+local function parked_at(state)
+  local turn = string.match(state, '"turn":"(%d+)')
+  return turn and tonumber(string.sub(turn, 1, TIME_DIGITS))
 end
 
 -- An empty text stands for a huge body, which the holder reads with a command of its own.
@@ -83,16 +72,18 @@ function holding.give(queue, ids)
   local bodies = read_bodies(ids)
   local states = redis.call('HMGET', keys.states, unpack(ids))
   local entry = call.request.holder .. ' ' .. queue
-  local given_ids, given_bodies, given_states, running, count = {}, {}, {}, {}, 0
+  local given_ids, given_bodies, given_states, times, running = {}, {}, {}, {}, {}
+  local ready_at, count = call.memory.ready_at, 0
   for i = 1, #ids do
     local id, body, state = ids[i], bodies[i], states[i]
     if body and not (state and is_in_stopped_workflow(state)) then
       if state then
         given_states[#given_states + 1] = count
         given_states[#given_states + 1] = state
+        ready_at[id] = parked_at(state) or ready_at[id]
       end
       count = count + 1
-      given_ids[count], given_bodies[count] = id, body
+      given_ids[count], given_bodies[count], times[count] = id, body, ready_at[id] or call.now
       running[2 * count - 1], running[2 * count] = id, entry
     else
       pass_over(id, queue, body, state)
@@ -100,7 +91,6 @@ function holding.give(queue, ids)
   end
   if count == 0 then return end
   mark_running(running)
-  local times = ready_times(given_ids, given_states)
   counters.add(queue, 'running', count)
   table.insert(call.memory.given, {queue, given_ids, given_bodies, given_states, times})
 end

@@ -95,12 +95,12 @@ end
 
 -- Takes ready jobs from the front of their line, and returns their ids.
 function lines.pop(line, most)
-  local ids, last_entry = lists.pop(keys[line.name], most)
+  local ids, since = lists.pop(keys[line.name], most)
   local is_empty = #ids == line.size or (#ids < most and call.budget.bytes > 0)
   local left = is_empty and 0 or line.size - #ids
   counters.add(line.queue, 'lined', left - line.size)
   line.size, line.offered = left, left > 0
-  if last_entry then line.since = lists.ready_since(last_entry) end
+  line.since = since or line.since
   lines.count_running(line, #ids)
   return ids
 end

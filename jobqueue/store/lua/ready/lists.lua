@@ -42,26 +42,28 @@ function lists.is_deep(length, side)
 end
 
 -- Takes up to `most` jobs from the front, or fewer if their bodies spend the call's budget.
--- Returns their ids, and the last one's entry. `call.memory.taken` has all the entries, by id,
--- and `call.memory.huge` has the ids of the huge bodies.
+-- Returns their ids, and when the last became ready. By id, `call.memory.ready_at` has that time
+-- for each, and `call.memory.huge` says whose body is huge.
 function lists.pop(key, most)
   local entries = redis.call('LPOP', key, call.digits(most)) or {}
-  local ids, taken, budget = {}, call.memory.taken, call.budget
+  local ids, ready_at, budget, sub = {}, call.memory.ready_at, call.budget, string.sub
+  local last_stamp, since
   for i = 1, #entries do
     if budget.bytes <= 0 then
       for unwanted = #entries, i, -1 do redis.call('LPUSH', key, entries[unwanted]) end
       break
     end
     local entry = entries[i]
-    ids[i] = string.sub(entry, 1, ID_LENGTH)
-    taken[ids[i]] = entry
+    local id, stamp = sub(entry, 1, ID_LENGTH), sub(entry, ID_LENGTH + 1, ENTRY_LENGTH)
+    if stamp ~= last_stamp then last_stamp, since = stamp, tonumber(stamp) end
+    ids[i], ready_at[id] = id, since
     if #entry > ENTRY_LENGTH then
-      local size = tonumber(string.sub(entry, ENTRY_LENGTH + 1))
+      local size = tonumber(sub(entry, ENTRY_LENGTH + 1))
       budget.bytes = budget.bytes - size
-      if size > lists.HUGE_BODY then call.memory.huge[ids[i]] = true end
+      if size > lists.HUGE_BODY then call.memory.huge[id] = true end
     end
   end
-  return ids, entries[#ids]
+  return ids, since
 end
 
 return lists

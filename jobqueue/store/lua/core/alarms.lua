@@ -21,15 +21,13 @@ local function due_in(key, time)
   return redis.call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', 0, MOST_PER_CALL)
 end
 
-local function has_timers_of_0_1_0()
-  return redis.call('EXISTS', keys.delayed, keys.timers) > 0
-end
-
 -- When a worker is next needed.
 function alarms.next_due()
-  if redis.call('EXISTS', keys.alarms, keys.delayed, keys.timers) == 0 then return math.huge end
+  local sets = redis.call('EXISTS', keys.alarms, keys.delayed, keys.timers)
+  if sets == 0 then return math.huge end
   local due = earliest(keys.alarms)
-  if not has_timers_of_0_1_0() then return due end
+  local has_only_alarms = sets == 1 and due < math.huge
+  if has_only_alarms then return due end
   if redis.call('EXISTS', keys.delayed) == 1 then return call.now end
   return math.min(due, earliest(keys.timers) + HEAD_START)
 end
@@ -37,7 +35,8 @@ end
 function alarms.sound()
   for _, name in ipairs(due_in(keys.alarms, call.now)) do visits.touch(name) end
   visits.run()
-  if not has_timers_of_0_1_0() then return end
+  local has_timers_of_0_1_0 = redis.call('EXISTS', keys.delayed, keys.timers) > 0
+  if not has_timers_of_0_1_0 then return end
   local upgrade = require('core.upgrade')
   upgrade.take_over_alarms()
   for _, name in ipairs(due_in(keys.timers, call.now - HEAD_START)) do

@@ -13,6 +13,7 @@ local visits = require('base.visits')
 
 local PAGE = 50
 local SLOW_STEP = 2000
+local REST = 15000 -- Between two slow passes, while no 0.1.0 worker is up.
 
 local review = {}
 
@@ -48,13 +49,22 @@ function review.visit()
   return nil
 end
 
+-- Only the workers of 0.1.0 have no details.
+local function has_worker_of_0_1_0()
+  return redis.call('HLEN', keys.workers) > redis.call('HLEN', keys.worker_details)
+end
+
 function review.take_slow_step()
-  local last_step = tonumber(redis.call('HGET', keys.meta, 'reviewed_at')) or 0
-  if math.abs(call.now - last_step) < SLOW_STEP then return end
-  redis.call('HSET', keys.meta, 'reviewed_at', call.now)
-  if redis.call('ZSCORE', keys.alarms, 'review') then return end -- A quick pass is under way.
-  upgrade.take_over_parked()
-  next_page()
+  local due = tonumber(redis.call('HGET', keys.meta, 'review_at')) or 0
+  local has_clock_gone_back = due > call.now + REST
+  if call.now < due and not has_clock_gone_back then return end
+  local is_quick_pass_under_way = redis.call('ZSCORE', keys.alarms, 'review')
+  local wait = SLOW_STEP
+  if not is_quick_pass_under_way then
+    local has_more_lanes, has_more_lines = upgrade.take_over_parked(), next_page()
+    if not (has_more_lanes or has_more_lines or has_worker_of_0_1_0()) then wait = REST end
+  end
+  redis.call('HSET', keys.meta, 'review_at', call.now + wait)
 end
 
 return review

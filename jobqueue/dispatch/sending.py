@@ -14,6 +14,7 @@ from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.wire import while_waiting
+from jobqueue.store.partitions import routing
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import dispatching, operating
 
@@ -87,7 +88,9 @@ class Outgoing:
 
     def _send(self) -> None:
         if type(self.ref) is JobRef:
-            self._send_chunk(list(self.envelopes))
+            chunk = list(self.envelopes)
+            self._before_sending(chunk)
+            self.stored(chunk, dispatching.dispatch(self.store, chunk))
         elif isinstance(self.ref, JobRefs):
             self._send_many(self.ref)
         else:
@@ -96,25 +99,20 @@ class Outgoing:
     def _send_many(self, refs: JobRefs) -> None:
         envelopes = ReadingAhead(self.envelopes)
         try:
-            for chunk in dispatching.chunks(envelopes):
-                self._send_chunk(chunk, envelopes.read_some)
+            for chunk in dispatching.chunks(envelopes, routing.partition_count(self.store)):
+                self._before_sending(chunk)
+                with while_waiting(envelopes.read_some):
+                    duplicates = dispatching.dispatch_in_calls(self.store, chunk)
+                self.stored(chunk, duplicates)
         except JobQueueError as error:
             error.args = (f"{error} The first {len(refs):,} jobs were queued.",)
             error.queued = refs
             raise
 
-    def _send_chunk(
-        self, chunk: list[Envelope], meanwhile: Callable[[], None] | None = None
-    ) -> None:
+    def _before_sending(self, chunk: list[Envelope]) -> None:
         self._fire_dispatching()
         if before_ordered and _has_order(chunk):
             self._send_earlier(chunk)
-        if meanwhile is None:
-            duplicates = dispatching.dispatch(self.store, chunk)
-        else:
-            with while_waiting(meanwhile):
-                duplicates = dispatching.dispatch(self.store, chunk)
-        self.stored(chunk, duplicates)
 
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
         """Redis has accepted these envelopes: completes the ref, and tells the listeners."""

@@ -473,3 +473,13 @@ def test_a_call_whose_reply_was_lost_is_repeated_before_later_outcomes(project, 
     holder.exchange(Report(succeeded=[id]), 0)
     wait_until(lambda: holder.exchange(Report(), 0) and not holder.has_unsent_reports)
     assert ref.status() is State.SUCCEEDED
+
+
+def test_a_keyed_bulk_dispatch_fills_its_calls_and_keeps_its_refs_in_order(project, app, server):
+    project.client.set_partitions(4)
+    project.client.dispatch(app.Plain())
+    server.command("CONFIG", "RESETSTAT")
+    refs = project.client.dispatch_many(app.Keyed(n=n, tenant=n) for n in range(2000))
+    assert server.info("commandstats")["cmdstat_fcall"]["calls"] <= 4 + 3
+    assert [project.client.show(refs[n].id).payload["n"] for n in (0, 777, 1999)] == [0, 777, 1999]
+    assert sum(spread(project)) == 2001

@@ -74,6 +74,22 @@ def deliver(
                 envelopes = [envelope for envelope in envelopes if envelope.id not in stored]
 
 
+def partition_count(store: Store) -> int:
+    """As far as this process knows, without asking Redis."""
+    return store.layout.partitions if isinstance(store, Namespace) else 1
+
+
+def by_partition(store: Store, jobs: Sequence[Envelope]) -> list[Envelope]:
+    """The jobs of each partition together and in their order, and then those that go anywhere."""
+    count = partition_count(store)
+
+    def place(job: Envelope) -> int:
+        number: int | None = job.options.get("partition")
+        return count if number is None else number % count
+
+    return sorted(jobs, key=place)
+
+
 def partitions_with(store: Store, receipts: Sequence[str]) -> Sequence[Store]:
     """The partitions that may have these receipts."""
     if not isinstance(store, Namespace) or not store.partitions:

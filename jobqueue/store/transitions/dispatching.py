@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from jobqueue.model.envelope import Envelope
+from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import JobQueueError, WrongState
 from jobqueue.model.on_demand import asyncio
 from jobqueue.store.connection.errors import Full
@@ -46,14 +46,20 @@ class Part(NamedTuple):
     is_last: bool
 
 
-def chunks(envelopes: Iterable[Envelope]) -> Iterator[list[Envelope]]:
-    """Splits the envelopes into what one call should carry."""
+def chunks(envelopes: Iterable[Envelope], partitions: int = 1) -> Iterator[list[Envelope]]:
+    """Splits the envelopes into what one call should carry.
+
+    Jobs with `partition_by` scatter, so their chunk has enough for a call to each of `partitions`.
+    """
     chunk: list[Envelope] = []
-    size = 0
+    size, most = 0, CHUNK_JOBS
     for envelope in envelopes:
+        if not chunk:
+            scatters = envelope.options.get("partition", HOME) != HOME
+            most = CHUNK_JOBS * partitions if scatters else CHUNK_JOBS
         chunk.append(envelope)
         size += len(envelope.body)
-        if len(chunk) >= CHUNK_JOBS or size >= CHUNK_BYTES:
+        if len(chunk) >= most or size >= CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0
     if chunk:
@@ -85,6 +91,16 @@ def dispatch(
     assert isinstance(store, Namespace)
     send = partial(store_in, receipt=receipt, part=part)
     return routing.deliver(store, envelopes, send, receipt, part)
+
+
+def dispatch_in_calls(store: Store, jobs: Sequence[Envelope]) -> dict[str, str]:
+    """`dispatch` for jobs that need not be stored together. Those of one partition share calls."""
+    if len(jobs) <= CHUNK_JOBS:
+        return dispatch(store, jobs)
+    duplicates: dict[str, str] = {}
+    for chunk in chunks(routing.by_partition(store, jobs)):
+        duplicates |= dispatch(store, chunk)
+    return duplicates
 
 
 def store_in(

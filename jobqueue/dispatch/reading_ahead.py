@@ -1,5 +1,6 @@
 """Encodes the next jobs of a bulk dispatch while Redis stores the last."""
 
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from time import monotonic
@@ -9,6 +10,8 @@ from jobqueue.store.connection.wire import while_waiting
 
 _READ_FOR = 0.002
 """About how long Redis takes over a chunk. The app's generator may be far slower than that."""
+_reading = threading.Lock()
+"""A reader keeps its connection while the generator blocks, so a process has one at a time."""
 
 
 class ReadingAhead:
@@ -31,7 +34,7 @@ class ReadingAhead:
                 return
 
     def read_some(self) -> None:
-        if self._ready or self._error:
+        if self._ready or self._error or not _reading.acquire(blocking=False):
             return
         until = monotonic() + _READ_FOR
         # The app's generator may call Redis too.
@@ -43,3 +46,5 @@ class ReadingAhead:
                         return
             except Exception as error:
                 self._error = error
+            finally:
+                _reading.release()

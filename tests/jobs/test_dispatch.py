@@ -1,4 +1,7 @@
 import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -7,6 +10,8 @@ import pytest
 import jobqueue
 from jobqueue import ConfigError, IncompatibleFormat, Job, PayloadError, State, Unavailable
 from jobqueue.jobs import events
+from jobqueue.store.connection.link import MAX_CONNECTIONS
+from tests.support.proxy import Proxy
 from tests.support.servers import reserve_port
 
 
@@ -229,3 +234,29 @@ def test_a_generator_may_dispatch_and_raise_while_an_earlier_chunk_is_on_its_way
     with pytest.raises(ConnectionResetError, match="the app's own"):
         jobqueue.dispatch_many(notes())
     assert counts(project) == (1001, 0)
+
+
+def test_a_slow_generator_leaves_its_chunk_the_time_to_be_sent_again(project, server):
+    def notes():
+        yield from (Note(value=n) for n in range(500))
+        time.sleep(4.2)  # Longer than a dispatch goes on trying.
+        yield Note()
+
+    with Proxy(server.port) as proxy, jobqueue.Client(proxy.url) as client:
+        client.dispatch(Note())
+        proxy.drop_next_reply()
+        client.dispatch_many(notes())
+    assert counts(project) == (502, 0)
+
+
+def test_generators_that_wait_do_not_take_up_every_connection(project):
+    all_are_waiting = threading.Barrier(MAX_CONNECTIONS)
+
+    def notes():
+        yield from (Note(value=n) for n in range(500))
+        all_are_waiting.wait(20)
+        Note(value="inner").dispatch()
+
+    with ThreadPoolExecutor(MAX_CONNECTIONS) as threads:
+        list(threads.map(jobqueue.dispatch_many, [notes() for _ in range(MAX_CONNECTIONS)]))
+    assert counts(project) == (501 * MAX_CONNECTIONS, 0)

@@ -29,11 +29,14 @@ from jobqueue.store.connection.replicas import ReplicaWatch
 from jobqueue.store.connection.script import Script
 from jobqueue.store.connection.topology import slot_of, topology_of
 from jobqueue.store.connection.url import Address, Login, Url
-from jobqueue.store.connection.wire import BRIEF, Argument, Wire, allowance
+from jobqueue.store.connection.wire import BRIEF, Argument, Wire, allowance, seconds_worked
 
 __all__ = ["MAX_CONNECTIONS", "Credentials", "Link", "NotSent", "Rejected"]
 
 MAX_CONNECTIONS = 16
+
+_MOST_ADDED_FOR_WORK = 240.0
+"""A call must not be sent again after its receipt, which lasts 300 s, has expired."""
 
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.2
@@ -153,7 +156,7 @@ class Link:
     async def _shortcut(self, script: Script, arguments: tuple[Argument, ...]) -> Any:
         wire = self._idle_wire_for_a_loop()
         replicas = self._replicas.expected
-        # This costs less than `asyncio.timeout`, and makes the call fail in the same way.
+        # A time limit that costs less than `asyncio.timeout`: the call then raises `Transient`.
         timer = asyncio.get_running_loop().call_later(BRIEF, wire.shut)
         try:
             reply = await wire.aask(script.command(wire, arguments))
@@ -188,7 +191,7 @@ class Link:
             self._start_afresh()
         # A command that is cut off late in a long block still deserves to be sent again.
         deadline = time.monotonic() + (max(patience, blocks + BRIEF) if blocks else patience)
-        pause, may_have_run = _FIRST_PAUSE, False
+        pause, may_have_run, added = _FIRST_PAUSE, False, 0.0
         while True:
             try:
                 return self._attempt(command, script, durable, blocks, deadline)
@@ -207,6 +210,9 @@ class Link:
             if isinstance(failure, Silent):
                 self._silent_at[failure.address] = now
             may_have_run |= failure.may_have_run
+            # Time that went into the caller's own work was no wait for Redis.
+            worked = min(seconds_worked(), _MOST_ADDED_FOR_WORK)
+            deadline, added = deadline + worked - added, worked
             if self._is_hurried and not may_have_run:
                 raise NotSent(*self._unavailable(failure).args)
             if isinstance(failure, Absent) and self._url.kind in ("plain", "unix"):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import hiredis
@@ -26,17 +27,29 @@ BRIEF = 0.5
 _PIECE = 256 * 1024
 _READ_SIZE = 64 * 1024
 
-_meanwhile: ContextVar[Callable[[], None] | None] = ContextVar("jobqueue_meanwhile", default=None)
+
+@dataclass(slots=True)
+class _Meanwhile:
+    work: Callable[[], None]
+    seconds: float = 0.0
+
+
+_meanwhile: ContextVar[_Meanwhile | None] = ContextVar("jobqueue_meanwhile", default=None)
 
 
 @contextmanager
 def while_waiting(work: Callable[[], None] | None) -> Iterator[None]:
     """Within the block, `work` is called between each request and its reply."""
-    token = _meanwhile.set(work)
+    token = _meanwhile.set(_Meanwhile(work) if work else None)
     try:
         yield
     finally:
         _meanwhile.reset(token)
+
+
+def seconds_worked() -> float:
+    """How long the `work` of the present `while_waiting` block has taken so far."""
+    return meanwhile.seconds if (meanwhile := _meanwhile.get()) else 0.0
 
 
 def allowance(deadline: float) -> float:
@@ -132,8 +145,10 @@ class Wire:
             self._timeout = timeout
         for start in range(0, len(request), _PIECE):
             self._socket.sendall(request[start : start + _PIECE])
-        if work := _meanwhile.get():
-            work()
+        if meanwhile := _meanwhile.get():
+            began = time.monotonic()
+            meanwhile.work()
+            meanwhile.seconds += time.monotonic() - began
         while size := self._socket.recv_into(self._buffer):
             self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
             if (reply := self._reader.gets()) is not False:

@@ -32,6 +32,8 @@ from jobqueue.worker.loop.statistics import Statistics
 
 MOST_PER_CALL = 1000
 _MOST_DECISIONS = 200
+_MOST_HANDED_BACK = 4000
+"""A script reads them with one command, and Lua cannot unpack 8,000."""
 _MOST_WAITING = 100
 _MOST_BYTES = 4 * 1024 * 1024
 _HISTORY_OF_CLAIM = itemgetter(2)
@@ -181,7 +183,9 @@ class ExchangeLoop:
         self._add_finished()
         if self._finished:
             self._outcomes_due_at = 0
-        report.handed_back, self._unwanted = self._unwanted, []
+        # The last go first, since each call puts its jobs at the front of their queues.
+        report.handed_back = self._unwanted[-_MOST_HANDED_BACK:]
+        del self._unwanted[-_MOST_HANDED_BACK:]
         exchange.leaving += report.succeeded + report.handed_back
         while self._probed:
             report.probed.update([self._probed.popleft()])

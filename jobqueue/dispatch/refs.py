@@ -22,7 +22,7 @@ _PENDING = object()
 # A wait for a result looks again after a share of the time that it has waited, within limits.
 _PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 0.0001, 0.2
 _QUICK_JOB = 0.01
-"""For so many seconds after its first look, it looks only for a success, which is cheaper."""
+"""For this many seconds after its first look, a wait skips the costlier check for a failure."""
 
 Pending = Callable[[], dict[str, str] | None]
 """Returns None while a dispatch waits for its commit or in an outbox, and then its duplicates."""

@@ -27,7 +27,7 @@ from jobqueue.store.store import Request, Store, milliseconds
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
 _TIMERS_AT_THE_LATEST = 30
-"""Only then is a call made for that alone. A busy holder has made one anyway."""
+"""After this many ms with no other reason to call, a holder calls just to check the timers."""
 _TIMERS_NOT_CHECKED = -1
 
 Claim = tuple[bytes, bytes, History | None, str, int]

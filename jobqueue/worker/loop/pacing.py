@@ -20,10 +20,10 @@ _HORIZON = 0.004
 _PLAIN_HORIZON = 2 * CALL_EVERY
 """The same for plain jobs, which hold no key and no guard's room while they wait."""
 _HORIZONS_PER_BATCH = 2
-"""While it streams. A batch then still takes less than `CALL_EVERY`."""
+"""While streaming, a batch holds this many `_HORIZON`s of work: still under `CALL_EVERY`."""
 _LARGE_BATCH = 64
 _LARGE_BATCH_OF_OUR_WORK = 16
-"""Enough where the time goes into our own work and not the jobs', as with failures and guards."""
+"""Replaces `_LARGE_BATCH` while the worker's own work, as on failures, outweighs the jobs'."""
 _MOST = 1000
 _GROWTH = 4
 

@@ -7,6 +7,8 @@ local holding = require('core.holding')
 
 local reports = {}
 
+-- The records are read before any job is settled, so settling one must not change that of another
+-- held job.
 local function settle_all(outcomes)
   local settle = require('core.settle')
   local ids, outcome_of = {}, {}

@@ -95,7 +95,7 @@ function segments.turn_over()
   end
 end
 
--- It looks once in a call.
+-- Only the first use in a call checks the age.
 function segments.turn_over_if_old()
   if call.memory.history.is_fresh then return end
   call.memory.history.is_fresh = true

@@ -76,7 +76,7 @@ function ready.add(job, side)
 end
 
 -- Takes jobs from the front of a queue's plain list. Returns their ids, and whether it has more.
--- It then goes behind the other queues, unless it `is_only_one` with work.
+-- The queue then goes behind the others. That is skipped if it `is_only_one`: no other has work.
 function ready.pop(queue, most, is_only_one)
   local key = ready.list_of(queue)
   local ids = lists.pop(key, most)

@@ -45,14 +45,17 @@ function admission.free(job, verdict)
   job.guards = nil
 end
 
--- The first of the guards that has no room for the job, beyond what its waiting jobs need.
--- A guard that keeps order lets no job pass those, however much room there is.
-local function first_refusal(job, asked)
+-- How many jobs like this one may start, beyond what the waiting jobs need. If none may, also
+-- returns the first guard that refuses. One that keeps order lets no job pass those that wait.
+local function spare_room(job, asked)
+  local least = math.huge
   for _, guard in ipairs(asked) do
-    if admission.room(guard, job) - guard.parked < 1 then return guard end
-    if guard.parked > 0 and guards.kind_of(guard.lane).keeps_order then return guard end
+    local spare = admission.room(guard, job) - guard.parked
+    local is_in_line = guard.parked > 0 and guards.kind_of(guard.lane).keeps_order
+    if spare < 1 or is_in_line then return 0, guard end
+    least = math.min(least, spare)
   end
-  return nil
+  return least, nil
 end
 
 local function load_guards(specs)
@@ -70,11 +73,14 @@ end
 -- a failure.
 function admission.ask(held, ask, admitted)
   local asked, starting = load_guards(ask.guards), {}
+  local spare = 0 -- What is known to be left for jobs with no past, which are all alike.
   for _, job in ipairs(held) do
     -- It was admitted from a line, and its class has other guards by now.
     if job.guards then admission.free(job, 'unstarted') end
     job.tries_left, job.next_redrive, job.unreadable_since = ask.tries_left, ask.redrive, nil
-    local refusing = first_refusal(job, asked)
+    local refusing
+    if spare < 1 or not job.is_bare then spare, refusing = spare_room(job, asked) end
+    spare = job.is_bare and spare - 1 or 0
     if refusing then
       require('core.holding').take_back({job})
       require('guards.parked').park(job, ask.guards, refusing)

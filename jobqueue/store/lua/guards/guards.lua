@@ -33,7 +33,7 @@ end
 
 function guards.kind_of(name)
   local kinds = call.memory.guard_kinds
-  kinds[name] = kinds[name] or module_of(string.match(name, '^%a+'))
+  if not kinds[name] then kinds[name] = module_of(string.match(name, '^%a+')) end
   return kinds[name]
 end
 

@@ -34,6 +34,47 @@ def test_it_claims_ahead_only_what_starts_soon(clock, jobs, each, are_plain, ext
     assert (pace.want(load=8), pace.is_streaming) == (extra + 8 * streams, streams)
 
 
+def streaming_pace(clock):
+    pace = pacing.Pace(8)
+    for _ in range(20):
+        clock[0] += 0.008
+        pace.count(400, 0.001, True)
+        pace.note_reply(has_claimed=True, is_work_left=True, running=8)
+    assert pace.is_streaming
+    return pace
+
+
+def test_two_batches_of_uneven_size_do_not_make_the_next_swing(clock):
+    pace, sizes = streaming_pace(clock), []
+    for jobs, seconds in [(750, 0.005), (50, 0.011)] * 5:
+        clock[0] += seconds
+        pace.count(jobs, 0.001, True)
+        sizes.append(pace.extra)
+    assert max(sizes) < 1.5 * min(sizes)
+
+
+def test_a_streaming_call_leaves_one_batch_for_the_next(clock):
+    pace, loop = streaming_pace(clock), ExchangeLoop()
+    ids = [b"%d" % number for number in range(2 * pace.extra)]
+    loop.receive(Reply(0, None, True, ids, [(id, b"", None, "default", 0) for id in ids]))
+    while loop.pending:
+        loop.finish(loop.pending.popleft())
+    first = loop.report(pace.most_to_report()).succeeded
+    assert len(first) < 0.6 * len(ids)
+    assert loop.due_at == 0
+    assert first + loop.report(pace.most_to_report()).succeeded == ids
+
+
+def test_after_handing_jobs_back_it_forgets_how_quick_the_earlier_ones_were(clock):
+    pace = streaming_pace(clock)
+    pace.start_over()
+    clock[0] += 0.05
+    pace.count(1, 0.05, True)
+    pace.note_reply(has_claimed=True, is_work_left=True, running=8)
+    assert not pace.is_streaming
+    assert pace.want(load=8) <= 4
+
+
 def test_it_polls_only_while_it_is_busy_and_jobs_keep_coming(clock):
     pace = pacing.Pace(8)
 

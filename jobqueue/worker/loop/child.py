@@ -154,14 +154,14 @@ class Child:
         if monotonic() >= loop.waiting_since + HAND_BACK_AFTER:
             # With a job stuck, no slot may ever come free for a hook job.
             loop.hand_back(keep_hook_jobs=not self._watchdog.needs_new_process)
-        report, exchange = loop.report(), loop.current
+        report, exchange = loop.report(self._pace.most_to_report()), loop.current
         logs.flush()
         self._executor.logs_successes = logs.shows_successes()
         self._count_runs(exchange.runs)
         jobs = exchange.runs + len(exchange.asking)
         self._pace.count(jobs, exchange.seconds, loop.has_plain_jobs)
         if report.handed_back:
-            self._pace.extra = 0
+            self._pace.start_over()
         if report.decided and not self._work_left and not exchange.runs and _puts_back(report):
             self._stands_back_until = monotonic() + STAND_BACK_FOR
         reply = self._through_outages(lambda: self._call(report, self._want()))

@@ -169,7 +169,7 @@ class ExchangeLoop:
             else:
                 self._unwanted.append(run.id)
 
-    def report(self) -> Report:
+    def report(self, most_runs: int = MOST_PER_CALL) -> Report:
         """As much of the news as one call may carry. Send it until Redis has answered."""
         exchange = self.current = Exchange()
         report = exchange.report
@@ -180,7 +180,7 @@ class ExchangeLoop:
             # Redis ignores this, unless it has been rolled back and takes them to be running here.
             self._unwanted += stopped
         self._outcomes_due_at = math.inf
-        self._add_finished()
+        self._add_finished(min(most_runs, MOST_PER_CALL))
         if self._finished:
             self._outcomes_due_at = 0
         # The last go first, since each call puts its jobs at the front of their queues.
@@ -257,9 +257,9 @@ class ExchangeLoop:
                 taken.appendleft(self.pending.pop())
         return taken
 
-    def _add_finished(self) -> None:
+    def _add_finished(self, most: int) -> None:
         exchange, report = self.current, self.current.report
-        for _ in range(min(len(self._finished), MOST_PER_CALL)):
+        for _ in range(min(len(self._finished), most)):
             run = self._finished.popleft()
             if run.stand_in:
                 if run.stand_in.is_overrun:

@@ -24,6 +24,9 @@ _HORIZONS_PER_BATCH = 2
 _LARGE_BATCH = 64
 _LARGE_BATCH_OF_OUR_WORK = 16
 """Replaces `_LARGE_BATCH` while the worker's own work, as on failures, outweighs the jobs'."""
+_KEPT_WHILE_STREAMING = 0.8
+"""How much of a measurement counts toward the next. With none, the two batches that are under way
+would swing against each other, until one had all the jobs."""
 _MOST = 1000
 _GROWTH = 4
 
@@ -38,7 +41,7 @@ class Pace:
         self._large_batch = _LARGE_BATCH
         self._measured_at = monotonic()
         self._claimed_at = -math.inf
-        self._jobs = 0
+        self._jobs = 0.0
         self._seconds = 0.0
 
     def count(self, jobs: int, seconds: float, are_plain: bool) -> None:
@@ -61,12 +64,17 @@ class Pace:
             most = min(self._jobs * _GROWTH, self._large_batch - 1)
             estimate = int(min(self._jobs_by_run_time(_PLAIN_HORIZON), most))
         elif is_quick and self.is_streaming:
-            # Two batches are under way, and their sizes would otherwise swing against each other.
-            estimate = (min(estimate * _HORIZONS_PER_BATCH, _MOST) + self.extra) // 2
+            estimate = min(estimate * _HORIZONS_PER_BATCH, _MOST)
         if elapsed < (_HORIZON if self.is_streaming else CALL_EVERY):
             self.extra = max(self.extra, estimate)
         else:
-            self.extra, self._measured_at, self._jobs, self._seconds = estimate, now, 0, 0.0
+            self.extra = estimate
+            self._measure_anew(_KEPT_WHILE_STREAMING if self.is_streaming else 0)
+
+    def start_over(self) -> None:
+        """Call it when claimed jobs have had to go back, since no slot came free."""
+        self.extra = 0
+        self._measure_anew(kept=0)
 
     def note_reply(self, has_claimed: bool, is_work_left: bool, running: int) -> None:
         now = monotonic()
@@ -81,6 +89,16 @@ class Pace:
         batch = self._slots + self.extra
         capacity = batch + self.extra if self.is_streaming else batch
         return max(0, min(batch, capacity - load, _MOST))
+
+    def most_to_report(self) -> int:
+        """A call that took both batches would leave the slots idle, and then Redis."""
+        return self._slots + self.extra if self.is_streaming else _MOST
+
+    def _measure_anew(self, kept: float) -> None:
+        now = monotonic()
+        self._measured_at = now - (now - self._measured_at) * kept
+        self._jobs *= kept
+        self._seconds *= kept
 
     def _jobs_by_run_time(self, horizon: float) -> float:
         return self._slots * horizon * self._jobs / (self._seconds or 1e-9)

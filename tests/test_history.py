@@ -103,9 +103,11 @@ def test_a_jobs_timeline_outlasts_it(client):
 
 
 @pytest.mark.parametrize("keys", [None, new_key()], ids=["plain", "encrypted"])
-def test_no_secret_is_kept_or_found(project, server, keys):
+@pytest.mark.parametrize("name", ["Ann", "x" * 50_000], ids=["small", "large"])
+def test_no_secret_is_kept_or_found(project, server, keys, name):
     client = jobqueue.Client(server.url, encryption_keys=keys)
-    jobs = [kind(order_id=4711, token="hunter2") for kind in (Receipt, Quiet) for _ in range(2)]
+    kinds = (Receipt, Receipt, Quiet, Quiet)
+    jobs = [kind(order_id=4711, name=name, token="hunter2") for kind in kinds]
     ran, cancelled, *quiet = map(client.dispatch, jobs)
     assert ids(client.jobs(text="hunter2")) == ids(client.jobs(payload={"token": "hunter2"})) == []
     cancelled.cancel(), quiet[0].cancel()

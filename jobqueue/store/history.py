@@ -15,6 +15,7 @@ from jobqueue.store.store import Request, milliseconds
 
 _LARGEST_SEGMENT, _FEWEST_SEGMENTS = 256 * 1024, 16
 _TIDY_EVERY_WHEN_OFF = 3_600_000
+_SMALL_BODY = 1024
 _SECRETS = b'"secrets"'
 
 
@@ -50,9 +51,8 @@ def next_tidying(bounds: Request, now: int) -> int:
 def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes]:
     """The ids of the jobs that history keeps, joined, and their batch."""
     bodies = b"\0".join([job.body for job in jobs])
-    has_large_one = len(bodies) > largest and max(len(job.body) for job in jobs) > largest
-    if cipher or has_large_one or _SECRETS in bodies or NO_HISTORY_MARK in bodies:
-        jobs = [job for job in jobs if NO_HISTORY_MARK not in job.body]
+    if cipher or not _are_small_and_harmless(jobs, bodies, largest):
+        jobs = [job for job in jobs if _keeps_history(job.body)]
         bodies = b"\0".join([_harmless(job.body, largest, cipher) for job in jobs])
     if not jobs:
         return b"", b""
@@ -105,12 +105,26 @@ def entries_in(segment: bytes) -> Iterator[Entry]:
         offset = end
 
 
+def _are_small_and_harmless(jobs: Sequence[Ended], joined: bytes, largest: int) -> bool:
+    """A quick yes for a whole batch. Of large bodies it is quicker to read each one's top."""
+    if len(joined) > len(jobs) * _SMALL_BODY:
+        return False
+    if len(joined) > largest and max(len(job.body) for job in jobs) > largest:
+        return False
+    return _SECRETS not in joined and NO_HISTORY_MARK not in joined
+
+
+def _keeps_history(body: bytes) -> bool:
+    return body.find(NO_HISTORY_MARK, 0, body.find(b"\n") + 1) < 0
+
+
 def _harmless(body: bytes, largest: int, cipher: Cipher) -> bytes:
     """With its secrets masked, and sealed if there is a key."""
     header, _, rest = body.partition(b"\n")
     if len(body) > largest:
         return header
-    if _SECRETS in rest or not rest.startswith((b"\n{", b"{")):
+    context = rest[: rest.find(b"\n")]
+    if _SECRETS in context or not rest.startswith((b"\n{", b"{")):
         try:
             rest = b"\n" + to_json(Body.read(body, cipher).masked_payload())
         except (CorruptBody, UnreadableBody):

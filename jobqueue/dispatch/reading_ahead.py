@@ -7,9 +7,10 @@ from time import monotonic
 
 from jobqueue.model.envelope import Envelope
 from jobqueue.store.connection.wire import while_waiting
+from jobqueue.store.transitions.dispatching import CHUNK_JOBS
 
-_READ_FOR = 0.002
-"""About how long Redis takes over a chunk. The app's generator may be far slower than that."""
+_READ_FOR = 0.01
+"""About how long Redis takes over a large chunk. The app's generator may be far slower."""
 _reading = threading.Lock()
 """A reader keeps its connection while the generator blocks, so a process has one at a time."""
 
@@ -42,7 +43,7 @@ class ReadingAhead:
             try:
                 for envelope in self._source:
                     self._ready.append(envelope)
-                    if monotonic() >= until:
+                    if len(self._ready) >= CHUNK_JOBS or monotonic() >= until:
                         return
             except Exception as error:
                 self._error = error

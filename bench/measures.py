@@ -206,7 +206,7 @@ def delays(trial: Trial) -> Figures:
 def idle(trial: Trial) -> Figures:
     """What a worker costs with nothing to do, and how soon it then starts a job."""
     _start_idle_worker(trial)
-    time.sleep(0.5)
+    time.sleep(1.5)  # The statistics of its first job go after a second.
     cpu_before = _worker_cpu(trial)
     trial.redis.config_resetstat()
     time.sleep(IDLE_SECONDS)

@@ -1,6 +1,7 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
-from jobqueue.model.records import JobRecord, State, Status, WorkflowRecord
+from jobqueue.model.overview import Status
+from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import job_queries

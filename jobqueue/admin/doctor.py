@@ -12,7 +12,7 @@ from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody, is_sealed_body
 from jobqueue.model.durations import format_duration
 from jobqueue.model.envelope import HOME
-from jobqueue.model.records import Status
+from jobqueue.model.overview import Status
 from jobqueue.model.wording import describe_missing
 from jobqueue.outbox import access
 from jobqueue.store.partitions import fanout

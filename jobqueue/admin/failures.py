@@ -12,7 +12,8 @@ from jobqueue.dispatch.mending import mended
 from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id
-from jobqueue.model.records import Cause, JobRecord, State
+from jobqueue.model.overview import Cause
+from jobqueue.model.records import JobRecord, State
 from jobqueue.model.wording import were
 from jobqueue.store.queries import failure_queries, history_queries, job_queries
 from jobqueue.store.transitions import operating

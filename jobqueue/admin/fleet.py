@@ -9,14 +9,8 @@ from jobqueue.admin.search import Progress, find, pages_of
 from jobqueue.dispatch import cancelling
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id, to_queue
-from jobqueue.model.records import (
-    COUNTED_STATES,
-    JobRecord,
-    QueueStatus,
-    State,
-    Status,
-    WorkflowRecord,
-)
+from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
+from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.text import printable
 from jobqueue.model.wording import counted, did_you_mean, were
 from jobqueue.store.partitions import fanout

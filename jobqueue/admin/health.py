@@ -3,7 +3,7 @@
 from jobqueue.admin.liveness import NOT_WORKING
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
-from jobqueue.model.records import WorkerStatus
+from jobqueue.model.overview import WorkerStatus
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import due_queries, fleet_queries
 from jobqueue.store.queries.reading import server_now

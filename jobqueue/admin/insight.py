@@ -6,7 +6,8 @@ from jobqueue.admin.filters import to_state
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import ClassStats, Member
 from jobqueue.model.names import to_id
-from jobqueue.model.records import LogEntry, State, WorkflowRecord
+from jobqueue.model.overview import LogEntry
+from jobqueue.model.records import State, WorkflowRecord
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import fleet_queries, history_queries, job_queries, workflow_queries
 from jobqueue.store.store import Store

@@ -4,7 +4,7 @@ import time
 
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import WrongState
-from jobqueue.model.records import WorkerStatus
+from jobqueue.model.overview import WorkerStatus
 from jobqueue.store.queries import fleet_queries
 from jobqueue.store.queries.reading import server_now
 from jobqueue.store.store import Store

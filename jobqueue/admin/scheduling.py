@@ -10,7 +10,7 @@ from jobqueue.jobs.schedules import queue_of, to_schedule_name
 from jobqueue.model.durations import Duration
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
-from jobqueue.model.records import ScheduleStatus
+from jobqueue.model.overview import ScheduleStatus
 from jobqueue.model.timing import Timing, to_timing
 from jobqueue.store.queries import fleet_queries, schedule_queries
 from jobqueue.store.queries.reading import moment, server_now

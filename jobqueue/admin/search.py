@@ -20,7 +20,8 @@ from jobqueue.admin.selection import Selection
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import Page
 from jobqueue.model.names import to_id
-from jobqueue.model.records import COUNTED_STATES, JobRecord, State
+from jobqueue.model.overview import COUNTED_STATES
+from jobqueue.model.records import JobRecord, State
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import (
     failure_queries,

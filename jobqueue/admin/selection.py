@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from jobqueue.admin.filters import Query
-from jobqueue.model.records import Cause
+from jobqueue.model.overview import Cause
 from jobqueue.store.queries import failure_queries
 from jobqueue.store.queries.failure_queries import Span, stored_ids
 from jobqueue.store.store import Store

@@ -14,7 +14,7 @@ from jobqueue.cli.output import Column, table
 from jobqueue.client import Client
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import Unavailable
-from jobqueue.model.records import COUNTED_STATES, QueueStatus, Status
+from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
 from jobqueue.model.text import printable
 from jobqueue.model.wording import counted, describe_missing, relative
 

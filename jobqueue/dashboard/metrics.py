@@ -16,7 +16,7 @@ from starlette.responses import Response
 from jobqueue.client import Client
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.findings import TIME_BOUNDS, buckets_in
-from jobqueue.model.records import COUNTED_STATES, RUN_TIME_BOUNDS
+from jobqueue.model.overview import COUNTED_STATES, RUN_TIME_BOUNDS
 
 _BREAKER_STATES = ("closed", "open", "recovering")
 

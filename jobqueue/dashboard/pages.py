@@ -11,7 +11,8 @@ from jobqueue.dashboard.search import PAGE, STATES, Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.findings import ClassStats
-from jobqueue.model.records import COUNTED_STATES, JobRecord, State, WorkflowRecord
+from jobqueue.model.overview import COUNTED_STATES
+from jobqueue.model.records import JobRecord, State, WorkflowRecord
 
 _SCHEDULES_SHOWN = 100
 _NEWEST_FAILURES = 8

@@ -13,7 +13,8 @@ from jobqueue.admin.filters import Filters, to_fields, to_state
 from jobqueue.dashboard.rendering import FILTER_LABELS
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.findings import Page
-from jobqueue.model.records import Cause, JobRecord, State
+from jobqueue.model.overview import Cause
+from jobqueue.model.records import JobRecord, State
 
 PAGE = 50
 STATES = (

@@ -15,7 +15,8 @@ from jobqueue.dashboard.bulk import BulkRuns
 from jobqueue.dashboard.gate import Rules
 from jobqueue.dashboard.rendering import templates
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.records import JobRecord, Status
+from jobqueue.model.overview import Status
+from jobqueue.model.records import JobRecord
 
 _PLAIN_PATH = re.compile(r"(/[\w~%-][\w.~%-]*)+", re.ASCII)
 

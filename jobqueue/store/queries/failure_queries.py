@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import ID_LENGTH
-from jobqueue.model.records import Cause
+from jobqueue.model.overview import Cause
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries.reading import loads
 from jobqueue.store.store import Store, milliseconds

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import get_args
 
 from jobqueue.model.errors import JobQueueError
-from jobqueue.model.records import (
+from jobqueue.model.overview import (
     RUN_TIME_BOUNDS,
     GuardKind,
     GuardStatus,

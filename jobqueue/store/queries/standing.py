@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from jobqueue.model.records import RUN_TIME_BOUNDS, JobRecord, State
+from jobqueue.model.overview import RUN_TIME_BOUNDS
+from jobqueue.model.records import JobRecord, State
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries.reading import loads
 from jobqueue.store.store import Store

@@ -9,7 +9,7 @@ from operator import attrgetter
 from time import monotonic
 
 from jobqueue.model.findings import TIME_BOUNDS
-from jobqueue.model.records import RUN_TIME_BOUNDS
+from jobqueue.model.overview import RUN_TIME_BOUNDS
 from jobqueue.store.transitions.holder import Report
 from jobqueue.worker.execution.run import Run
 

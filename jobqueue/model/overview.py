@@ -1,0 +1,130 @@
+"""What queries return about a namespace: its queues, workers, guards, schedules and log."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Failed jobs of one class and queue whose errors differ only in their particulars."""
+
+    id: str
+    queue: str
+    job: str
+    type: str
+    message: str
+    count: int
+
+
+RUN_TIME_BOUNDS = (0.001, 0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 3600.0)
+COUNTED_STATES = ("ready", "delayed", "waiting", "running", "failed")
+"""The fields of `QueueStatus` that count jobs."""
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    """One queue's jobs by state, and its totals."""
+
+    ready: int
+    delayed: int
+    waiting: int
+    running: int
+    failed: int
+    oldest_wait: float | None
+    """The longest that any job has been ready, overdue or parked at a guard, in seconds."""
+    paused: bool
+    totals: dict[str, int]
+    """How many tries have ever ended as `succeeded`, `retried` and `failed`."""
+    run_times: list[int]
+    """How many runs took up to each of RUN_TIME_BOUNDS, and longer; not cumulative."""
+    run_seconds: float
+    blocked_keys: int = 0
+    """How many ordering keys are held up by a failed job of this queue."""
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """What a worker said of itself in its last heartbeat."""
+
+    id: str
+    host: str
+    pid: int
+    queues: list[str] | None
+    """None when it serves every queue."""
+    processes: int
+    concurrency: int
+    running: int
+    stopping: bool
+    schedules: list[str]
+    started_at: datetime
+    seen_at: datetime
+    details: dict[str, Any]
+    """Further facts, of which a 0.1.0 worker gives none."""
+
+    def serves(self, queue: str) -> bool:
+        return not self.stopping and (self.queues is None or queue in self.queues)
+
+
+GuardKind = Literal["breaker", "budget", "rate", "concurrency"]
+
+
+@dataclass(frozen=True)
+class GuardStatus:
+    """One guard, and how many jobs wait at it."""
+
+    kind: GuardKind
+    name: str
+    state: str
+    """For a breaker `closed`, `open` or `recovering`; for the others `free` or `limiting`."""
+    detail: str
+    waiting: int
+    template: str | None = None
+    """For a guard that is named from a payload, the declaration that it comes from."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """A whole namespace, as `jobqueue status` shows it."""
+
+    connection: str
+    namespace: str
+    now: datetime
+    failed: int
+    queues: dict[str, QueueStatus]
+    workers: list[WorkerStatus]
+    guards: list[GuardStatus]
+    """Those with most jobs waiting come first. Of very many, the healthy are only sampled."""
+    missing_partitions: list[int]
+    """Those that could not be reached, and whose jobs and guards are not counted."""
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    """One schedule, with its last and its next tick."""
+
+    name: str
+    job: str
+    queue: str
+    when: str
+    app: str
+    next_at: datetime
+    """It means nothing while the schedule is paused."""
+    last_at: datetime | None
+    """When its job was last queued."""
+    skipped_at: datetime | None = None
+    """The latest tick, if that queued nothing since the unique job before it had not ended."""
+    paused: bool = False
+    in_code: bool = True
+    """False for one that `set_schedule` has stored."""
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """One event of the log that Redis keeps."""
+
+    cursor: str
+    at: datetime
+    event: str
+    job_id: str | None
+    text: str

@@ -158,14 +158,18 @@ class Query:
         self.words = [word for word in words if word]
 
     def could_match(self, id: str, body: bytes, rest: bytes) -> bool:
-        """A quick look at what is stored, which spares most jobs from being parsed."""
-        if not self.words or b"encrypted:" in rest:  # Encrypted errors may hold the words.
+        """A quick look at what is stored, which spares most jobs from being read in full."""
+        if not self.words:
             return True
         if self._cipher:
             with suppress(SealedBody):
                 body = open_body(body, self._cipher)
         stored = id + _fold((body + rest).decode(errors="replace"))
-        return all(word in stored for word in self.words)
+        # Encrypted errors may hold the words.
+        if not (all(word in stored for word in self.words) or b"encrypted:" in rest):
+            return False
+        # A value as short as 7 is somewhere in the text of nearly every job.
+        return not self._payload or self._fits(job_queries.shown_payload(body, self._cipher)[0])
 
     def matches(self, job: JobRecord) -> bool:
         """A record's secrets are masked, so no guess at one can match."""
@@ -178,15 +182,18 @@ class Query:
             and _fold(job.worker or "").startswith(self._worker)
             and _is_among(self._error, _error_texts(errors))
             and _is_among(self._text, _texts_of(job))
-            and all(
-                any(value in _spellings(found) for found in _values_at(job.payload, field))
-                for field, value in self._payload.items()
-            )
+            and self._fits(job.payload)
         )
 
     def includes(self, queue: str, job: str) -> bool:
         is_job = not self._job or f".{_fold(job)}".endswith(f".{self._job}")
         return is_job and self.queue in (None, queue)
+
+    def _fits(self, payload: dict[str, Any]) -> bool:
+        return all(
+            any(value in _spellings(found) for found in _values_at(payload, field))
+            for field, value in self._payload.items()
+        )
 
     def _is_in_time(self, job: JobRecord) -> bool:
         if job.state is State.RUNNING:

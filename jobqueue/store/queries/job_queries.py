@@ -173,7 +173,7 @@ def _job(
     errors = loads(stored_errors or b"[]")
     last_error = failure.get("error") or (errors[-1] if errors else None)
     name, queue = _name_and_queue(body or b"")
-    payload, unreadable = _payload(body or b"", cipher) if detail else ({}, None)
+    payload, unreadable = shown_payload(body or b"", cipher) if detail else ({}, None)
     return JobRecord(
         id=id,
         job=failure.get("job", name),
@@ -256,7 +256,7 @@ def _name_and_queue(body: bytes) -> tuple[str, str]:
         return UNKNOWN, UNKNOWN
 
 
-def _payload(body: bytes, cipher: Cipher) -> tuple[dict[str, Any], str | None]:
+def shown_payload(body: bytes, cipher: Cipher) -> tuple[dict[str, Any], str | None]:
     """The payload, or else why there is none. Raw bytes are never shown: they may hold secrets."""
     try:
         return _without_passwords(Body.read(body, cipher).masked_payload()), None

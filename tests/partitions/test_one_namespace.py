@@ -328,6 +328,73 @@ def test_a_receipt_holds_for_every_sender_and_across_a_change(project, app, serv
     assert project.unfinished() == 12
 
 
+def row_for_every_partition(project, app):
+    """Its first job is for partition 0. Returns its envelopes, and a way to send it."""
+    jobs = [envelope_of(project.client, app.Keyed(tenant=tenant)) for tenant in range(48)]
+    jobs.sort(key=lambda job: job.options["partition"] % 12)
+    assert jobs[0].options["partition"] % 12 == 0
+    receipt = Receipt("row", written_at=project.client.store.now())
+    return jobs, lambda store=project.client.store: dispatching.send_once(store, jobs, receipt)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([12], []), ([3, 12], []), ([12, 3], []), ([3], [12]), ([3], [6, 12])],
+    ids=str,
+)
+def test_a_row_that_was_partly_sent_around_a_change_is_completed(
+    project, app, monkeypatch, before, after
+):
+    store_in = dispatching.store_in
+
+    def only_at_home(partition, *arguments, **keywords):
+        if partition.number:
+            raise Unavailable("Its node is down.")
+        return store_in(partition, *arguments, **keywords)
+
+    for count in before:
+        project.client.set_partitions(count)
+    jobs, send = row_for_every_partition(project, app)
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(dispatching, "store_in", only_at_home)
+        send()
+    assert 0 < sum(spread(project)) < len(jobs)
+
+    for count in after:
+        project.client.set_partitions(count)
+    assert send() == send() == {}
+    assert sorted(job.id for job in project.client.jobs()) == sorted(job.id for job in jobs)
+    assert sum(spread(project)) == len(jobs)
+
+
+def test_a_sender_that_has_not_heard_of_a_change_does_not_store_a_row_again(
+    project, app, server, monkeypatch
+):
+    """It comes between another sender's look for receipts and that sender's first call."""
+    project.client.set_partitions(3)
+    jobs, send = row_for_every_partition(project, app)
+    jobs[:] = [job for job in jobs if job.options["partition"] % 3]
+    store_in = dispatching.store_in
+
+    def after_the_other_sender(*arguments, **keywords):
+        monkeypatch.setattr(dispatching, "store_in", store_in)
+        send(behind.store)
+        return store_in(*arguments, **keywords)
+
+    with jobqueue.Client(server.url) as behind:
+        behind.store.connect()
+        # The command dies when only the home has the new number.
+        layout = project.client.store.layout
+        now = int(project.client.store.now())
+        project.client.store.swap_layout(
+            layout, layout.next(partitions=12, former=3, changed_at=now)
+        )
+        project.client.store.connect()
+        monkeypatch.setattr(dispatching, "store_in", after_the_other_sender)
+        send()
+    assert sum(spread(project)) == len(jobs)
+
+
 def test_a_home_that_has_lost_its_data_is_told_the_layout_again(project, app, server):
     project.client.set_partitions(3)
     server.command("HSET", "{jobqueue}:meta", "format", "1")

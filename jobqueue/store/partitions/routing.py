@@ -21,13 +21,14 @@ from jobqueue.store.connection.link import NotSent
 from jobqueue.store.namespace import Namespace, Partition, Repartitioned
 from jobqueue.store.partitions import changed_keys, fanout
 from jobqueue.store.partitions.layout import Layout
+from jobqueue.store.queries.reading import loads
 from jobqueue.store.store import Store
 
 if TYPE_CHECKING:
     from jobqueue.store.transitions.dispatching import Part, Receipt
 
 Duplicates = dict[str, str]
-Send = Callable[[Store, list[Envelope]], Duplicates]
+Send = Callable[[Store, list[Envelope], "Receipt | None"], Duplicates]
 
 _CLOCKS_MAY_DIFFER = 600
 """Seconds between Redis's clock and the one that has stamped a receipt's `written_at`."""
@@ -51,9 +52,12 @@ def deliver(
             continue
         if layout.partitions > 1:
             changed_keys.refuse_dispatch(namespace, envelopes)
-        # A repeat must go where the first sending went, to meet its receipts.
-        if receipt and _was_sent_before_change(namespace, layout, receipt):
-            partitions = [namespace.partition(number, layout) for number in range(layout.former)]
+        if receipt:
+            # A repeat must go where the first sending went, to meet its receipts.
+            count = _count_at_first_sending(namespace, layout, receipt) or layout.partitions
+            if count != layout.partitions:
+                partitions = [namespace.partition(number, layout) for number in range(count)]
+            receipt = receipt._replace(partitions=count)
         stored: set[str] = set()
         try:
             for number, share in _shares(envelopes, partitions, receipt, part).items():
@@ -63,7 +67,7 @@ def deliver(
                     partition = partitions[number]
                     if receipt and number in namespace.missing:
                         partition = partition.hurried  # An outbox has other rows to get on with.
-                    duplicates |= send(partition, share)
+                    duplicates |= send(partition, share, receipt)
                     if receipt:
                         namespace.add_hint(receipt.name, number)
                 stored.update(envelope.id for envelope in share)
@@ -177,8 +181,8 @@ def _send_to_any(partitions: Sequence[Partition], share: list[Envelope], send: S
     for partition in (*partitions[first:], *partitions[:first]):
         # Any other error may hide a job that was stored, which must not be stored twice.
         with suppress(NotSent):
-            return send(partition.hurried, share)
-    return send(partitions[first], share)
+            return send(partition.hurried, share, None)
+    return send(partitions[first], share, None)
 
 
 def _defeats_plan(layout: Layout, envelopes: Sequence[Envelope]) -> bool:
@@ -187,14 +191,18 @@ def _defeats_plan(layout: Layout, envelopes: Sequence[Envelope]) -> bool:
     return is_shrinking or any(map(_has_keyed_state, envelopes))
 
 
-def _was_sent_before_change(namespace: Namespace, layout: Layout, receipt: Receipt) -> bool:
+def _count_at_first_sending(namespace: Namespace, layout: Layout, receipt: Receipt) -> int | None:
+    """Over how many partitions an earlier call spread the envelopes, if that may have changed."""
     if receipt.written_at > layout.changed_at + _CLOCKS_MAY_DIFFER:
-        return False
+        return None
     if layout.former == layout.partitions:
-        return False
-    return any(
-        _has_receipt(namespace.partition(number), receipt) for number in range(layout.former)
-    )
+        return None
+    for partition in map(namespace.partition, range(layout.former)):
+        partition.catch_up()  # From now on it refuses a sender that goes by the former number.
+        if stored := partition.call("GET", partition.keys.receipt(receipt.name)):
+            _call, _, reply = stored.partition(b" ")
+            return int(loads(reply).get("partitions", 1))
+    return None
 
 
 def _has_receipt(partition: Partition, receipt: Receipt) -> bool:

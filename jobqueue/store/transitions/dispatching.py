@@ -31,6 +31,8 @@ class Receipt(NamedTuple):
     """The time on Redis's clock after which the call raises `TooLate`, unless it is a repeat."""
     written_at: float = 0.0
     """When the envelopes were first saved, which is the same for all their senders."""
+    partitions: int = 1
+    """Over how many the envelopes are spread. Routing sets it, and Redis keeps it for repeats."""
 
 
 class TooLate(JobQueueError):
@@ -89,7 +91,7 @@ def dispatch(
         except Repartitioned:
             pass  # The namespace has gained partitions, and nothing was stored.
     assert isinstance(store, Namespace)
-    send = partial(store_in, receipt=receipt, part=part)
+    send = partial(store_in, part=part)
     return routing.deliver(store, envelopes, send, receipt, part)
 
 
@@ -116,16 +118,21 @@ def store_in(
     if receipt:
         request |= {"sender": receipt.name, "call": part.number if part else 1}
         request["remember"] = _RECEIPT_LASTS
+        if receipt.partitions > 1:
+            request["partitions"] = receipt.partitions
         if receipt.not_after is not None:
             request["not_after"] = milliseconds(receipt.not_after)
     try:
-        return store.once("dispatch", request, bodies) or {}
+        reply: dict[str, str] = store.once("dispatch", request, bodies) or {}
     except Rejected as rejection:
         if rejection.code == "GONE":
             raise WrongState(f"Nothing was queued: {rejection}.") from None
         if rejection.code == "LATE":
             raise TooLate("Redis got the call after its deadline.") from None
         raise
+    if receipt:
+        reply.pop("partitions", None)
+    return reply
 
 
 async def adispatch(store: Store, envelopes: Sequence[Envelope]) -> dict[str, str]:

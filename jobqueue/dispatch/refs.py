@@ -209,3 +209,14 @@ class JobRefs(Sequence[JobRef]):
         ref = JobRef(self._duplicates.get(id, id), self._store, id in self._duplicates)
         ref.pending = self.pending
         return ref
+
+
+class QueuedRefs(JobRefs):
+    """The `queued` of an error from a bulk dispatch."""
+
+    def __init__(self, refs: JobRefs) -> None:
+        vars(self).update(vars(refs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process pool pickles errors. A ref has a connection, so only its id goes along."""
+        return list, ([ref.id for ref in self],)

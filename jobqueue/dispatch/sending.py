@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jobqueue.dispatch import sharing
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
-from jobqueue.dispatch.refs import JobRef, JobRefs, Pending
+from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt
 from jobqueue.model.envelope import Envelope
@@ -50,10 +50,16 @@ class Outgoing:
 
     def submit(self, *, check_first: bool = False) -> None:
         """With `check_first`, a job that cannot be encoded means that none is sent."""
-        if check_first:
-            self.encode_all()
-        if not self._is_deferred():
-            self._send()
+        try:
+            if check_first:
+                self.encode_all()
+            if not self._is_deferred():
+                self._send()
+        except BaseException as error:
+            if isinstance(self.ref, JobRefs):
+                # Not by assignment, which a frozen class of the app's would refuse.
+                vars(error)["queued"] = QueuedRefs(self.ref)
+            raise
 
     async def asubmit(self, *, check_first: bool = False) -> None:
         if self._unsent:
@@ -97,16 +103,17 @@ class Outgoing:
             self._send_workflow(self.ref.id)
 
     def _send_many(self, refs: JobRefs) -> None:
-        envelopes = ReadingAhead(self.envelopes)
+        envelopes, in_doubt = ReadingAhead(self.envelopes), 0
         try:
             for chunk in dispatching.chunks(envelopes, routing.partition_count(self.store)):
                 self._before_sending(chunk)
+                in_doubt = len(chunk)
                 with while_waiting(envelopes.read_some):
                     duplicates = dispatching.dispatch_in_calls(self.store, chunk)
+                in_doubt = 0
                 self.stored(chunk, duplicates)
-        except JobQueueError as error:
-            error.args = (f"{error} The first {len(refs):,} jobs were queued.",)
-            error.queued = refs
+        except BaseException as error:
+            _say_how_far(error, len(refs), in_doubt)
             raise
 
     def _before_sending(self, chunk: list[Envelope]) -> None:
@@ -158,6 +165,17 @@ class Outgoing:
                     operating.cancel_workflow(self.store, root)
             raise
         self.stored(unannounced, {})
+
+
+def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:
+    """Jobs are in doubt if a reply was lost, or if only some partitions have taken their share."""
+    doubt = f", and any of the next {in_doubt:,} may have been" if in_doubt else ""
+    text = f"The first {queued:,} jobs were queued{doubt}."
+    if isinstance(error, JobQueueError):
+        error.args = (f"{error} {text}",)
+    else:
+        # As `add_note` does, which a frozen class would refuse.
+        vars(error).setdefault("__notes__", []).append(text)
 
 
 def _has_order(envelopes: list[Envelope]) -> bool:

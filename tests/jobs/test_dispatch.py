@@ -1,16 +1,20 @@
 import asyncio
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pytest
+from pydantic import ValidationError
 
 import jobqueue
 from jobqueue import ConfigError, IncompatibleFormat, Job, PayloadError, State, Unavailable
 from jobqueue.jobs import events
 from jobqueue.store.connection.link import MAX_CONNECTIONS
+from jobqueue.store.transitions import dispatching
 from tests.support.proxy import Proxy
 from tests.support.servers import reserve_port
 
@@ -181,6 +185,58 @@ def test_an_iterator_that_goes_bad_says_what_was_queued(project):
     with pytest.raises(PayloadError, match="The first 1,000 jobs were queued") as raised:
         jobqueue.dispatch_many(jobs)
     assert len(raised.value.queued) == counts(project)[0] == 1000
+
+
+@dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
+def notes_until(count, error):
+    yield from (Note(value=n) for n in range(count))
+    raise error
+
+
+@pytest.mark.parametrize("kind", [KeyError, KeyboardInterrupt, FrozenError])
+def test_an_iterators_own_error_says_what_was_queued(project, kind):
+    with pytest.raises(kind) as raised:
+        jobqueue.dispatch_many(notes_until(1200, kind()))
+    assert raised.value.__notes__ == ["The first 1,000 jobs were queued."]
+    assert len(raised.value.queued) == counts(project)[0] == 1000
+    assert project.client.show(raised.value.queued[-1].id).payload == {"value": 999}
+
+
+def test_an_invalid_job_in_an_async_bulk_dispatch_says_what_was_queued(project):
+    jobs = (Note(unknown=1) if n == 700 else Note() for n in range(800))
+    with pytest.raises(ValidationError) as raised:
+        asyncio.run(jobqueue.adispatch_many(jobs))
+    assert len(raised.value.queued) == counts(project)[0] == 500
+
+
+def test_an_iterators_error_in_a_transaction_says_that_nothing_was_queued(project, monkeypatch):
+    monkeypatch.setattr(events, "deferrers", [lambda outgoing: outgoing.encode_all()])
+    with pytest.raises(KeyError) as raised:
+        jobqueue.dispatch_many(notes_until(700, KeyError()))
+    assert len(raised.value.queued) == 0
+
+
+def test_the_error_of_a_bulk_dispatch_can_leave_its_process(project):
+    with pytest.raises(KeyError) as raised:
+        jobqueue.dispatch_many(notes_until(700, KeyError()))
+    copied = pickle.loads(pickle.dumps(raised.value))
+    assert list(copied.queued) == [ref.id for ref in raised.value.queued]
+
+
+def test_a_bulk_dispatch_that_loses_redis_says_which_jobs_are_in_doubt(project, monkeypatch):
+    def losing_the_second_reply(store, jobs):
+        duplicates = dispatching.dispatch(store, jobs)
+        if len(jobs) < 500:
+            raise Unavailable("No reply came.")
+        return duplicates
+
+    monkeypatch.setattr(dispatching, "dispatch_in_calls", losing_the_second_reply)
+    with pytest.raises(Unavailable, match="first 500 jobs were queued, and any of the next 200"):
+        jobqueue.dispatch_many(Note() for _ in range(700))
 
 
 def test_dispatched_listeners_see_the_id_and_cannot_harm_the_dispatch(project):

@@ -10,6 +10,8 @@ from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.job import Job
 from jobqueue.model.body import SealedBody, UnreadableBody, open_body, seal_body, with_context
 from jobqueue.model.envelope import Envelope
+from jobqueue.store.namespace import Namespace
+from jobqueue.store.partitions import changed_keys
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import schedules
 from jobqueue.store.transitions.schedules import Tick
@@ -36,8 +38,12 @@ class Firing:
         try:
             job = decode(stored.body, self._store.cipher)
         except UnreadableBody:
-            return self._with_time(stored, due)
-        return self.envelope(job, stored.queue, due)
+            envelope = self._with_time(stored, due)
+        else:
+            envelope = self.envelope(job, stored.queue, due)
+        if isinstance(self._store, Namespace) and len(self._store.routes()) > 1:
+            changed_keys.refuse_dispatch(self._store, [envelope])
+        return envelope
 
     def send(self, ticks: Sequence[Tick]) -> dict[str, str]:
         """Returns what `schedules.fire` does."""

@@ -8,6 +8,7 @@ import pytest
 
 import jobqueue
 from jobqueue import ConfigError, State, Unavailable, WrongState
+from jobqueue.jobs.definition import registry
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
 from jobqueue.store.connection.topology import slot_of
@@ -507,6 +508,46 @@ def test_a_producer_that_is_deployed_first_is_refused_until_the_workers_agree(pr
     assert spread(project) == [0, 0]
     project.drain(KEY="{tenant}")
     assert job.dispatch().status() == "ready"
+
+
+def test_a_schedule_is_not_fired_by_another_partition_by_than_the_workers(project, monkeypatch):
+    monkeypatch.setenv("KEY", "{tenant}")
+    job = project.app(GAINS_A_KEY).Sync(tenant=1)
+    monkeypatch.delenv("KEY")
+    project.client.set_partitions(2)
+    project.drain()
+    project.client.set_schedule("sync", job, every="1h")
+    with pytest.raises(ConfigError, match="but its workers have None"):
+        project.client.run_schedule("sync")
+    # This process lacks the class, and has only the schedule's stored job to go by.
+    monkeypatch.delitem(registry, job.__definition__.name)
+    with pytest.raises(ConfigError, match="but its workers have None"):
+        project.client.run_schedule("sync")
+    assert spread(project) == [0, 0]
+
+
+KEYED_IN_THE_PRODUCER = """
+    class Keyed(Job):
+        tenant: int
+        guards = [Concurrency("sync:{tenant}", 1)]
+        if os.environ.get("KEYED"):
+            partition_by = unique = "{tenant}"
+
+        def handle(self):
+            record("done")
+"""
+
+
+def test_a_job_whose_key_and_guard_are_apart_runs_where_its_guard_is(project, monkeypatch):
+    monkeypatch.setenv("KEYED", "yes")
+    app = project.app(KEYED_IN_THE_PRODUCER)
+    project.client.set_partitions(2)
+    app.Keyed(tenant=tenant_away_from_home(app, 2)).dispatch()
+    assert spread(project) == [0, 1]
+    project.worker(KEYED="")
+    project.await_records("done")
+    project.await_idle()
+    assert (len(project.records("done")), leftovers(project)) == (1, [])
 
 
 def test_partitions_wait_for_a_key_that_is_older_than_its_classs_partition_by(project):

@@ -80,12 +80,12 @@ def _decide(source: Partition, id: bytes, number: int) -> Decision | None:
         if number % layout.partitions == source.number:
             return None
         target = namespace.partition(number % layout.partitions, layout)
-        return _copy(id.decode(), source.hurried, target.hurried)
+        return _copy(id.decode(), number, source.hurried, target.hurried)
     except (Unavailable, Repartitioned):
         return _TRY_AGAIN
 
 
-def _copy(id: str, source: Partition, target: Partition) -> Decision:
+def _copy(id: str, number: int, source: Partition, target: Partition) -> Decision:
     body, state, running = (
         source.call("HGET", source.keys[name], id) for name in ("jobs", "states", "running")
     )
@@ -95,6 +95,10 @@ def _copy(id: str, source: Partition, target: Partition) -> Decision:
     if "flow" in state or "results" in state:  # A member, or a callback that reads their results.
         return Errored(_APART_FROM_ITS_WORKFLOW, reason=Reason.ERROR, spends_try=False)
     state = {field: value for field, value in state.items() if field not in _LOCAL_FIELDS}
+    if "partition" in state:
+        # A producer with another partition_by has put its key apart from its guards. Unless the
+        # key follows them, the job is forwarded back and forth for ever.
+        state["partition"] = number
     state["forwards"] = state.get("forwards", 0) + 1
     receipt = dispatching.Receipt(f"forward:{id}:{state['forwards']}")
     if not target.call("EXISTS", target.keys.receipt(receipt.name)):

@@ -179,7 +179,9 @@ def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:
 
 
 def _has_order(envelopes: list[Envelope]) -> bool:
-    return any("order" in each.options.get("state", ()) for each in envelopes if each.options)
+    """It matters to debounced jobs too, of which the last to arrive gives the payload."""
+    options = (each.options for each in envelopes if each.options)
+    return any("order" in each.get("state", ()) or "debounce" in each for each in options)
 
 
 def _fire(event: str, job: "Job", envelope: Envelope) -> None:

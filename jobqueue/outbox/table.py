@@ -22,7 +22,7 @@ class Row(NamedTuple):
     name: str
     namespace: str
     has_order: bool
-    """Whether any of its jobs has an ordering key."""
+    """Whether any of its jobs has an ordering key, or is debounced."""
     written_at: int
     """In milliseconds since 1970."""
     envelopes: bytes
@@ -78,5 +78,13 @@ def unpack(data: bytes) -> Calls:
 
 
 def ordering_keys(calls: Calls) -> set[str]:
-    states = (envelope.options.get("state", {}) for call in calls for envelope in call)
-    return {state["order"] for state in states if "order" in state}
+    """A debounced job's key counts as one, or a late row would replace a newer payload."""
+    keys: set[str] = set()
+    for options in (envelope.options for call in calls for envelope in call):
+        state = options.get("state", {})
+        if "order" in state:
+            keys.add(state["order"])
+        elif "debounce" in options:
+            # While encryption keys are being changed, it has a form under each.
+            keys.update(f"debounce:{form}" for form in (state["unique"], *state.get("aliases", ())))
+    return keys

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import shutil
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -20,6 +20,7 @@ from jobqueue.contrib.sqlalchemy import after_commit, outbox, use_outbox
 from jobqueue.dashboard.metrics import metrics
 from jobqueue.dispatch import producer
 from jobqueue.jobs.context import context
+from jobqueue.model.encryption import new_key
 from jobqueue.outbox import access, commit, relay
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery
 from jobqueue.store.transitions import backlogs, dispatching
@@ -241,6 +242,27 @@ def test_a_dispatch_outside_a_transaction_overtakes_no_row(project, shop, earlie
             OrderedNote(text=text).dispatch()
     dispatch(OrderedNote(text=numbers[-1]))
     assert (shop.rows(), ordered(project)) == (0, numbers)
+
+
+class DebouncedNote(Note):
+    unique = "one key"
+    debounce = "1h"
+
+
+@pytest.mark.parametrize("changes_key", [False, True], ids=["one key", "a new encryption key"])
+@pytest.mark.parametrize("how", ["in a transaction", "sync", "async"])
+def test_a_late_row_does_not_replace_a_newer_debounced_payload(project, shop, how, changes_key):
+    old_key, job = new_key(), DebouncedNote(text="newer")
+    jobqueue.configure(encryption_keys=old_key)
+    with shop.dying_after_the_commit():
+        DebouncedNote(text="older").dispatch()
+    if changes_key:
+        jobqueue.configure(encryption_keys=f"{new_key()},{old_key}")
+    with shop.transaction() if how == "in a transaction" else nullcontext():
+        asyncio.run(job.adispatch()) if how == "async" else job.dispatch()
+    shop.relay()
+    assert [each.payload["text"] for each in jobqueue.Client().jobs()] == ["newer"]
+    assert shop.rows() == 0
 
 
 def test_a_dispatch_is_refused_if_an_earlier_row_of_its_key_may_have_to_wait(project, shop):

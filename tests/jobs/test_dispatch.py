@@ -197,13 +197,23 @@ def notes_until(count, error):
     raise error
 
 
-@pytest.mark.parametrize("kind", [KeyError, KeyboardInterrupt, FrozenError])
+@pytest.mark.parametrize("kind", [KeyError, FrozenError])
 def test_an_iterators_own_error_says_what_was_queued(project, kind):
     with pytest.raises(kind) as raised:
         jobqueue.dispatch_many(notes_until(1200, kind()))
     assert raised.value.__notes__ == ["The first 1,000 jobs were queued."]
     assert len(raised.value.queued) == counts(project)[0] == 1000
     assert project.client.show(raised.value.queued[-1].id).payload == {"value": 999}
+
+
+def test_an_interrupted_bulk_dispatch_says_what_was_queued(project):
+    """Unlike an error, an interruption does not wait for the call that is under way."""
+    with pytest.raises(KeyboardInterrupt) as raised:
+        jobqueue.dispatch_many(notes_until(1200, KeyboardInterrupt()))
+    queued, [note] = len(raised.value.queued), raised.value.__notes__
+    in_doubt = 500 if "any of the next 500 may have been" in note else 0
+    assert note.startswith(f"The first {queued:,} jobs were queued")
+    assert len(list(project.client.jobs())) in (queued, queued + in_doubt)
 
 
 def test_an_invalid_job_in_an_async_bulk_dispatch_says_what_was_queued(project):

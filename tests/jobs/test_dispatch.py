@@ -73,9 +73,15 @@ def dispatch_together(dispatches):
 
 
 def test_coroutines_share_calls_and_each_gets_its_own_answer(project, server):
+    async def let_redis_answer():
+        server.command("CLIENT", "UNPAUSE")
+
     Note().dispatch()
     server.command("CONFIG", "RESETSTAT")
-    refs = dispatch_together([UniqueNote(value=n % 60).adispatch() for n in range(100)])
+    # Or the first call could be over before the others have joined the line.
+    server.command("CLIENT", "PAUSE", 60_000, "WRITE")
+    dispatches = [UniqueNote(value=n % 60).adispatch() for n in range(100)]
+    *refs, _ = dispatch_together([*dispatches, let_redis_answer()])
     assert server.info("commandstats")["cmdstat_fcall"]["calls"] == 2
     assert [ref.duplicate for ref in refs] == [False] * 60 + [True] * 40
     assert [ref.id for ref in refs[60:]] == [ref.id for ref in refs[:40]]

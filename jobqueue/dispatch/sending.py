@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from jobqueue.dispatch import sharing
+from jobqueue.dispatch.checkpoints import HeldCheckpoints
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
 from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
 from jobqueue.jobs import context, events
-from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt
+from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.on_demand import asyncio
@@ -50,6 +51,15 @@ class Outgoing:
 
     def submit(self, *, check_first: bool = False) -> None:
         """With `check_first`, a job that cannot be encoded means that none is sent."""
+        if isinstance(self.envelopes, list) or current_attempt.get() is None:
+            self._submit(check_first)
+            return
+        checkpoints = HeldCheckpoints(self.ref)
+        self.envelopes = checkpoints.counting(self.envelopes)
+        with checkpoints.during_dispatch():
+            self._submit(check_first)
+
+    def _submit(self, check_first: bool) -> None:
         try:
             if check_first:
                 self.encode_all()

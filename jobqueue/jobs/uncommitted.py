@@ -8,6 +8,7 @@ SQLAlchemy, and outbox/commit.py stores what has waited.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +43,11 @@ class Adapter(NamedTuple):
 
 adapters: list[Adapter] = []
 
+dispatches_under_way: ContextVar[tuple[Callable[[Note], Note], ...]] = ContextVar(
+    "jobqueue_dispatches_under_way", default=()
+)
+"""Each makes a checkpoint wait for its jobs as well; see dispatch/checkpoints.py."""
+
 
 def register(adapter: Adapter) -> None:
     if adapter not in adapters:
@@ -50,6 +56,8 @@ def register(adapter: Adapter) -> None:
 
 def store_checkpoint(note: Note) -> None:
     """Now, or with the commit: a rollback undoes rows, which the next run must not skip."""
+    for after_its_jobs in dispatches_under_way.get():
+        note = after_its_jobs(note)
     if not any(adapter.take_checkpoint(note) for adapter in adapters):
         note.store()
 

@@ -6,6 +6,7 @@ import pytest
 
 import jobqueue
 from jobqueue import ConfigError, Job, JobCancelled, Release, State, batch, chain
+from jobqueue.store.transitions import dispatching
 
 
 class Counts(Job):
@@ -76,6 +77,56 @@ def test_the_next_run_starts_at_the_checkpoint(jobs, trips):
     jobs.drain()
     assert seen == [0, 1, 2, "tripped", 3, 4]
     assert not jobs.store.call("EXISTS", jobs.store.keys["notes"])
+
+
+class Row(Job):
+    number: int
+
+    def handle(self):
+        seen.append(self.number)
+
+
+class FansOut(Job):
+    way: str
+    fails_at: int | None = None
+    tries = 2
+
+    def rows(self):
+        for number in range(self.attempt.cursor or 0, 23):
+            if number == self.fails_at and self.attempt.number == 1:
+                raise OSError
+            yield Row(number=number)
+            self.attempt.checkpoint(number + 1)
+
+    async def handle(self):
+        if self.way == "batch":
+            batch(self.rows()).dispatch()
+        elif self.way == "async":
+            await jobqueue.adispatch_many(self.rows())
+        else:
+            jobqueue.dispatch_many(self.rows())
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(dispatching, "CHUNK_JOBS", 5)
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("way", ["sync", "async"])
+def test_a_job_that_is_stopped_within_its_bulk_dispatch_queues_each_job_once(jobs, way):
+    ref = FansOut(way=way).dispatch()
+    tries = jobs.drain(stop_every=1).tries
+    assert sorted(seen) == list(range(23))
+    assert sum(each.id == ref.id for each in tries) > 1
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("way", ["sync", "async", "batch"])
+def test_a_checkpoint_does_not_pass_jobs_that_an_error_has_left_unsent(jobs, way):
+    FansOut(way=way, fails_at=18).dispatch()
+    jobs.drain()
+    assert sorted(seen) == list(range(23))
 
 
 def test_outside_a_worker_the_cursor_is_kept_in_memory():

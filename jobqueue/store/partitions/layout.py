@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     planned: int = 0
     """The number that `jobqueue partitions` is about to set, if any."""
     former: int = 1
-    """The number before the last change, which was at `changed_at`, in Unix seconds."""
+    """The highest number before the last change, which was at `changed_at`, in Unix seconds."""
     changed_at: int = 0
 
     def __str__(self) -> str:

@@ -38,9 +38,8 @@ def resize(namespace: Namespace, count: int) -> None:
         _spread_layout(namespace, before.partitions)
         _check(namespace, count)
         _copy_pauses(namespace, range(before.partitions, count))
-        after = plan.next(
-            partitions=count, planned=0, former=before.partitions, changed_at=int(namespace.now())
-        )
+        former, now = max(before.former, before.partitions), int(namespace.now())
+        after = plan.next(partitions=count, planned=0, former=former, changed_at=now)
         if not namespace.swap_layout(plan, after):
             raise _refusal(
                 "jobs that it would affect keep arriving", _remedy(plan.partitions, count)

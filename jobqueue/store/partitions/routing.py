@@ -19,9 +19,9 @@ from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError
 from jobqueue.store.connection.link import NotSent
 from jobqueue.store.namespace import Namespace, Partition, Repartitioned
-from jobqueue.store.partitions import changed_keys, fanout
+from jobqueue.store.partitions import changed_keys, fanout, receipts
 from jobqueue.store.partitions.layout import Layout
-from jobqueue.store.queries.reading import loads
+from jobqueue.store.partitions.receipts import Stored
 from jobqueue.store.store import Store
 
 if TYPE_CHECKING:
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 Duplicates = dict[str, str]
 Send = Callable[[Store, list[Envelope], "Receipt | None"], Duplicates]
 
-_CLOCKS_MAY_DIFFER = 600
-"""Seconds between Redis's clock and the one that has stamped a receipt's `written_at`."""
 _turns = itertools.count(random.randrange(2**16))
 
 
@@ -44,6 +42,7 @@ def deliver(
 ) -> Duplicates:
     """Calls `send` with each partition's share. Only a share is stored all or none."""
     duplicates: Duplicates = {}
+    has_changed = False
     while True:
         partitions = namespace.routes()
         layout = partitions[0].routed_by
@@ -52,30 +51,69 @@ def deliver(
             continue
         if layout.partitions > 1:
             changed_keys.refuse_dispatch(namespace, envelopes)
-        if receipt:
-            # A repeat must go where the first sending went, to meet its receipts.
-            count = _count_at_first_sending(namespace, layout, receipt) or layout.partitions
-            if count != layout.partitions:
-                partitions = [namespace.partition(number, layout) for number in range(count)]
-            receipt = receipt._replace(partitions=count)
         stored: set[str] = set()
         try:
-            for number, share in _shares(envelopes, partitions, receipt, part).items():
+            if receipt:
+                earlier = {}
+                if has_changed or receipts.may_predate(layout, receipt.written_at):
+                    earlier = receipts.find(namespace, layout, receipt.name)
+                return _complete(partitions, envelopes, send, receipt, part, earlier)
+            for number, share in _shares(envelopes, partitions, part).items():
                 if number is None:
                     duplicates |= _send_to_any(partitions, share, send)
                 else:
-                    partition = partitions[number]
-                    if receipt and number in namespace.missing:
-                        partition = partition.hurried  # An outbox has other rows to get on with.
-                    duplicates |= send(partition, share, receipt)
-                    if receipt:
-                        namespace.add_hint(receipt.name, number)
+                    duplicates |= send(partitions[number], share, None)
                 stored.update(envelope.id for envelope in share)
             return duplicates
         except Repartitioned:
-            # Under a receipt it is safe to start over, and only that keeps each share whole.
-            if not receipt:
-                envelopes = [envelope for envelope in envelopes if envelope.id not in stored]
+            # Under a receipt it starts over, and the receipts tell what has been stored.
+            envelopes = [envelope for envelope in envelopes if envelope.id not in stored]
+            has_changed = True
+
+
+def _complete(
+    partitions: Sequence[Partition],
+    envelopes: Sequence[Envelope],
+    send: Send,
+    receipt: Receipt,
+    part: Part | None,
+    earlier: dict[int, Stored],
+) -> Duplicates:
+    """Stores what the `earlier` receipts do not cover."""
+    namespace, layout = partitions[0].whole, partitions[0].routed_by
+    duplicates: Duplicates = {}
+
+    def send_to(number: int, share: list[Envelope], receipt: Receipt) -> None:
+        partition = namespace.partition(number, layout)
+        if number in namespace.missing:
+            partition = partition.hurried  # An outbox has other rows to get on with.
+        duplicates.update(send(partition, share, receipt))
+        namespace.add_hint(receipt.name, number)
+
+    if part and _is_upload(part):
+        if earlier:  # Its parts must follow the first, so they go by the number of that time.
+            count = next(iter(earlier.values())).counts[0]
+            partitions = [namespace.partition(number, layout) for number in range(count)]
+        number = _partition_of_upload(envelopes, partitions, receipt, part)
+        send_to(number, list(envelopes), receipt._replace(stored=Stored((len(partitions),), {})))
+        return duplicates
+
+    for number, stored in earlier.items():
+        # A repeat, which cannot store anything. It makes sure that the replicas have the shares.
+        send_to(number, [], receipt._replace(stored=stored, not_after=0))
+    covered = {(number, count) for number, stored in earlier.items() for count in stored.counts}
+    shares: dict[int, list[Envelope]] = defaultdict(list)
+    for unit in _jobs_and_workflows(envelopes):
+        place = _place_of(unit)
+        if place is None:
+            place = crc32(receipt.name.encode())
+        if not any(place % count == number for number, count in covered):
+            shares[place % len(partitions)] += unit
+    for number, share in shares.items():
+        before = earlier.get(number, receipts.NOTHING)
+        after = before._replace(counts=(*before.counts, len(partitions)))
+        send_to(number, share, receipt._replace(stored=after))
+    return duplicates
 
 
 def partition_count(store: Store) -> int:
@@ -94,35 +132,38 @@ def by_partition(store: Store, jobs: Sequence[Envelope]) -> list[Envelope]:
     return sorted(jobs, key=place)
 
 
-def partitions_with(store: Store, receipts: Sequence[str]) -> Sequence[Store]:
-    """The partitions that may have these receipts."""
+def partitions_with(store: Store, names: Sequence[str]) -> Sequence[Store]:
+    """The partitions that may have the receipts of these names."""
     if not isinstance(store, Namespace) or not store.partitions:
         return [store]
-    hints = [store.hints.pop(name, set()) for name in receipts]
+    hints = [store.hints.pop(name, set()) for name in names]
     if all(hints):
         return [store.partition(number) for number in set().union(*hints)]
     return fanout.reachable(store)
 
 
 def _shares(
-    envelopes: Sequence[Envelope],
-    partitions: Sequence[Partition],
-    receipt: Receipt | None,
-    part: Part | None,
+    envelopes: Sequence[Envelope], partitions: Sequence[Partition], part: Part | None
 ) -> dict[int | None, list[Envelope]]:
     """By partition number, and under None what may go anywhere."""
-    if part and not (part.number == 1 and part.is_last):
-        return {_partition_of_upload(envelopes, partitions, receipt, part): list(envelopes)}
-    for_plain_jobs = crc32(receipt.name.encode()) if receipt else None
+    if part and _is_upload(part):
+        return {_partition_of_upload(envelopes, partitions, None, part): list(envelopes)}
     shares: dict[int | None, list[Envelope]] = defaultdict(list)
     for unit in _jobs_and_workflows(envelopes):
-        number: int | None
-        if "kind" in unit[0].options:
-            number = _partition_of_workflow(unit)
-        else:
-            number = unit[0].options.get("partition", for_plain_jobs)
+        number = _place_of(unit)
         shares[None if number is None else number % len(partitions)] += unit
     return shares
+
+
+def _is_upload(part: Part) -> bool:
+    """Whether its workflow takes several calls."""
+    return not (part.number == 1 and part.is_last)
+
+
+def _place_of(unit: Sequence[Envelope]) -> int | None:
+    """The number that picks a job's or a workflow's partition, or None if any will do."""
+    options = unit[0].options
+    return _partition_of_workflow(unit) if "kind" in options else options.get("partition")
 
 
 def _jobs_and_workflows(envelopes: Sequence[Envelope]) -> Iterator[Sequence[Envelope]]:
@@ -189,20 +230,6 @@ def _defeats_plan(layout: Layout, envelopes: Sequence[Envelope]) -> bool:
     """Whether `jobqueue partitions` would refuse its change, had it seen these jobs."""
     is_shrinking = layout.planned < layout.partitions
     return is_shrinking or any(map(_has_keyed_state, envelopes))
-
-
-def _count_at_first_sending(namespace: Namespace, layout: Layout, receipt: Receipt) -> int | None:
-    """Over how many partitions an earlier call spread the envelopes, if that may have changed."""
-    if receipt.written_at > layout.changed_at + _CLOCKS_MAY_DIFFER:
-        return None
-    if layout.former == layout.partitions:
-        return None
-    for partition in map(namespace.partition, range(layout.former)):
-        partition.catch_up()  # From now on it refuses a sender that goes by the former number.
-        if stored := partition.call("GET", partition.keys.receipt(receipt.name)):
-            _call, _, reply = stored.partition(b" ")
-            return int(loads(reply).get("partitions", 1))
-    return None
 
 
 def _has_receipt(partition: Partition, receipt: Receipt) -> bool:

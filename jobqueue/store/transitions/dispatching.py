@@ -13,6 +13,7 @@ from jobqueue.store.connection.errors import Full
 from jobqueue.store.connection.link import Rejected
 from jobqueue.store.namespace import Namespace, Repartitioned
 from jobqueue.store.partitions import routing
+from jobqueue.store.partitions.receipts import Stored
 from jobqueue.store.store import Request, Store, milliseconds
 
 CHUNK_JOBS = 500
@@ -31,8 +32,8 @@ class Receipt(NamedTuple):
     """The time on Redis's clock after which the call raises `TooLate`, unless it is a repeat."""
     written_at: float = 0.0
     """When the envelopes were first saved, which is the same for all their senders."""
-    partitions: int = 1
-    """Over how many the envelopes are spread. Routing sets it, and Redis keeps it for repeats."""
+    stored: Stored = Stored((1,), {})
+    """What the partition's receipt is to say, but for this call's duplicates. Routing sets it."""
 
 
 class TooLate(JobQueueError):
@@ -116,10 +117,12 @@ def store_in(
     if part:
         request["upload"] = {"root": part.root, "part": part.number, "is_last": part.is_last}
     if receipt:
-        request |= {"sender": receipt.name, "call": part.number if part else 1}
-        request["remember"] = _RECEIPT_LASTS
-        if receipt.partitions > 1:
-            request["partitions"] = receipt.partitions
+        counts, earlier_duplicates = receipt.stored
+        # A workflow goes whole, so it never has both a later part and a later share.
+        call = max(part.number if part else 1, len(counts))
+        request |= {"sender": receipt.name, "call": call, "remember": _RECEIPT_LASTS}
+        if counts != (1,):
+            request["keep"] = {**earlier_duplicates, "partitions": counts}
         if receipt.not_after is not None:
             request["not_after"] = milliseconds(receipt.not_after)
     try:
@@ -130,9 +133,13 @@ def store_in(
         if rejection.code == "LATE":
             raise TooLate("Redis got the call after its deadline.") from None
         raise
-    if receipt:
-        reply.pop("partitions", None)
-    return reply
+    if not receipt:
+        return reply
+    stored = Stored.from_reply(reply)
+    if receipt.stored.counts[-1] not in stored.counts:
+        # Redis took it for a repeat, but the earlier sender had split the jobs in another way.
+        raise Repartitioned
+    return stored.duplicates
 
 
 async def adispatch(store: Store, envelopes: Sequence[Envelope]) -> dict[str, str]:

@@ -4,8 +4,8 @@
 --          groups     see core/placing.lua; the jobs' bodies follow as arguments
 --          upload     optional: see workflows/upload.lua
 --          not_after  optional: the time after which the call is refused
---          partitions optional: how many share the sender's jobs. It goes into the reply under
---                     that name, and so into the receipt, where a later sender finds it.
+--          keep       optional: more entries for the reply, and so for the receipt, where a later
+--                     sender finds them; see store/partitions/receipts.py
 -- reply    JSON: the id of each duplicate -> the id of the unique job that stands for it
 
 local call = require('base.call')
@@ -25,6 +25,8 @@ return frame.once(function()
   if rejection then return rejection end
   local duplicates = placing.place(request.groups, 2)
   if upload then upload.note_part(request.upload) end
-  duplicates.partitions = request.partitions
+  if request.keep then
+    for name, value in pairs(request.keep) do duplicates[name] = value end
+  end
   return duplicates
 end)

@@ -92,12 +92,15 @@ class Comparison:
             if (name := zone_name(sent)) and name != zone_name(got):
                 self.notes.append(note_at(steps, [name]))
         else:
+            _check_offsets(sent, steps)
             raise Difference(steps, "would arrive with another value")
 
     def _check_keys(self, sent: Any, got: Any, steps: Steps) -> set[type]:
         """Returns their types."""
         key_types = set(map(type, sent))
         if sent.keys() != got.keys() or key_types != set(map(type, got)):
+            if key_types == set(map(type, got)):
+                _check_offsets(list(sent), steps)
             raise Difference(steps, "would arrive with other keys or items")
         if not key_types <= SCALARS:
             self.has_secrets |= any(issubclass(kind, SECRETS) for kind in key_types)
@@ -135,6 +138,18 @@ class Comparison:
                 remedy = "Do not exclude it from the JSON"
                 raise Difference((*steps, min(left_out)), "would arrive as unset", remedy)
             self.notes.append(note_at(steps, sorted(got_set - sent_set)))
+
+
+def _check_offsets(value: Any, steps: Steps) -> None:
+    """Explains one way in which a value changes: pydantic writes UTC offsets in whole minutes."""
+    if isinstance(value, CLOCK_TIMES) and (value.utcoffset() or timedelta()) % timedelta(minutes=1):
+        raise Difference(
+            steps,
+            f"has the UTC offset {value:%z}, of which only hours and minutes can be stored",
+            "Convert it to UTC" + (" with astimezone(UTC)" if isinstance(value, datetime) else ""),
+        )
+    for part in (parts_of(value) or {}).values():
+        _check_offsets(part, steps)
 
 
 def _check_private(sent: BaseModel, got: BaseModel, steps: Steps) -> None:

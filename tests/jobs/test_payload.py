@@ -274,6 +274,24 @@ def test_a_datetime_arrives_with_its_zone(annotation, wrap, unwrap):
         assert (unwrap(arrived) + timedelta(days=1)).isoformat() == "2027-03-28T09:00:00+02:00"
 
 
+@pytest.mark.parametrize(
+    ("kind", "holding"),
+    [
+        (datetime, lambda at: at),
+        (time, lambda at: at.replace(tzinfo=timezone(at.utcoffset())).timetz()),
+        (list[datetime], lambda at: [at]),
+        (set[tuple[datetime, int]], lambda at: {(at, 1)}),
+        (dict[datetime, int], lambda at: {at: 1}),
+    ],
+)
+def test_an_offset_with_seconds_is_refused_with_a_remedy_that_works(kind, holding):
+    at, codec = datetime(1880, 1, 1, tzinfo=BERLIN), ValueCodec("at", kind)
+    with pytest.raises(PayloadError, match=r"UTC offset \+005328, .*Convert it to UTC"):
+        codec.dump(holding(at), 1000)
+    converted = holding(at.astimezone(UTC))
+    assert codec.load(codec.dump(converted, 1000)) == converted
+
+
 def test_each_time_keeps_its_own_zone_or_offset():
     zones = [BERLIN, timezone(timedelta(hours=1)), ZoneInfo("Asia/Tokyo"), None]
     times = [BEFORE_SUMMER_TIME.replace(tzinfo=zone) for zone in zones] + [time(9, tzinfo=BERLIN)]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 import jobqueue
-from jobqueue import Unavailable
+from jobqueue import Unavailable, WrongState
 from jobqueue.store.partitions import resizing
 from jobqueue.store.transitions import dispatching
 from jobqueue.store.transitions.dispatching import Receipt
@@ -142,3 +142,43 @@ def test_a_sender_that_has_not_heard_of_a_change_completes_a_row(
             send()
         assert send(behind) == {}
     assert spread(project) == [1] * 12
+
+
+def large_workflow_with_a_late_guard(project, app, monkeypatch):
+    """Returns a way to send it as an outbox does."""
+    members = [*(app.Plain(n=n) for n in range(600)), app.Limited(n=600, tenant=tenant_in(app, 4))]
+    envelopes = []
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatching, "dispatch", lambda _, chunk, **__: envelopes.extend(chunk))
+        jobqueue.batch(members).dispatch()
+    receipt = Receipt("row", written_at=project.client.store.now())
+    return lambda: dispatching.send_once(project.client.store, envelopes, receipt)
+
+
+def test_a_large_workflow_in_a_row_goes_where_a_late_members_guard_is(project, app, monkeypatch):
+    project.client.set_partitions(12)
+    send = large_workflow_with_a_late_guard(project, app, monkeypatch)
+    assert send() == send() == {}
+    project.drain("--log-level", "warning")
+    assert runs(project) == once_each(601)
+    assert leftovers(project) == []
+
+
+def test_a_change_waits_for_a_guard_that_has_yet_to_be_uploaded(project, app, monkeypatch):
+    send, store_in = (
+        large_workflow_with_a_late_guard(project, app, monkeypatch),
+        dispatching.store_in,
+    )
+
+    def only_the_first_part(*arguments, **keywords):
+        store_in(*arguments, **keywords)
+        raise Unavailable("Its node is down.")
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(dispatching, "store_in", only_the_first_part)
+        send()
+    with pytest.raises(WrongState, match="would split the state"):
+        project.client.set_partitions(12)
+    send()
+    project.drain("--log-level", "warning")
+    assert runs(project) == once_each(601)

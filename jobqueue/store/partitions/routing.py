@@ -132,6 +132,20 @@ def by_partition(store: Store, jobs: Sequence[Envelope]) -> list[Envelope]:
     return sorted(jobs, key=place)
 
 
+def tied_to_guards(workflow: Sequence[Envelope]) -> Sequence[Envelope]:
+    """A workflow whose first job says where the guards of its later members are.
+
+    The first call of an upload then goes there, and `jobqueue partitions` sees that it must stay.
+    """
+    number = _required_partition(workflow)
+    if number is None or number == HOME:
+        return workflow
+    index, first = next(pair for pair in enumerate(workflow) if "kind" not in pair[1].options)
+    state = first.options.get("state", {}) | {"partition": number}
+    tied = first._replace(options=first.options | {"partition": number, "state": state})
+    return [*workflow[:index], tied, *workflow[index + 1 :]]
+
+
 def partitions_with(store: Store, names: Sequence[str]) -> Sequence[Store]:
     """The partitions that may have the receipts of these names."""
     if not isinstance(store, Namespace) or not store.partitions:

@@ -156,7 +156,7 @@ def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> 
     """Stores a chunk of jobs, or one workflow of any size, under a receipt."""
     if "kind" not in envelopes[0].options:
         return dispatch(store, envelopes, receipt=receipt)
-    for chunk, part in parts(envelopes[0].id, envelopes):
+    for chunk, part in parts(envelopes[0].id, routing.tied_to_guards(envelopes)):
         dispatch(store, chunk, receipt=receipt, part=part)
     return {}
 

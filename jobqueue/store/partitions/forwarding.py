@@ -9,6 +9,8 @@ It is elsewhere if its class has gained a guard since its dispatch, or if a sche
 After a crash between 1 and 2 the job is claimed again, and the receipt prevents a second copy.
 """
 
+from collections.abc import Iterable
+
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.failure import ErrorInfo, Reason
@@ -56,10 +58,21 @@ def forward_claimed(source: Partition, reply: Reply) -> Report:
         number = history.partition if history else None
         if number is not None and (decision := _decide(source, id, number)):
             report.decided.append((id, decision))
+    _leave_out(reply, report)
+    return report
+
+
+def put_off(reply: Reply, ids: Iterable[bytes]) -> Report:
+    """Takes these jobs out of the reply, and returns a report that releases them for a moment."""
+    report = Report(decided=[(id, _TRY_AGAIN) for id in ids])
+    _leave_out(reply, report)
+    return report
+
+
+def _leave_out(reply: Reply, report: Report) -> None:
     if gone := dict(report.decided):
         reply.claims = [claim for claim in reply.claims if claim[0] not in gone]
         reply.ids = [id for id in reply.ids if id not in gone]
-    return report
 
 
 def forget_receipts(source: Partition, report: Report) -> None:

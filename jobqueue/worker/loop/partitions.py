@@ -8,7 +8,7 @@ until it is back, and holds up no other.
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -158,6 +158,7 @@ class PartitionedHolder(Holder):
         try:
             reply = share.exchange(report, want)
             self._clock_offset = reply.now - monotonic()
+            self._put_off_twins(share, reply, reply.ids)
             self._note_origins(share, report, reply)
             if report is not fresh and reply.admitted:
                 # The child has long taken these jobs for parked.
@@ -168,12 +169,24 @@ class PartitionedHolder(Holder):
                     setattr(merged, name, [*getattr(merged, name), *items])
             if not share.in_step:
                 found = share.compare()
+                found -= self._put_off_twins(share, reply, found)
                 self._origins.update(dict.fromkeys(found, share))
                 self._found |= found
         except Repartitioned:
             share.call_at = 0
         except (Unavailable, ConfigError) as error:
             share.go_down(error)
+
+    def _put_off_twins(self, share: "_Share", reply: Reply, ids: Iterable[bytes]) -> set[bytes]:
+        """Gives back, and returns, those that this process already holds from another partition.
+
+        An interrupted forward leaves a job in two, and a process knows its jobs only by their ids.
+        """
+        held = self._origins.keys() & ids
+        twins = {id for id in held if self._origins[id] is not share and self._origins[id].is_open}
+        if twins:
+            share.unsent.append(forwarding.put_off(reply, twins))
+        return twins
 
     def _note_origins(self, share: "_Share", report: Report, reply: Reply) -> None:
         ended = [id for id, how in report.decided if not getattr(how, "still_running", False)]
@@ -205,7 +218,7 @@ class _Share:
         self.is_up = self.has_work = self.in_step = True
         self.call_at = 0.0
         self._wake = wake
-        self._is_open = True
+        self.is_open = True
         self._wanted = threading.Event()
         start_thread(self._watch, f"jobqueue-partition-{partition.number}")
 
@@ -245,11 +258,11 @@ class _Share:
         self._wanted.set()
 
     def close(self) -> None:
-        self._is_open = False
+        self.is_open = False
         self._wanted.set()
 
     def _watch(self) -> None:
-        while self._wanted.wait() and self._is_open:
+        while self._wanted.wait() and self.is_open:
             if not self.is_up:
                 self._await_node()
             elif not self._await_signal():
@@ -267,7 +280,7 @@ class _Share:
 
     def _await_node(self) -> None:
         number, has_complained = self.partition.number, False
-        while self._is_open:
+        while self.is_open:
             time.sleep(0.1)
             with suppress(JobQueueError):
                 self.partition.catch_up()

@@ -1,0 +1,37 @@
+"""A worker dies when it has copied a job to another partition, and not yet deleted the original."""
+
+import pytest
+
+from jobqueue.store.partitions import forwarding, resizing
+from jobqueue.store.transitions import leases
+from jobqueue.store.transitions.holder import Holder, Report
+from tests.faults.common import once_each, runs
+from tests.partitions.conftest import JOBS, leftovers, spread
+
+ONCE = """
+    class Once(Limited):
+        idempotent = False
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_two_partitions(project, monkeypatch):
+    """It is at home, and in partition 1 of 3. Of 12 partitions, it would belong in another."""
+    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
+    app = project.app(JOBS + ONCE)
+    number = app.Once.__definition__.partitioning.number
+    job = next(job for t in range(1000) if number(job := app.Once(tenant=t)) % 12 == 4)
+    id = job.dispatch().id.encode()
+    project.client.set_partitions(3)
+    home = project.client.store.routes()[0]
+    Holder(home, "holder", 60).exchange(Report(), 1)
+    forwarding.forward_asking(home, Report(asking=[(id, {"guards": [{"partition": number(job)}]})]))
+    leases.recover(home, leases.Death("holder", "it was killed"))
+    assert spread(project) == [1, 1, 0]
+
+
+def test_a_process_that_is_given_both_runs_the_job_once(project):
+    project.worker()
+    project.await_idle()
+    assert runs(project) == once_each(1)
+    assert leftovers(project) == []

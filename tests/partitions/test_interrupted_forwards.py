@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobqueue import WrongState
 from jobqueue.store.partitions import forwarding, resizing
 from jobqueue.store.transitions import leases
 from jobqueue.store.transitions.holder import Holder, Report
@@ -35,3 +36,13 @@ def test_a_process_that_is_given_both_runs_the_job_once(project):
     project.await_idle()
     assert runs(project) == once_each(1)
     assert leftovers(project) == []
+
+
+def test_a_change_waits_until_the_original_is_gone(project):
+    """Or the original would be copied once more, to a partition that has no receipt for it."""
+    with pytest.raises(WrongState, match="being forwarded"):
+        project.client.set_partitions(12)
+    project.worker()
+    project.await_idle()
+    project.client.set_partitions(12)
+    assert runs(project) == once_each(1)

@@ -7,6 +7,8 @@ It is elsewhere if its class has gained a guard since its dispatch, or if a sche
 3. The receipt is forgotten.
 
 After a crash between 1 and 2 the job is claimed again, and the receipt prevents a second copy.
+That needs it to go to the same partition again, so it is listed in `forwarding` from before 1 until
+2. `jobqueue partitions` looks there.
 """
 
 from collections.abc import Iterable
@@ -120,6 +122,7 @@ def _copy(id: str, number: int, source: Partition, target: Partition) -> Decisio
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)
     queue = running.decode().partition(" ")[2]
+    source.call("HSET", source.keys["forwarding"], id, number)
     dispatching.store_in(target, [Envelope(id, queue, body, {"state": state})], receipt=receipt)
     source.whole.add_hint(receipt.name, target.number)
     return Forwarded(receipt.name)

@@ -94,6 +94,11 @@ def _state_that_would_move(partition: Partition, old: int, new: int) -> str | No
             would_move = changed_keys.name_in(body) in keyed_classes
         if would_move:
             return f"the job {id.decode()}'s key or guard"
+    for id, stored in scan(partition, "forwarding"):
+        # A job that was cancelled meanwhile has left its entry.
+        is_here = partition.call("HEXISTS", partition.keys["jobs"], id)
+        if is_here and int(stored) % old != int(stored) % new:
+            return f"the job {id.decode()}, which is being forwarded"
     for name, stored in scan(partition, "guards"):
         guard = loads(stored)
         number = guard["spec"].get("partition", 0)

@@ -591,3 +591,18 @@ def test_a_keyed_bulk_dispatch_fills_its_calls_and_keeps_its_refs_in_order(proje
     assert server.info("commandstats")["cmdstat_fcall"]["calls"] <= 4 + 3
     assert [project.client.show(refs[n].id).payload["n"] for n in (0, 777, 1999)] == [0, 777, 1999]
     assert sum(spread(project)) == 2001
+
+
+def test_a_partition_that_comes_back_is_served_at_once(project, app):
+    """Redis still has the number of the holder's last call there, and ignores lower ones."""
+    client, job = project.client, app.Keyed(tenant=tenant_away_from_home(app, 2))
+    client.set_partitions(2)
+    holder = PartitionedHolder(client.store, "holder", 60)
+    client.dispatch(job)
+    (id,) = holder.exchange(Report(), 1).ids
+    holder.exchange(Report(succeeded=[id]), 0)
+    client.set_partitions(1)
+    holder.exchange(Report(), 0)
+    client.set_partitions(2)
+    ref = client.dispatch(job)
+    assert holder.exchange(Report(), 1).ids == [ref.id.encode()]

@@ -49,6 +49,8 @@ class PartitionedHolder(Holder):
         self._guards: tuple[str, Mapping[str, Request]] | None = None
         self._partitions: Sequence[Partition] = ()
         self._shares: list[_Share] = []
+        self._calls_made: dict[int, int] = {}
+        """To each partition that was removed. If it comes back, it expects the next number."""
         self._origins: dict[bytes, _Share] = {}
         """Where each held job has come from, if it came since there were partitions."""
         self._probe_origins: dict[str, _Share] = {}
@@ -105,11 +107,12 @@ class PartitionedHolder(Holder):
             holder = Holder(partition, *self._arguments, **self._options)
             if self._guards:
                 holder.declare_guards(*self._guards)
-            if not self._shares:
-                holder.calls = self.calls
+            holder.calls = self._calls_made.get(partition.number, 0) if self._shares else self.calls
             self._shares.append(_Share(holder, partition, lambda: self.on_signal()))
         while len(self._shares) > len(partitions):
-            self._shares.pop().close()
+            removed = self._shares.pop()
+            self._calls_made[removed.partition.number] = removed.holder.calls
+            removed.close()
         for share, partition in zip(self._shares, partitions, strict=True):
             share.partition, share.holder.store = partition, partition.hurried
             if self._history_bounds:

@@ -4,8 +4,13 @@ import pytest
 
 import jobqueue
 from jobqueue import State, Unavailable
+from jobqueue.model.outcomes import Forwarded
+from jobqueue.store.partitions import forwarding
+from jobqueue.store.transitions import dispatching
+from jobqueue.store.transitions.holder import Holder, Report
 from tests.faults.common import await_log, once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread
+from tests.support.envelopes import envelope_of
 from tests.support.waiting import wait_until
 
 STEPPING = """
@@ -76,3 +81,18 @@ def test_a_migrating_slot_and_a_frozen_node_are_passed_over(on_cluster):
     assert {ref.status() for ref in refs} == {State.READY}
     project.drain()
     assert runs(project) == once_each(len(refs))
+
+
+def test_jobs_are_forwarded_from_a_node_that_is_full(on_cluster):
+    cluster, project = on_cluster
+    app = project.app(JOBS)
+    number = app.Keyed.__definition__.partitioning.number
+    job = next(job for t in range(100) if number(job := app.Limited(tenant=t)) % 3)
+    home = project.client.store.routes()[0]
+    envelope = envelope_of(project.client, job)
+    dispatching.store_in(home, [envelope])
+    Holder(home, "holder", 60).exchange(Report(), 1)
+    cluster.node_for("{jobqueue}").command("CONFIG", "SET", "maxmemory", 1)
+    report = Report(asking=[(envelope.id.encode(), {"guards": [{"partition": number(job)}]})])
+    forwarding.forward_asking(home, report)
+    assert isinstance(report.decided[0][1], Forwarded)

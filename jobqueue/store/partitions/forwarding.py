@@ -12,11 +12,13 @@ That needs it to go to the same partition again, so it is listed in `forwarding`
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Decision, Errored, Forwarded, Released
+from jobqueue.store.connection.errors import Full
 from jobqueue.store.namespace import Partition, Repartitioned
 from jobqueue.store.queries.reading import loads
 from jobqueue.store.transitions import dispatching
@@ -122,7 +124,8 @@ def _copy(id: str, number: int, source: Partition, target: Partition) -> Decisio
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)
     queue = running.decode().partition(" ")[2]
-    source.call("HSET", source.keys["forwarding"], id, number)
+    with suppress(Full):  # Forwarding may be the only way for a full node to gain room.
+        source.call("HSET", source.keys["forwarding"], id, number)
     dispatching.store_in(target, [Envelope(id, queue, body, {"state": state})], receipt=receipt)
     source.whole.add_hint(receipt.name, target.number)
     return Forwarded(receipt.name)

@@ -7,12 +7,18 @@ It is elsewhere if its class has gained a guard since its dispatch, or if a sche
 3. The receipt is forgotten.
 
 After a crash between 1 and 2 the job is claimed again, and the receipt prevents a second copy.
+That needs it to go to the same partition again, so it is listed in `forwarding` from before 1 until
+2. `jobqueue partitions` looks there.
 """
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Decision, Errored, Forwarded, Released
+from jobqueue.store.connection.errors import Full
 from jobqueue.store.namespace import Partition, Repartitioned
 from jobqueue.store.queries.reading import loads
 from jobqueue.store.transitions import dispatching
@@ -56,10 +62,21 @@ def forward_claimed(source: Partition, reply: Reply) -> Report:
         number = history.partition if history else None
         if number is not None and (decision := _decide(source, id, number)):
             report.decided.append((id, decision))
+    _leave_out(reply, report)
+    return report
+
+
+def put_off(reply: Reply, ids: Iterable[bytes]) -> Report:
+    """Takes these jobs out of the reply, and returns a report that releases them for a moment."""
+    report = Report(decided=[(id, _TRY_AGAIN) for id in ids])
+    _leave_out(reply, report)
+    return report
+
+
+def _leave_out(reply: Reply, report: Report) -> None:
     if gone := dict(report.decided):
         reply.claims = [claim for claim in reply.claims if claim[0] not in gone]
         reply.ids = [id for id in reply.ids if id not in gone]
-    return report
 
 
 def forget_receipts(source: Partition, report: Report) -> None:
@@ -107,6 +124,8 @@ def _copy(id: str, number: int, source: Partition, target: Partition) -> Decisio
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)
     queue = running.decode().partition(" ")[2]
+    with suppress(Full):  # Forwarding may be the only way for a full node to gain room.
+        source.call("HSET", source.keys["forwarding"], id, number)
     dispatching.store_in(target, [Envelope(id, queue, body, {"state": state})], receipt=receipt)
     source.whole.add_hint(receipt.name, target.number)
     return Forwarded(receipt.name)

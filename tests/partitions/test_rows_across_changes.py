@@ -15,7 +15,7 @@ from tests.support.envelopes import envelope_of
 
 ORDERED = """
     class Ordered(Keyed):
-        ordered_by = "{tenant}"
+        ordered_by = "row:{tenant}"
 """
 
 

@@ -147,6 +147,7 @@ LINES = {
             Target("redis_us", against="cauli"),
             Target("worker_us", "at most", 1, ANY_PEER),
         ),
+        rounds=5,
     ),
     "backlog": Line(
         "A backlog of 5 to 25 ms jobs, on 8 slots",
@@ -157,6 +158,7 @@ LINES = {
             Target("redis_us", "at most", 1.25, BEST_PEER),
             Target("worker_us", "at most", 1, ANY_PEER),
         ),
+        rounds=5,
     ),
     "noop": Line(
         "No-op sync jobs, one process",

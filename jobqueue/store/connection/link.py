@@ -101,6 +101,8 @@ class Link:
                 return await self._shortcut(script, (len(keys), *keys, *args))
         self._shortcut_until = 0.0
         reply = await asyncio.to_thread(self.run, script, keys, args, durable=True)
+        # On Python 3.13, a thread that has ended at once gives the other tasks no turn.
+        await asyncio.sleep(0)
         # A hurried link must know whether a request may have run, so it takes no shortcut.
         if not self._is_hurried:
             self._shortcut_until = time.monotonic() + _SHORTCUT_LASTS

@@ -159,7 +159,9 @@ class Child:
         self._executor.logs_successes = logs.shows_successes()
         self._count_runs(exchange.runs)
         jobs = exchange.runs + len(exchange.asking)
-        self._pace.count(jobs, exchange.seconds, loop.has_plain_jobs)
+        # A job that is claimed ahead starts before the memory is next checked.
+        may_wait_longer = loop.has_plain_jobs and self._options.memory is None
+        self._pace.count(jobs, exchange.seconds, may_wait_longer)
         if report.handed_back:
             self._pace.start_over()
         if report.decided and not self._work_left and not exchange.runs and _puts_back(report):

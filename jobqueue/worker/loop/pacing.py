@@ -44,11 +44,12 @@ class Pace:
         self._jobs = 0.0
         self._seconds = 0.0
 
-    def count(self, jobs: int, seconds: float, are_plain: bool) -> None:
+    def count(self, jobs: int, seconds: float, may_wait_longer: bool) -> None:
         """Takes the jobs dealt with since the last call, and the time that they ran in all.
 
         Run times say what the slots could do, and the recent rate says what the process does.
         A quiet or slow spell brings both down at once, so slow jobs are not hoarded.
+        With `may_wait_longer`, `_PLAIN_HORIZON` applies.
         """
         now = monotonic()
         self._jobs += jobs
@@ -59,7 +60,7 @@ class Pace:
         are_slots_mostly_idle = self._seconds < elapsed
         self._large_batch = _LARGE_BATCH_OF_OUR_WORK if are_slots_mostly_idle else _LARGE_BATCH
         is_quick = estimate >= self._large_batch
-        if are_plain and not is_quick:
+        if may_wait_longer and not is_quick:
             # The rate of so few jobs varies too much to go by.
             most = min(self._jobs * _GROWTH, self._large_batch - 1)
             estimate = int(min(self._jobs_by_run_time(_PLAIN_HORIZON), most))

@@ -41,9 +41,13 @@ class Firing:
             envelope = self._with_time(stored, due)
         else:
             envelope = self.envelope(job, stored.queue, due)
-        if isinstance(self._store, Namespace) and len(self._store.routes()) > 1:
-            changed_keys.refuse_dispatch(self._store, [envelope])
+        self.refuse_changed_keys([envelope])
         return envelope
+
+    def refuse_changed_keys(self, envelopes: Sequence[Envelope]) -> None:
+        """Raises if their `partition_by` is not the one that workers have published."""
+        if isinstance(self._store, Namespace) and len(self._store.routes()) > 1:
+            changed_keys.refuse_dispatch(self._store, envelopes)
 
     def send(self, ticks: Sequence[Tick]) -> dict[str, str]:
         """Returns what `schedules.fire` does."""

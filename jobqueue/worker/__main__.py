@@ -37,7 +37,7 @@ def main() -> NoReturn:
     status = SharedStatus(STATUS_DESCRIPTOR, options.concurrency)
     os.close(STATUS_DESCRIPTOR)
     logs.configure(options.log_level, options.log_format)
-    store, go = startup.load()
+    store, key_check, go = startup.load(status)
     # The app's modules live as long as the process, so the collector need not look at them again.
     gc.freeze()
 
@@ -47,11 +47,12 @@ def main() -> NoReturn:
     child = Child(holder, options, status, go.alone)
     scheduler = SchedulerThread(store, go.holder, status, options)
     try:
-        keep_classes_published(store)
+        keep_classes_published(store, key_check)
         child.start()
         logs.app_is_ready()
         # The app, or a library that it uses, may have set handlers that would end running jobs.
         _set_stop_handlers(_ignore)
+        child.through_outages(key_check.make_before_work)
         scheduler.start()
         child.run(lambda: _work_and_exit(child, scheduler, status))
     except BaseException as error:

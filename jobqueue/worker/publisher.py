@@ -6,6 +6,7 @@ from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import classes
+from jobqueue.worker.key_check import KeyCheck
 from jobqueue.worker.threads import Chore
 
 _EVERY = 60.0
@@ -13,15 +14,16 @@ _AFTER_AN_ERROR = 2.0
 _LONGEST_WAIT = 5.0
 
 
-def keep_classes_published(store: Store) -> None:
+def keep_classes_published(store: Store, key_check: KeyCheck) -> None:
     """Goes on for the life of the process, so that a Redis that has lost them gets them again."""
     descriptions, is_starting = _descriptions(store), True
 
     def publish() -> float:
         nonlocal is_starting
         try:
-            classes.publish(store, descriptions, is_starting=is_starting)
-            is_starting = False
+            if key_check.pass_or_leave():
+                classes.publish(store, descriptions, is_starting=is_starting)
+                is_starting = False
         except (Unavailable, ConfigError):
             return _AFTER_AN_ERROR  # The worker's own loop reports these.
         except Exception:

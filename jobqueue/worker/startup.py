@@ -18,9 +18,10 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.store.connection.url import Login
 from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions import changed_keys
+from jobqueue.store.partitions.changed_keys import ChangedKeys
 from jobqueue.store.store import Store
 from jobqueue.worker.ending import end_process
+from jobqueue.worker.key_check import KeyCheck
 from jobqueue.worker.protocol.launch import (
     CHANNEL_DESCRIPTOR,
     PROTOCOL,
@@ -31,6 +32,7 @@ from jobqueue.worker.protocol.launch import (
     Loaded,
     NewLogin,
 )
+from jobqueue.worker.protocol.shared_status import SharedStatus
 from jobqueue.worker.threads import Chore
 
 _Message = TypeVar("_Message", Launch, Go)
@@ -51,7 +53,7 @@ class Startup:
         self._channel = Channel(socket.socket(fileno=CHANNEL_DESCRIPTOR))
         self.launch = self._await(Launch)
 
-    def load(self) -> tuple[Namespace, Go]:
+    def load(self, status: SharedStatus) -> tuple[Namespace, KeyCheck, Go]:
         """Returns once the parent says go. If the app cannot be used, the process ends."""
         sys.path[:0] = [folder for folder in self.launch.path if folder not in sys.path]
         try:
@@ -63,6 +65,9 @@ class Startup:
                 current.url, current.namespace, settings.credentials(), current.encryption_keys
             )
             reached_redis = not self.launch.must_connect or _connect(store)
+            key_check = KeyCheck(store, status)
+            if reached_redis:
+                _check_keys_if_possible(key_check)
         except BaseException as error:
             self._channel.send(_describe(error))
             end_process(1)
@@ -81,7 +86,7 @@ class Startup:
         )
         if has_credentials:
             Chore(lambda: self._share_login(store), "jobqueue-credentials").start()
-        return store, self._await(Go)
+        return store, key_check, self._await(Go)
 
     def _share_login(self, store: Store) -> float:
         """The parent has no way to call the app's `credentials` function itself."""
@@ -151,13 +156,19 @@ def _refuse_green_threads() -> None:
 
 
 def _connect(store: Namespace) -> bool:
-    """A wrong password, format or `partition_by` raises. An absent Redis can be waited for."""
+    """A wrong password or format raises. An absent Redis can be waited for."""
     try:
         store.connect()
-        for name, definition in registry.items():
-            if definition.partitioning.shares_state:
-                guards = [guard.template for guard in definition.guards]
-                changed_keys.refuse_change(store, name, definition.option("partition_by"), guards)
     except Unavailable:
         return False
     return True
+
+
+def _check_keys_if_possible(key_check: KeyCheck) -> None:
+    """Whatever keeps the check from being made is for the process's own loop to report."""
+    try:
+        key_check.make()
+    except ChangedKeys:
+        raise
+    except JobQueueError:
+        pass

@@ -40,6 +40,11 @@ def spread(project):
     return [partition.jobs for partition in project.client.partitions()]
 
 
+def tenant_away_from_home(app, partitions):
+    number = app.Keyed.__definition__.partitioning.number
+    return next(tenant for tenant in range(100) if number(app.Keyed(tenant=tenant)) % partitions)
+
+
 def leftovers(project):
     return [
         (partition.number, name)

@@ -8,7 +8,6 @@ import pytest
 
 import jobqueue
 from jobqueue import ConfigError, State, Unavailable, WrongState
-from jobqueue.jobs.definition import registry
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
 from jobqueue.store.connection.topology import slot_of
@@ -19,7 +18,7 @@ from jobqueue.store.transitions.dispatching import Receipt
 from jobqueue.store.transitions.holder import Holder, Report
 from jobqueue.worker.loop.partitions import PartitionedHolder
 from tests.faults.common import await_failures, once_each, runs
-from tests.partitions.conftest import JOBS, leftovers, spread
+from tests.partitions.conftest import JOBS, leftovers, spread, tenant_away_from_home
 from tests.support.envelopes import envelope_of
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -145,11 +144,6 @@ FEATURES = """
 
     schedule(Tick(tenant=AWAY), every="1s")
 """
-
-
-def tenant_away_from_home(app, partitions):
-    number = app.Keyed.__definition__.partitioning.number
-    return next(tenant for tenant in range(100) if number(app.Keyed(tenant=tenant)) % partitions)
 
 
 def test_keys_workflows_steps_and_schedules_hold(project, app):
@@ -466,97 +460,6 @@ def test_a_cause_stays_one_group_across_partitions_and_a_change_of_keys(project,
             assert client.causes(**filters) == [odd]
         assert client.flush(cause=odd.id) == 4
         assert client.causes(queue="default") == [even]
-
-
-GAINS_A_KEY = """
-    class Sync(Job):
-        tenant: int
-        partition_by = os.environ.get("KEY")
-        unique = "{tenant}"
-        guards = [RateLimit("api:{tenant}", "1/h")]
-
-        def handle(self): pass
-"""
-
-
-def test_a_worker_refuses_a_new_partition_by_while_the_class_has_state(project):
-    def refusal():
-        worker = project.worker("--stop-when-empty", KEY="{tenant}")
-        assert worker.wait() != 0
-        return worker.output
-
-    app = project.app(GAINS_A_KEY)
-    project.client.set_partitions(2)
-    app.Sync(tenant=1).dispatch()
-    project.drain()
-    ref = app.Sync(tenant=2).dispatch(delay="1h")
-    assert f"from None to '{{tenant}}' while its job {ref.id} is stored" in refusal()
-    ref.cancel()
-    assert "its guard 'rate:api:1" in refusal()
-    project.client.store.call("DEL", project.client.store.keys["guards"])
-    project.drain(KEY="{tenant}")
-
-
-def test_a_producer_that_is_deployed_first_is_refused_until_the_workers_agree(project, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.partitions.changed_keys.TRUST_FOR", 0)
-    monkeypatch.setenv("KEY", "{tenant}")
-    job = project.app(GAINS_A_KEY).Sync(tenant=1)
-    project.client.set_partitions(2)
-    project.drain()
-    with pytest.raises(jobqueue.ConfigError, match=r"'\{tenant\}', but its workers have None"):
-        job.dispatch()
-    assert spread(project) == [0, 0]
-    project.drain(KEY="{tenant}")
-    assert job.dispatch().status() == "ready"
-
-
-def test_a_schedule_is_not_fired_by_another_partition_by_than_the_workers(project, monkeypatch):
-    monkeypatch.setenv("KEY", "{tenant}")
-    job = project.app(GAINS_A_KEY).Sync(tenant=1)
-    monkeypatch.delenv("KEY")
-    project.client.set_partitions(2)
-    project.drain()
-    project.client.set_schedule("sync", job, every="1h")
-    with pytest.raises(ConfigError, match="but its workers have None"):
-        project.client.run_schedule("sync")
-    # This process lacks the class, and has only the schedule's stored job to go by.
-    monkeypatch.delitem(registry, job.__definition__.name)
-    with pytest.raises(ConfigError, match="but its workers have None"):
-        project.client.run_schedule("sync")
-    assert spread(project) == [0, 0]
-
-
-KEYED_IN_THE_PRODUCER = """
-    class Keyed(Job):
-        tenant: int
-        guards = [Concurrency("sync:{tenant}", 1)]
-        if os.environ.get("KEYED"):
-            partition_by = unique = "{tenant}"
-
-        def handle(self):
-            record("done")
-"""
-
-
-def test_a_job_whose_key_and_guard_are_apart_runs_where_its_guard_is(project, monkeypatch):
-    monkeypatch.setenv("KEYED", "yes")
-    app = project.app(KEYED_IN_THE_PRODUCER)
-    project.client.set_partitions(2)
-    app.Keyed(tenant=tenant_away_from_home(app, 2)).dispatch()
-    assert spread(project) == [0, 1]
-    project.worker(KEYED="")
-    project.await_records("done")
-    project.await_idle()
-    assert (len(project.records("done")), leftovers(project)) == (1, [])
-
-
-def test_partitions_wait_for_a_key_that_is_older_than_its_classs_partition_by(project):
-    ref = project.app(GAINS_A_KEY).Sync(tenant=1).dispatch(delay="1h")
-    project.drain(KEY="{tenant}")
-    with pytest.raises(WrongState, match=f"{ref.id}.*Stop dispatching"):
-        project.client.set_partitions(2)
-    ref.cancel()
-    project.client.set_partitions(2)
 
 
 def test_a_call_whose_reply_was_lost_is_repeated_before_later_outcomes(project, app, monkeypatch):

@@ -26,6 +26,10 @@ _last_read = WeakKeyDictionary()
 """By class, when its published options were read, and what they were."""
 
 
+class ChangedKeys(ConfigError):
+    """A worker's class has another `partition_by` than the one in force, and may not replace it."""
+
+
 def refuse_change(
     namespace: Namespace, name: str, partition_by: str | None, guards: Collection[str]
 ) -> None:
@@ -33,18 +37,24 @@ def refuse_change(
 
     `guards` are its guards' templates.
     """
-    if namespace.layout.partitions == 1 or not (stored := classes.description_of(namespace, name)):
+    if namespace.layout.partitions == 1:
+        return
+    if not (stored := classes.description_of(namespace.partition(HOME).hurried, name)):
         return
     published = loads(stored)
     options = published["options"]
     had_state = published["guards"] or _has_keys(options)
     if not had_state or options["partition_by"] == partition_by:
         return
-    for partition in fanout.reachable(namespace):
+    former = options["partition_by"]
+    change = f"{name} has changed its partition_by from {former!r} to {partition_by!r}"
+    partitions = fanout.reachable(namespace)
+    if namespace.missing:
+        raise ChangedKeys(f"{change}, which cannot be checked now. {namespace.incomplete()}")
+    for partition in partitions:
         if state := _state_of(partition, name, guards):
-            raise ConfigError(
-                f"{name} has changed its partition_by from {options['partition_by']!r} to "
-                f"{partition_by!r} while {state} is stored, which would split a key or a guard "
+            raise ChangedKeys(
+                f"{change} while {state} is stored, which would split a key or a guard "
                 "over two partitions. Keep the former code running, and stop dispatching the class "
                 "until its jobs have ended and its rate limits have run out. Retry or flush its "
                 "failed jobs, and then deploy the change."

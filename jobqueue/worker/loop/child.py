@@ -88,6 +88,24 @@ class Child:
             self._exchange()  # For the last statistics.
         return phase
 
+    def through_outages(self, call: Callable[[], _T]) -> _T | None:
+        """Waits through any outage. Gives up only to leave, and only with nothing to lose."""
+        complained = False
+        while True:
+            try:
+                result = call()
+            except (Unavailable, ConfigError) as error:
+                if self._is_over():
+                    return None
+                if not complained:
+                    log.warning("waiting for Redis", error=str(error))
+                complained = True
+                sleep(0.1)
+                continue
+            if complained:
+                log.info("Redis is back")
+            return result
+
     def wind_up(self) -> None:
         self._background.submit(int).result()  # The earlier events come first.
         self._fire("worker_stopping")
@@ -166,7 +184,7 @@ class Child:
             self._pace.start_over()
         if report.decided and not self._work_left and not exchange.runs and _puts_back(report):
             self._stands_back_until = monotonic() + STAND_BACK_FOR
-        reply = self._through_outages(lambda: self._call(report, self._want()))
+        reply = self.through_outages(lambda: self._call(report, self._want()))
         if reply is None:
             return False
         loop.receive(reply)
@@ -176,7 +194,7 @@ class Child:
         if not (self._pace.is_streaming and self._has_reason_to_call()):
             self._pool.wake_slots()
         if not reply.in_step:
-            loop.reconcile(self._through_outages(self._holder.held) or set())
+            loop.reconcile(self.through_outages(self._holder.held) or set())
         return True
 
     def _call(self, report: Report, want: int) -> Reply:
@@ -192,24 +210,6 @@ class Child:
         self._jobs_left -= runs
         if self._jobs_left <= 0 or (runs and self._uses_too_much_memory()):
             self._retire("it has reached its limit of jobs or memory")
-
-    def _through_outages(self, call: Callable[[], _T]) -> _T | None:
-        """Waits through any outage. Gives up only to leave, and only with nothing to lose."""
-        complained = False
-        while True:
-            try:
-                result = call()
-            except (Unavailable, ConfigError) as error:
-                if self._is_over():
-                    return None
-                if not complained:
-                    log.warning("waiting for Redis", error=str(error))
-                complained = True
-                sleep(0.1)
-                continue
-            if complained:
-                log.info("Redis is back")
-            return result
 
     def _take_note_of(self, reply: Reply) -> None:
         self._work_left = reply.work_left

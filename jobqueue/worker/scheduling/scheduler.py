@@ -150,6 +150,7 @@ class Scheduler:
                 log.exception("could not dispatch a scheduled job", job=schedule.job)
             else:
                 jobs.append(ScheduledJob(position, envelope, member.mark(self._store.cipher)))
+        firing.refuse_changed_keys([job.envelope for job in jobs])
         return Tick(schedule, jobs, following, self._declared.twins(schedule, now))
 
     def _await(self, key: str, at: int) -> None:

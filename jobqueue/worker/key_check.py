@@ -1,0 +1,52 @@
+"""A process's check that its classes split no key or guard; see store/partitions/changed_keys.py.
+
+Every process makes it, since one that replaces another may find other code. It does so at the first
+of these moments at which the home partition answers:
+
+1. When the app has been imported. A refusal is then a failure to start.
+2. When Redis is back after an outage, before the first job is claimed.
+3. Before the classes are published. Until then the process serves the partitions that are up.
+
+After a refusal at 2 or 3 the process leaves, and its replacement fails to start.
+"""
+
+from contextlib import suppress
+
+from jobqueue.jobs.definition import registry
+from jobqueue.model.errors import Unavailable
+from jobqueue.model.log import log
+from jobqueue.store.namespace import Namespace
+from jobqueue.store.partitions.changed_keys import ChangedKeys, refuse_change
+from jobqueue.worker.protocol.shared_status import SharedStatus
+
+
+class KeyCheck:
+    def __init__(self, store: Namespace, status: SharedStatus) -> None:
+        self._store, self._status = store, status
+        self._unchecked = [name for name, each in registry.items() if each.partitioning.shares_state]
+
+    def make(self) -> None:
+        """Raises `ChangedKeys`, or `Unavailable`. Once it has passed, it costs nothing."""
+        if self._unchecked:
+            self._store.connect()
+        for name in self._unchecked:
+            definition = registry[name]
+            guards = [guard.template for guard in definition.guards]
+            refuse_change(self._store, name, definition.option("partition_by"), guards)
+        self._unchecked = []
+
+    def make_before_work(self) -> None:
+        """Raises only while no partition answers."""
+        if self._unchecked:
+            self._store.connect()
+            with suppress(Unavailable):
+                self.pass_or_leave()
+
+    def pass_or_leave(self) -> bool:
+        try:
+            self.make()
+        except ChangedKeys as refusal:
+            log.error("this process may not run its code", error=str(refusal))
+            self._status.ask_to_stop()
+            return False
+        return True

@@ -239,7 +239,7 @@ class _Share:
         if forwarded := forwarding.forward_claimed(self.partition, reply):
             self.unsent.append(forwarded)
         if report.decided:
-            with suppress(Unavailable):  # They also expire by themselves.
+            with suppress(Unavailable):  # One that stays behind costs only its few bytes.
                 forwarding.forget_receipts(self.partition, report)
         return reply
 

@@ -25,9 +25,10 @@ class PartitionActions:
     def partitions(self) -> list[PartitionStatus]:
         """A namespace has one unless it has been given more."""
         namespace = self._namespace()
+        reachable = namespace.reachable()
         found = [
             PartitionStatus(each.number, each.link.node(), each.call("HLEN", each.keys["jobs"]))
-            for each in namespace.reachable() or namespace.routes()
+            for each in (reachable if namespace.partitions else [namespace])
         ]
         found += [PartitionStatus(number, None, None) for number in namespace.missing]
         return sorted(found, key=lambda partition: partition.number)

@@ -56,7 +56,7 @@ class History:
     passes_result: bool = False
     """Whether it is a member of a workflow that keeps results."""
     partition: int | None = None
-    """Only of a job that has `partition_by` and a key, or is in a workflow."""
+    """Where it belongs, if it has `partition_by` and a key or a workflow, or is being forwarded."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,13 @@ from typing import Any
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import IncompatibleFormat, Unavailable
+from jobqueue.store.connection.errors import Forbidden
 from jobqueue.store.connection.link import Credentials, Durable, Link, NotSent
 from jobqueue.store.keys import Keys
 from jobqueue.store.partitions.layout import SINGLE, Layout, parse_layout, tag_of
 from jobqueue.store.store import FORMAT, Request, Store
 
-_ROUTED_SCRIPTS = ("dispatch", "exchange")
+_ROUTED_SCRIPTS = ("dispatch", "exchange", "mark_forward", "vacate")
 """Their caller has picked the partition by a layout, and must pick again if that has changed."""
 TRUST_FOR = 1.0
 """Seconds for which the layout, and a partition's being up, are taken on trust by queries."""
@@ -68,10 +69,24 @@ class Partition(Store):
             raise self._incompatible(format)
         # Before the first change, a cancelled plan sets the version back. So the home decides.
         home_decides = self.number == HOME and not ours.changed_at
-        if theirs.version > ours.version or home_decides:
-            self.whole.adopt(theirs)
+        if theirs > ours or home_decides:
+            self._adopt_once_safe(theirs)
         elif theirs != ours:
             self.swap_layout(theirs, ours)
+
+    def _adopt_once_safe(self, layout: Layout) -> None:
+        """A new number is first written at home, and a failover there must not take it back.
+
+        Writing it once more waits for the replicas. A user who may not write cannot act on it.
+        """
+        is_current = True
+        if self.number == HOME and layout.partitions != self.whole.layout.partitions:
+            with suppress(Forbidden):
+                is_current = self.swap_layout(layout, layout)
+        if is_current:
+            self.whole.adopt(layout)
+        else:
+            self.catch_up()
 
     def swap_layout(self, expected: Layout, new: Layout) -> bool:
         request = {"expected": str(expected), "new": str(new)}

@@ -129,11 +129,14 @@ class Keeper:
 
     def _do_a_round(self) -> None:
         """One round. No other step's failure keeps the heartbeat from being sent."""
-        if not self._contact:
+        if not any(partition.number in self._contact for partition in self._partitions()):
             self.store.connect()  # Learns the partitions, even while the home is down.
+        partitions_before = self.store.layout.partitions
         deaths, beats, outage = list(self.deaths), [], None
         gone_everywhere = {death.holder for death in deaths}
         for partition in self._partitions():
+            if partition.number >= self.store.layout.partitions:
+                break  # An earlier partition has just said that this one is out of use.
             try:
                 gone = {death.holder for death in deaths if self._recover(partition, death)}
                 beats.append(self._beat(partition, gone))
@@ -143,6 +146,10 @@ class Keeper:
             gone_everywhere &= gone
         if outage and not beats:
             raise outage
+        if self.store.layout.partitions != partitions_before:
+            # This round has missed the new partitions, where children may hold jobs already.
+            gone_everywhere.clear()
+            self.nudge()
         self.holders -= gone_everywhere
         if not self._has_advised and not outage:
             with self._despite_errors("could not check Redis's settings"):

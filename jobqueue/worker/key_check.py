@@ -23,7 +23,9 @@ from jobqueue.worker.protocol.shared_status import SharedStatus
 class KeyCheck:
     def __init__(self, store: Namespace, status: SharedStatus) -> None:
         self._store, self._status = store, status
-        self._unchecked = [name for name, each in registry.items() if each.partitioning.shares_state]
+        self._unchecked = [
+            name for name, each in registry.items() if each.partitioning.shares_state
+        ]
 
     def make(self) -> None:
         """Raises `ChangedKeys`, or `Unavailable`. Once it has passed, it costs nothing."""

@@ -15,10 +15,17 @@ class Owner:
         self.beats = SimpleQueue()
 
     def describe(self, keeper):
-        return {}
+        info = {"host": "h", "pid": 1, "queues": None, "processes": 1, "concurrency": 1}
+        return info | {
+            "running": 0,
+            "stopping": False,
+            "schedules": [],
+            "started_at": 0,
+            "lease": 60,
+        }
 
     def details(self):
-        return {}
+        return {"not_working_for": 0}
 
     def heard(self, keeper, beat, work_remains):
         self.beats.put(beat)

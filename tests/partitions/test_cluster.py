@@ -94,5 +94,6 @@ def test_jobs_are_forwarded_from_a_node_that_is_full(on_cluster):
     Holder(home, "holder", 60).exchange(Report(), 1)
     cluster.node_for("{jobqueue}").command("CONFIG", "SET", "maxmemory", 1)
     report = Report(asking=[(envelope.id.encode(), {"guards": [{"partition": number(job)}]})])
-    forwarding.forward_asking(home, report)
+    forwarding.forward_asking(home, "holder", report)
     assert isinstance(report.decided[0][1], Forwarded)
+    assert b'"forward_to"' in home.call("HGET", home.keys["states"], envelope.id)

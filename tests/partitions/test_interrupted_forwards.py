@@ -26,7 +26,9 @@ def in_two_partitions(project, monkeypatch):
     project.client.set_partitions(3)
     home = project.client.store.routes()[0]
     Holder(home, "holder", 60).exchange(Report(), 1)
-    forwarding.forward_asking(home, Report(asking=[(id, {"guards": [{"partition": number(job)}]})]))
+    forwarding.forward_asking(
+        home, "holder", Report(asking=[(id, {"guards": [{"partition": number(job)}]})])
+    )
     leases.recover(home, leases.Death("holder", "it was killed"))
     assert spread(project) == [1, 1, 0]
 
@@ -34,6 +36,13 @@ def in_two_partitions(project, monkeypatch):
 def test_a_process_that_is_given_both_runs_the_job_once(project):
     project.worker()
     project.await_idle()
+    assert runs(project) == once_each(1)
+    assert leftovers(project) == []
+
+
+def test_a_worker_whose_code_lacks_the_guard_finishes_the_move(project):
+    project.write(JOBS + ONCE.replace("Limited", "Keyed"))
+    project.drain()
     assert runs(project) == once_each(1)
     assert leftovers(project) == []
 

@@ -406,7 +406,7 @@ def forward_with(project, app, **state):
     dispatching.store_in(home, [envelope._replace(options={"state": state})])
     Holder(home, "holder", 60).exchange(Report(), 1)
     report = Report(asking=[(envelope.id.encode(), {"guards": [{"partition": 1}]})])
-    forwarding.forward_asking(home, report)
+    forwarding.forward_asking(home, "holder", report)
     return report.decided[0][1]
 
 

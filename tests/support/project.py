@@ -29,7 +29,7 @@ from tests.support.project import gate
 
 # Keys that hold something of a particular job.
 JOB_KEYS = ("jobs", "states", "notes", "running", "delayed", "waiting", "unique", "failed")
-JOB_KEYS += ("lines", "overruns", "offering", "offering_alone", "forwarding")
+JOB_KEYS += ("lines", "overruns", "offering", "offering_alone")
 
 
 def gate(name):

@@ -2,23 +2,22 @@
 
 It is elsewhere if its class has gained a guard since its dispatch, or if a schedule has fired it.
 
-1. Its holder copies it to the right partition, under a receipt.
-2. The holder's next exchange deletes the original.
-3. The receipt is forgotten.
+1. Its holder marks it with `forward_to`.
+2. The holder copies it to the right partition, under a receipt.
+3. The holder's next exchange deletes the original.
+4. The receipt is forgotten.
 
-After a crash between 1 and 2 the job is claimed again, and the receipt prevents a second copy.
-That needs it to go to the same partition again, so it is listed in `forwarding` from before 1 until
-2. `jobqueue partitions` looks there.
+After a crash between 2 and 3 the job is claimed again. By the mark any worker finishes the move,
+whatever its own code says of the class, and the receipt prevents a second copy. That needs it to go
+to the same partition again, so `jobqueue partitions` looks for marks.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Decision, Errored, Forwarded, Released
-from jobqueue.store.connection.errors import Full
 from jobqueue.store.namespace import Partition, Repartitioned
 from jobqueue.store.queries.reading import loads
 from jobqueue.store.transitions import dispatching
@@ -41,26 +40,27 @@ _LOCAL_FIELDS = (
     "hooks",
     "holds_key",
     "place",
+    "forward_to",
 )
 _NOTES = ("errors", "traceback", "progress", "checkpoint", "steps")
 
 
-def forward_asking(source: Partition, report: Report) -> None:
+def forward_asking(source: Partition, holder: str, report: Report) -> None:
     """Turns the report's requests to another partition's guards into decisions."""
     asking, report.asking = report.asking, []
     for id, ask in asking:
-        if decision := _decide(source, id, ask["guards"][0].get("partition", HOME)):
+        if decision := _decide(source, holder, id, ask["guards"][0].get("partition", HOME)):
             report.decided.append((id, decision))
         else:
             report.asking.append((id, ask))
 
 
-def forward_claimed(source: Partition, reply: Reply) -> Report:
-    """Takes the jobs whose keys are elsewhere out of the reply, and returns a report on them."""
+def forward_claimed(source: Partition, holder: str, reply: Reply) -> Report:
+    """Takes the jobs that belong elsewhere out of the reply, and returns a report on them."""
     report = Report()
     for id, _, history, *_ in reply.claims:
         number = history.partition if history else None
-        if number is not None and (decision := _decide(source, id, number)):
+        if number is not None and (decision := _decide(source, holder, id, number)):
             report.decided.append((id, decision))
     _leave_out(reply, report)
     return report
@@ -86,7 +86,7 @@ def forget_receipts(source: Partition, report: Report) -> None:
         dispatching.forget_receipts(source.whole, names)
 
 
-def _decide(source: Partition, id: bytes, number: int) -> Decision | None:
+def _decide(source: Partition, holder: str, id: bytes, number: int) -> Decision | None:
     """None if the job belongs where it is."""
     layout, namespace = source.routed_by, source.whole
     try:
@@ -97,12 +97,12 @@ def _decide(source: Partition, id: bytes, number: int) -> Decision | None:
         if number % layout.partitions == source.number:
             return None
         target = namespace.partition(number % layout.partitions, layout)
-        return _copy(id.decode(), number, source.hurried, target.hurried)
+        return _copy(holder, id.decode(), number, source.hurried, target.hurried)
     except (Unavailable, Repartitioned):
         return _TRY_AGAIN
 
 
-def _copy(id: str, number: int, source: Partition, target: Partition) -> Decision:
+def _copy(holder: str, id: str, number: int, source: Partition, target: Partition) -> Decision:
     body, state, running = (
         source.call("HGET", source.keys[name], id) for name in ("jobs", "states", "running")
     )
@@ -111,6 +111,8 @@ def _copy(id: str, number: int, source: Partition, target: Partition) -> Decisio
     state = loads(state or b"{}")
     if "flow" in state or "results" in state:  # A member, or a callback that reads their results.
         return Errored(_APART_FROM_ITS_WORKFLOW, reason=Reason.ERROR, spends_try=False)
+    if not source.run("mark_forward", {"holder": holder, "id": id, "to": number}, durable=True):
+        return _TRY_AGAIN
     state = {field: value for field, value in state.items() if field not in _LOCAL_FIELDS}
     if "partition" in state:
         # A producer with another partition_by has put its key apart from its guards. Unless the
@@ -124,8 +126,6 @@ def _copy(id: str, number: int, source: Partition, target: Partition) -> Decisio
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)
     queue = running.decode().partition(" ")[2]
-    with suppress(Full):  # Forwarding may be the only way for a full node to gain room.
-        source.call("HSET", source.keys["forwarding"], id, number)
     dispatching.store_in(target, [Envelope(id, queue, body, {"state": state})], receipt=receipt)
     source.whole.add_hint(receipt.name, target.number)
     return Forwarded(receipt.name)

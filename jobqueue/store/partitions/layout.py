@@ -20,6 +20,9 @@ class Layout(NamedTuple):
 
     So a call that was routed by an older layout is turned down before it has any effect, and
     releases that know no partitions refuse the namespace.
+
+    Of two layouts the greater wins. Their versions are equal only if Redis has lost a write. Then
+    the one with more partitions wins, which leaves no job out.
     """
 
     version: int = 0

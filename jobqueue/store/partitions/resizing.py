@@ -4,15 +4,17 @@
 2. From then on, a process that is about to create keyed state cancels the plan first.
 3. The stored state is checked, however long that takes.
 4. If the plan still stands, it becomes the layout, in one step at home.
+5. The other partitions are told, and those that are now out of use are emptied.
 
 Wherever this dies, the namespace has either the old number or the new one, and running processes
 pass that on to the partitions that were not reached.
 """
 
 import time
+from contextlib import suppress
 
-from jobqueue.model.errors import WrongState
-from jobqueue.store.namespace import TRUST_FOR, Namespace, Partition
+from jobqueue.model.errors import Unavailable, WrongState
+from jobqueue.store.namespace import TRUST_FOR, Namespace, Partition, Repartitioned
 from jobqueue.store.partitions import changed_keys
 from jobqueue.store.queries import fleet_queries
 from jobqueue.store.queries.reading import loads, scan, server_now
@@ -25,18 +27,28 @@ _LET_THEM_DRAIN = (
 
 def resize(namespace: Namespace, count: int) -> None:
     namespace.connect()
+    is_new = namespace.layout.partitions != count
+    if is_new:
+        # Most refusals come from this first look, which leaves no trace.
+        _check(namespace, count)
+    try:
+        if is_new:
+            _change(namespace, count)
+        _finish(namespace)  # Also for an earlier run, which may have died before it did.
+    except Unavailable as error:
+        error.args = (f"{error} The number may be {count} by now. Repeat this to make sure.",)
+        raise
+
+
+def _change(namespace: Namespace, count: int) -> None:
     before = namespace.layout
-    if before.partitions == count:
-        _spread_layout(namespace, count)  # An earlier run may have died before it did.
-        return
-    # Most refusals come from this first look, which leaves no trace.
-    _check(namespace, count)
     plan = before.next(planned=count)
     if not namespace.swap_layout(before, plan):
         raise WrongState("Someone else is changing the partitions. Try again.")
     try:
         _spread_layout(namespace, before.partitions)
         _check(namespace, count)
+        _vacate(namespace, range(before.partitions, min(before.former, count)))
         _copy_pauses(namespace, range(before.partitions, count))
         former, now = max(before.former, before.partitions), int(namespace.now())
         after = plan.next(partitions=count, planned=0, former=former, changed_at=now)
@@ -47,10 +59,30 @@ def resize(namespace: Namespace, count: int) -> None:
     except BaseException:
         namespace.cancel_plan(plan)
         raise
-    _spread_layout(namespace, max(before.partitions, count))
+    namespace.adopt(after)
+
+
+def _finish(namespace: Namespace) -> None:
+    layout = namespace.layout
+    _spread_layout(namespace, max(layout.former, layout.partitions))
     time.sleep(TRUST_FOR)  # By then every process's listings include the new partitions.
     # Again, for a queue that was paused or resumed by one that did not know them yet.
-    _copy_pauses(namespace, range(before.partitions, count))
+    _copy_pauses(namespace, range(1, layout.partitions))
+    _vacate(namespace, range(layout.partitions, layout.former))
+
+
+def _vacate(namespace: Namespace, numbers: range) -> None:
+    """Empties those of these partitions that are out of use.
+
+    Above all their leases must go. Nobody renews those, so if such a partition came back with
+    them, living workers would be taken for dead.
+    """
+    for number in numbers:
+        cursor = None
+        while cursor != b"0" and number >= (layout := namespace.layout).partitions:
+            with suppress(Repartitioned):
+                partition = namespace.partition(number, layout)
+                cursor = partition.run("vacate", {"cursor": cursor or b"0"}, durable=True)
 
 
 def _spread_layout(namespace: Namespace, count: int) -> None:
@@ -84,6 +116,10 @@ def _check(namespace: Namespace, count: int) -> None:
 def _state_that_would_move(partition: Partition, old: int, new: int) -> str | None:
     keyed_classes = changed_keys.classes_with_a_key(partition.whole)
     for id, stored in scan(partition, "states", page_size=1000):
+        if b'"forward_to"' in stored:
+            number = loads(stored).get("forward_to", 0)
+            if number % old != number % new:
+                return f"the job {id.decode()}, which is being forwarded"
         would_move = False
         if b'"partition"' in stored:
             number = loads(stored).get("partition", 0)
@@ -94,11 +130,6 @@ def _state_that_would_move(partition: Partition, old: int, new: int) -> str | No
             would_move = changed_keys.name_in(body) in keyed_classes
         if would_move:
             return f"the job {id.decode()}'s key or guard"
-    for id, stored in scan(partition, "forwarding"):
-        # A job that was cancelled meanwhile has left its entry.
-        is_here = partition.call("HEXISTS", partition.keys["jobs"], id)
-        if is_here and int(stored) % old != int(stored) % new:
-            return f"the job {id.decode()}, which is being forwarded"
     for name, stored in scan(partition, "guards"):
         guard = loads(stored)
         number = guard["spec"].get("partition", 0)

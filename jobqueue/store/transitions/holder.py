@@ -416,5 +416,5 @@ def _history(state: dict[str, Any], cipher: Cipher) -> History:
         workflow=state.get("flow") or state.get("callback_of"),
         position=state.get("position"),
         passes_result="results" in state and "flow" in state,
-        partition=state.get("partition"),
+        partition=state.get("forward_to", state.get("partition")),
     )

@@ -13,6 +13,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.store.namespace import Namespace, Partition, Repartitioned
@@ -49,8 +50,6 @@ class PartitionedHolder(Holder):
         self._guards: tuple[str, Mapping[str, Request]] | None = None
         self._partitions: Sequence[Partition] = ()
         self._shares: list[_Share] = []
-        self._calls_made: dict[int, int] = {}
-        """To each partition that was removed. If it comes back, it expects the next number."""
         self._origins: dict[bytes, _Share] = {}
         """Where each held job has come from, if it came since there were partitions."""
         self._probe_origins: dict[str, _Share] = {}
@@ -107,12 +106,11 @@ class PartitionedHolder(Holder):
             holder = Holder(partition, *self._arguments, **self._options)
             if self._guards:
                 holder.declare_guards(*self._guards)
-            holder.calls = self._calls_made.get(partition.number, 0) if self._shares else self.calls
+            if partition.number == HOME:
+                holder.calls = self.calls  # It may have been called before there were partitions.
             self._shares.append(_Share(holder, partition, lambda: self.on_signal()))
         while len(self._shares) > len(partitions):
-            removed = self._shares.pop()
-            self._calls_made[removed.partition.number] = removed.holder.calls
-            removed.close()
+            self._shares.pop().close()
         for share, partition in zip(self._shares, partitions, strict=True):
             share.partition, share.holder.store = partition, partition.hurried
             if self._history_bounds:
@@ -227,7 +225,7 @@ class _Share:
 
     def exchange(self, report: Report, want: int) -> Reply:
         if report.asking:
-            forwarding.forward_asking(self.partition, report)
+            forwarding.forward_asking(self.partition, self.holder.id, report)
         # Set before the call, so that a signal that comes during it is not overwritten.
         self.call_at = monotonic() + POLL
         reply = self.holder.exchange(report, want)
@@ -236,7 +234,7 @@ class _Share:
             self.call_at = min(self.call_at, monotonic() + reply.next_due - reply.now)
         self.has_work = reply.work_left
         self.in_step &= reply.in_step
-        if forwarded := forwarding.forward_claimed(self.partition, reply):
+        if forwarded := forwarding.forward_claimed(self.partition, self.holder.id, reply):
             self.unsent.append(forwarded)
         if report.decided:
             with suppress(Unavailable):  # One that stays behind costs only its few bytes.

@@ -44,8 +44,8 @@ function frame.once(action)
   -- A repeat is answered even if the format has changed since, or its sender would start over.
   local last_call, last_reply = string.match(redis.call('GET', receipt_key) or '', '^(%d+) (.*)')
   if last_call and tonumber(last_call) >= request.call then
-    -- A write, so that a WAIT after this call covers the first one too.
-    redis.call('EXPIRE', receipt_key, seconds)
+    -- A write that changes nothing, so that a WAIT after this call covers the first one too.
+    redis.call('PEXPIRE', receipt_key, redis.call('PTTL', receipt_key))
     return last_reply
   end
   return frame.run(function()

@@ -85,7 +85,6 @@ end
 function settle.forward(job)
   free_guards(job, 'unstarted')
   ending.finish({job}, 'forwarded')
-  redis.call('HDEL', require('base.keys').forwarding, job.id)
 end
 
 -- The job never started. It returns the room that it took at its guards, and keeps its place.

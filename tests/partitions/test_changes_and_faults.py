@@ -1,0 +1,165 @@
+"""A change of the number of partitions meets a crash, a failover, or its own reversal."""
+
+from contextlib import contextmanager
+
+import pytest
+
+import jobqueue
+from jobqueue import Unavailable
+from jobqueue.store.namespace import Namespace
+from jobqueue.store.partitions import resizing
+from jobqueue.store.transitions import dispatching, leases
+from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.supervisor.keeper import Keeper
+from jobqueue.worker.protocol.launch import Loaded
+from jobqueue.worker.protocol.options import WorkerOptions
+from tests.faults.test_keeper import Owner
+from tests.partitions.conftest import spread, tenant_away_from_home
+from tests.support.envelopes import envelope_of
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_other_processes(monkeypatch):
+    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
+
+
+@contextmanager
+def keeper_of(url):
+    """After its first round. With so long a lease, it makes another only when it has a reason."""
+    owner = Owner()
+    app = Loaded(url, "jobqueue", True, 1, [], [], has_credentials=False)
+    keeper = Keeper(app, WorkerOptions(lease=3600), owner)
+    keeper.new_holder()
+    keeper.start()
+    try:
+        owner.beats.get(timeout=30)
+        yield keeper
+    finally:
+        keeper.leave()
+        keeper.thread.join()
+
+
+def formats(store, count):
+    partitions = map(store.partition, range(count))
+    return [each.link.call("HGET", each.keys["meta"], "format") for each in partitions]
+
+
+def test_a_partition_comes_back_without_the_leases_that_nobody_has_renewed(project):
+    client, store = project.client, project.client.store
+    client.set_partitions(2)
+    client.set_partitions(1)
+    leases.heartbeat(store.partition(1), "late", {}, ["late.1"], lease=0)
+    client.set_partitions(2)
+    assert leases.heartbeat(store.partition(1), "other", {}, [], lease=60).expired == []
+
+
+def test_a_removed_partition_keeps_only_what_expires(project, app, server):
+    project.client.set_partitions(2)
+    tenant = tenant_away_from_home(app, 2)
+    jobqueue.chain(app.Keyed(tenant=tenant), app.Keyed(tenant=tenant)).dispatch()
+    project.drain()
+    at_home = set(server.command("KEYS", "{jobqueue}:*"))
+    project.client.set_partitions(1)
+    keys = project.client.store.partition(1).keys
+    left = server.command("KEYS", keys.prefix + b"*")
+    assert [key for key in left if server.command("TTL", key) == -1] == [keys["meta"]]
+    assert keys["ended"] in left
+    assert at_home <= set(server.command("KEYS", "{jobqueue}:*"))
+
+
+def test_jobs_in_a_partition_that_is_out_of_use_are_kept_until_it_is_back(project, app):
+    client = project.client
+    client.set_partitions(2)
+    client.set_partitions(1)
+    dispatching.store_in(client.store.partition(1), [envelope_of(client, app.Plain())])
+    client.set_partitions(2)
+    project.drain()
+    assert len(project.records("done")) == 1
+
+
+def test_a_death_is_recovered_in_partitions_that_the_parent_had_not_heard_of(project, app, server):
+    with keeper_of(server.url) as keeper:
+        [holder] = keeper.holders
+        project.client.set_partitions(2)
+        ref = app.Keyed(tenant=tenant_away_from_home(app, 2)).dispatch()
+        Holder(project.client.store.routes()[1], holder, 3600).exchange(Report(), 1)
+        assert ref.status() == "running"
+        keeper.bury(leases.Death(holder, "it was killed"))
+        wait_until(lambda: not keeper.deaths)
+        assert ref.status() == "ready"
+
+
+def test_a_parent_learns_of_partitions_that_are_back_while_the_home_is_down(on_cluster):
+    cluster, project = on_cluster
+    with keeper_of(cluster.url) as keeper:
+        project.client.set_partitions(1)
+        keeper.nudge()
+        wait_until(lambda: keeper.store.layout.partitions == 1)
+        project.client.set_partitions(3)
+        cluster.node_for("{jobqueue}").stop()
+        keeper.nudge()
+        second = project.client.store.partition(1)
+        wait_until(lambda: second.call("ZSCORE", second.keys["leases"], *keeper.holders))
+
+
+def test_a_number_is_not_passed_on_before_the_homes_replicas_have_it(project, server):
+    store = project.client.store
+    project.client.set_partitions(2)
+    before = store.layout
+    store.swap_layout(before, before.next(partitions=3))
+    newcomer = Namespace(f"{server.url}?replicas=1", "jobqueue")
+    with pytest.raises(Unavailable, match="replicas"):
+        newcomer.reachable()
+    assert newcomer.layout.partitions == 1
+    newcomer.close()
+
+
+def test_layouts_of_one_version_give_way_to_that_with_more_partitions(project, server):
+    """As when a failover has taken back a change, and the plan was then cancelled at home."""
+    store = project.client.store
+    project.client.set_partitions(2)
+    before = store.layout
+    lost, cancelled = before.next(partitions=4), before.next()
+    store.swap_layout(before, cancelled)
+    store.partition(1).swap_layout(before, lost)
+    for _ in range(2):
+        with jobqueue.Client(server.url) as newcomer:
+            newcomer.partitions()
+            newcomer.store.connect()
+    assert formats(store, 4) == [str(lost).encode()] * 4
+
+
+def test_an_outage_after_the_change_says_to_repeat_it_and_that_finishes_it(project, monkeypatch):
+    def is_away(*_):
+        raise Unavailable("A node is away.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(resizing, "_finish", is_away)
+        with pytest.raises(Unavailable, match=r"may be 3 by now\. Repeat"):
+            project.client.set_partitions(3)
+    store = project.client.store
+    store.call("SADD", store.keys["paused"], "mail")
+    project.client.set_partitions(3)
+    assert formats(store, 3) == [str(store.layout).encode()] * 3
+    assert [each.call("SMEMBERS", each.keys["paused"]) for each in store.routes()] == [
+        [b"mail"]
+    ] * 3
+
+
+def test_the_only_partition_is_listed_once_if_it_was_away_a_moment_ago(project, monkeypatch):
+    project.client.set_partitions(2)
+    project.client.set_partitions(1)
+    monkeypatch.setattr("jobqueue.store.namespace._answers", lambda _: False)
+    monkeypatch.setattr("jobqueue.store.namespace.TRUST_FOR", 0)
+    assert spread(project) == [None]
+
+
+def test_a_repeat_does_not_prolong_a_receipt_that_has_been_forgotten(project, app):
+    store = project.client.store
+    envelopes = [envelope_of(project.client, app.Plain())]
+    dispatching.send_once(store, envelopes, dispatching.Receipt("row"))
+    dispatching.forget_receipts(store, ["row"])
+    dispatching.send_once(store, envelopes, dispatching.Receipt("row"))
+    assert 0 < store.call("TTL", store.keys.receipt("row")) <= 120
+    assert spread(project) == [1]

@@ -11,7 +11,7 @@ from typing import Any
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import IncompatibleFormat, Unavailable
-from jobqueue.store.connection.errors import Forbidden
+from jobqueue.store.connection.errors import Forbidden, Full
 from jobqueue.store.connection.link import Credentials, Durable, Link, NotSent
 from jobqueue.store.keys import Keys
 from jobqueue.store.partitions.layout import SINGLE, Layout, parse_layout, tag_of
@@ -62,31 +62,33 @@ class Partition(Store):
 
     def catch_up(self) -> None:
         """Of this process and this partition, gives the one that is behind the other's layout."""
-        stored = self.link.call("HGET", self.keys["meta"], "format") or b"%d" % FORMAT
-        format = stored.decode(errors="replace")
+        stored, confirmed = self.link.call("HMGET", self.keys["meta"], "format", "confirmed")
+        format = (stored or b"%d" % FORMAT).decode(errors="replace")
         theirs, ours = parse_layout(format), self.whole.layout
         if theirs is None:
             raise self._incompatible(format)
         # Before the first change, a cancelled plan sets the version back. So the home decides.
         home_decides = self.number == HOME and not ours.changed_at
         if theirs > ours or home_decides:
-            self._adopt_once_safe(theirs)
+            is_unconfirmed = self.number == HOME and theirs.partitions != int(confirmed or 1)
+            if is_unconfirmed and not self._confirm(theirs):
+                self.catch_up()
+            else:
+                self.whole.adopt(theirs)
         elif theirs != ours:
             self.swap_layout(theirs, ours)
 
-    def _adopt_once_safe(self, layout: Layout) -> None:
-        """A new number is first written at home, and a failover there must not take it back.
+    def _confirm(self, layout: Layout) -> bool:
+        """Makes sure that no failover takes a new number back. False if it has changed meanwhile.
 
-        Writing it once more waits for the replicas. A user who may not write cannot act on it.
+        Writing it once more waits for the replicas. `confirmed` then spares the others that.
         """
-        is_current = True
-        if self.number == HOME and layout.partitions != self.whole.layout.partitions:
-            with suppress(Forbidden):
-                is_current = self.swap_layout(layout, layout)
-        if is_current:
-            self.whole.adopt(layout)
-        else:
-            self.catch_up()
+        # Whoever may not write cannot act on the number either.
+        with suppress(Forbidden, Full):
+            if not self.swap_layout(layout, layout):
+                return False
+            self.link.call("HSET", self.keys["meta"], "confirmed", layout.partitions)
+        return True
 
     def swap_layout(self, expected: Layout, new: Layout) -> bool:
         request = {"expected": str(expected), "new": str(new)}

@@ -242,7 +242,7 @@ class Children:
             return
         # It may have held a port that its replacement needs.
         self._spawn_after = min(self._spawn_after, monotonic() + PAUSES[-1])
-        if self._options.once and phase is not Phase.EMPTY:
+        if self._options.once and phase is not Phase.EMPTY and not child.status.stop_asked:
             self.has_run_once = True
         if phase < Phase.DONE:
             self._log_the_death(child, death)

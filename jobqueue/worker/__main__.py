@@ -44,6 +44,7 @@ def main() -> NoReturn:
     holder = PartitionedHolder(
         store, go.holder, options.lease, options.queues, go.alone, options.weights
     )
+    holder.when_home_is_back = key_check.pass_or_leave
     child = Child(holder, options, status, go.alone)
     scheduler = SchedulerThread(store, go.holder, status, options)
     try:

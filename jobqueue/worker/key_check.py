@@ -5,7 +5,8 @@ of these moments at which the home partition answers:
 
 1. When the app has been imported. A refusal is then a failure to start.
 2. When Redis is back after an outage, before the first job is claimed.
-3. Before the classes are published. Until then the process serves the partitions that are up.
+3. When the home is back, before its jobs are claimed or the classes are published. Until then the
+   process serves the other partitions.
 
 After a refusal at 2 or 3 the process leaves, and its replacement fails to start.
 """
@@ -23,6 +24,7 @@ from jobqueue.worker.protocol.shared_status import SharedStatus
 class KeyCheck:
     def __init__(self, store: Namespace, status: SharedStatus) -> None:
         self._store, self._status = store, status
+        self._is_refused = False
         self._unchecked = [
             name for name, each in registry.items() if each.partitioning.shares_state
         ]
@@ -45,10 +47,13 @@ class KeyCheck:
                 self.pass_or_leave()
 
     def pass_or_leave(self) -> bool:
+        if self._is_refused:
+            return False
         try:
             self.make()
         except ChangedKeys as refusal:
             log.error("this process may not run its code", error=str(refusal))
             self._status.ask_to_stop()
+            self._is_refused = True
             return False
         return True

@@ -129,8 +129,12 @@ OLD, NEW = RELEASE.format(key=None), RELEASE.format(key="{tenant}")
 REFUSAL = "has changed its partition_by from None to '{tenant}'"
 
 
-@pytest.mark.parametrize("release", [OLD, NEW], ids=["unchanged", "changed"])
-def test_a_worker_that_starts_in_an_outage_checks_before_it_works(tmp_path, release):
+@pytest.mark.parametrize(
+    ("release", "flags"),
+    [(OLD, []), (NEW, []), (NEW, ["--once"])],
+    ids=["unchanged", "changed", "once"],
+)
+def test_a_worker_that_starts_in_an_outage_checks_before_it_works(tmp_path, release, flags):
     with RedisServer(tmp_path, aof=True) as server, Project(tmp_path, server.url) as project:
         app = project.app(OLD)
         project.client.set_partitions(2)
@@ -138,8 +142,8 @@ def test_a_worker_that_starts_in_an_outage_checks_before_it_works(tmp_path, rele
         ref = app.Sync(tenant=1).dispatch()
         server.stop()
         project.write(release)
-        worker = project.worker()
-        await_log(worker, "waiting for Redis")
+        worker = project.worker(*flags)
+        await_log(worker, "worker started")
         server.start()
         if release == OLD:
             project.await_records("done")
@@ -167,7 +171,7 @@ def test_without_its_home_a_worker_works_and_checks_once_that_is_back(on_cluster
     cluster, project = on_cluster
     app = project.app(OLD)
     project.drain()
-    app.Sync(tenant=1).dispatch(delay="1h")
+    app.Sync(tenant=1).dispatch()
     home = cluster.node_for("{jobqueue}")
     home.stop()
     project.write(NEW)

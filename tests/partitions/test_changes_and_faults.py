@@ -115,6 +115,37 @@ def test_a_number_is_not_passed_on_before_the_homes_replicas_have_it(project, se
     newcomer.close()
 
 
+def test_a_confirmed_number_is_read_without_a_write(project, server):
+    project.client.set_partitions(3)
+    server.command("CONFIG", "SET", "min-replicas-to-write", 1)
+    with jobqueue.Client(server.url) as newcomer:
+        assert len(newcomer.partitions()) == 3
+
+
+def test_a_pause_that_comes_during_a_change_reaches_every_partition(project, server, monkeypatch):
+    project.client.set_partitions(3)
+    read, operators = resizing._paused, [jobqueue.Client(server.url)]
+
+    def read_just_before_a_pause(partition):
+        paused = read(partition)
+        if operators:
+            with operators.pop() as operator:
+                operator.pause("default", create=True)
+        return paused
+
+    monkeypatch.setattr(resizing, "_paused", read_just_before_a_pause)
+    project.client.set_partitions(3)
+    assert [read(each) for each in project.client.store.routes()] == [{b"default"}] * 3
+
+
+def test_a_holder_that_redis_is_ahead_of_is_in_step_after_one_call(project, app):
+    store, ref = project.client.store, app.Plain().dispatch()
+    store.call("SET", store.keys.receipt("holder"), 5000)
+    holder = Holder(store, "holder", 60)
+    assert not holder.exchange(Report(), 1).in_step
+    assert holder.exchange(Report(), 1).ids == [ref.id.encode()]
+
+
 def test_layouts_of_one_version_give_way_to_that_with_more_partitions(project, server):
     """As when a failover has taken back a change, and the plan was then cancelled at home."""
     store = project.client.store

@@ -122,6 +122,9 @@ def _copy(holder: str, id: str, number: int, source: Partition, target: Partitio
     receipt = dispatching.Receipt(f"forward:{id}:{state['forwards']}")
     if not target.call("EXISTS", target.keys.receipt(receipt.name)):
         if target.call("HEXISTS", target.keys["jobs"], id):
+            twin = loads(target.call("HGET", target.keys["states"], id) or b"{}")
+            if twin.get("forwards", 0) >= state["forwards"]:
+                return Forwarded(receipt.name)  # A failover has undone 3, and 4 is long past.
             return _TRY_AGAIN  # It came from there, and that original is yet to be deleted.
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)

@@ -59,7 +59,7 @@ def _change(namespace: Namespace, count: int) -> None:
     except BaseException:
         namespace.cancel_plan(plan)
         raise
-    namespace.adopt(after)
+    namespace.catch_up()
 
 
 def _finish(namespace: Namespace) -> None:
@@ -92,11 +92,19 @@ def _spread_layout(namespace: Namespace, count: int) -> None:
 
 
 def _copy_pauses(namespace: Namespace, numbers: range) -> None:
-    paused = set(namespace.call("SMEMBERS", namespace.keys["paused"]))
-    for partition in map(namespace.partition, numbers):
-        key = partition.keys["paused"]
-        for queue in paused ^ set(partition.call("SMEMBERS", key)):
-            partition.call("SADD" if queue in paused else "SREM", key, queue)
+    """Starts over if an operator pauses or resumes a queue meanwhile, which it may have undone."""
+    copied = None
+    while (paused := _paused(namespace)) != copied:
+        for partition in map(namespace.partition, numbers):
+            for queue in paused ^ _paused(partition):
+                partition.call(
+                    "SADD" if queue in paused else "SREM", partition.keys["paused"], queue
+                )
+        copied = paused
+
+
+def _paused(partition: Partition) -> set[bytes]:
+    return set(partition.call("SMEMBERS", partition.keys["paused"]))
 
 
 def _check(namespace: Namespace, count: int) -> None:

@@ -20,7 +20,8 @@ CHUNK_JOBS = 500
 CHUNK_BYTES = 1024 * 1024
 
 _RECEIPT_LASTS = 10 * 365 * 24 * 3600
-"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time."""
+"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time.
+It needs an expiry all the same: of a removed partition's keys, only those with one are kept."""
 _FORGOTTEN_RECEIPT_LASTS = 120
 
 

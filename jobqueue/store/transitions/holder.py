@@ -318,7 +318,9 @@ class Holder:
 
         reply = Reply(now / 1000, call_at / 1000 or None, bool(work_left), ids, claims)
         if rare:
-            reply.in_step = "out_of_step" not in rare
+            if out_of_step := rare.get("out_of_step"):
+                # Redis is ahead if this holder has called it before, under another layout.
+                reply.in_step, self.calls = False, max(self.calls, out_of_step["last_call"])
             reply.admitted = [id.encode() for id in rare.get("admitted", ())]
             reply.refused_notes = [id.encode() for id in rare.get("refused_notes", ())]
             reply.cancelling = [id.encode() for id in rare.get("cancelling", ())]

@@ -44,6 +44,8 @@ class PartitionedHolder(Holder):
 
     def __init__(self, namespace: Namespace, *arguments: Any, **options: Any) -> None:
         super().__init__(namespace, *arguments, **options)
+        self.when_home_is_back: Callable[[], object] = lambda: None
+        """Is called before the home is served again, which waits for as long as this raises."""
         self._namespace = namespace
         self._arguments, self._options = arguments, options
         self._history_bounds: tuple[float, int] | None = None
@@ -108,7 +110,7 @@ class PartitionedHolder(Holder):
                 holder.declare_guards(*self._guards)
             if partition.number == HOME:
                 holder.calls = self.calls  # It may have been called before there were partitions.
-            self._shares.append(_Share(holder, partition, lambda: self.on_signal()))
+            self._shares.append(_Share(holder, partition, self))
         while len(self._shares) > len(partitions):
             self._shares.pop().close()
         for share, partition in zip(self._shares, partitions, strict=True):
@@ -213,12 +215,12 @@ class PartitionedHolder(Holder):
 class _Share:
     """The holder's dealings with one partition. Its thread waits for work, or for the node."""
 
-    def __init__(self, holder: Holder, partition: Partition, wake: Callable[[], None]) -> None:
+    def __init__(self, holder: Holder, partition: Partition, owner: PartitionedHolder) -> None:
         self.holder, self.partition = holder, partition
         self.unsent: deque[Report] = deque()
         self.is_up = self.has_work = self.in_step = True
         self.call_at = 0.0
-        self._wake = wake
+        self._owner = owner
         self.is_open = True
         self._wanted = threading.Event()
         start_thread(self._watch, f"jobqueue-partition-{partition.number}")
@@ -270,7 +272,7 @@ class _Share:
                 continue
             self._wanted.clear()
             self.call_at, self.is_up = 0, True
-            self._wake()
+            self._owner.on_signal()
 
     def _await_signal(self) -> bool:
         try:
@@ -285,6 +287,8 @@ class _Share:
             time.sleep(0.1)
             with suppress(JobQueueError):
                 self.partition.catch_up()
+                if number == HOME:
+                    self._owner.when_home_is_back()
                 break
             if not has_complained:
                 log.warning("waiting for Redis", partition=number, error=self._outage)

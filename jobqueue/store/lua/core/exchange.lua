@@ -88,7 +88,7 @@ function exchange.run()
     redis.call('SET', receipt_key, receipt)
   end
   if request.call ~= last_call + 1 then
-    call.memory.rare.out_of_step = true
+    call.memory.rare.out_of_step = {last_call = last_call}
     return {call.now, 1, {}, TIMERS_NOT_CHECKED, rare_json()}
   end
 

@@ -127,6 +127,7 @@ class FleetActions:
         deleted = sum(self._cancel(ids, None, progress) for ids in pages)
         if deleted:
             operating.control(self.store, "log", log=were(deleted, "job", "cancelled"))
+        fanout.require_all(self.store, were(deleted, "job", "cancelled"))
         return deleted
 
     def run(self, id: str) -> None:
@@ -187,6 +188,7 @@ class FleetActions:
         operating.control(
             self.store, "log", log=f"The queue {queue} was cleared of {counted(deleted, 'job')}"
         )
+        fanout.require_all(self.store, were(deleted, "job", "deleted"))
         return deleted
 
     def remove_queue(self, queue: str) -> None:

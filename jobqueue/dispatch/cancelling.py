@@ -6,6 +6,7 @@ from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.records import JobRecord
+from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import job_queries
 from jobqueue.store.store import Store
 from jobqueue.store.transitions import operating
@@ -25,6 +26,8 @@ def cancel_workflow(store: Store, id: str, running: bool) -> bool:
     """Starts no more of its jobs. With `running`, it also stops those that have started."""
     is_within = job_queries.within_workflow(store, id)
     is_cancelled = operating.cancel_workflow(store, id)
+    if not is_cancelled:
+        fanout.require_all(store)
     if running:
         for job in job_queries.running_jobs(store):
             if is_within(job.workflow):

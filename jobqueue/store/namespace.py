@@ -214,5 +214,8 @@ def _answers(partition: Partition) -> bool:
     for _ in range(2):
         with suppress(Unavailable):
             partition.hurried.catch_up()
+            if partition.link.is_cluster:
+                # While a slot migrates, only a key that does not exist is sure to show it.
+                partition.hurried.call("EXISTS", partition.keys.prefix)
             return True
     return False

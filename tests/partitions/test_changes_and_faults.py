@@ -1,14 +1,16 @@
 """A change of the number of partitions meets a crash, a failover, or its own reversal."""
 
+import math
+import sys
 from contextlib import contextmanager
 
 import pytest
 
 import jobqueue
-from jobqueue import Unavailable
+from jobqueue import Unavailable, WrongState
 from jobqueue.store.namespace import Namespace
 from jobqueue.store.partitions import resizing
-from jobqueue.store.transitions import dispatching, leases
+from jobqueue.store.transitions import dispatching, leases, operating
 from jobqueue.store.transitions.holder import Holder, Report
 from jobqueue.supervisor.keeper import Keeper
 from jobqueue.worker.protocol.launch import Loaded
@@ -136,6 +138,36 @@ def test_a_pause_that_comes_during_a_change_reaches_every_partition(project, ser
     monkeypatch.setattr(resizing, "_paused", read_just_before_a_pause)
     project.client.set_partitions(3)
     assert [read(each) for each in project.client.store.routes()] == [{b"default"}] * 3
+
+
+def test_a_pause_that_is_overtaken_by_a_change_reaches_the_new_partitions(project, server):
+    store = project.client.store
+    project.client.set_partitions(2)
+    store.reachable()
+    with jobqueue.Client(server.url) as operator:
+        operator.set_partitions(4)
+    store._checked_at = math.inf  # It goes by the two that it has just seen.
+    operating.control(store, "pause", "mail")
+    assert [resizing._paused(each) for each in store.routes()] == [{b"mail"}] * 4
+
+
+def test_a_command_does_not_complete_the_plan_of_another(project, server, monkeypatch):
+    """Its own was cancelled by a keyed dispatch, which its check has therefore not seen."""
+
+    def cancel_and_plan_anew(namespace, numbers):
+        with jobqueue.Client(server.url) as other, monkeypatch.context() as patch:
+            other.store.connect()
+            other.store.cancel_plan(other.store.layout)
+            patch.setattr(resizing, "_check", lambda *_: sys.exit())
+            patch.setattr(other.store, "cancel_plan", lambda plan: None)
+            with pytest.raises(SystemExit):
+                resizing._change(other.store, 6)
+
+    monkeypatch.setattr(resizing, "_copy_pauses", cancel_and_plan_anew)
+    monkeypatch.setattr(resizing, "_finish", lambda namespace: None)
+    with pytest.raises(WrongState, match="Someone else"):
+        project.client.set_partitions(6)
+    assert len(project.client.partitions()) == 1
 
 
 def test_a_holder_that_redis_is_ahead_of_is_in_step_after_one_call(project, app):

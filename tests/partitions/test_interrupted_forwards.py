@@ -2,8 +2,7 @@
 
 import pytest
 
-from jobqueue import JobRef, WrongState
-from jobqueue.model.outcomes import Released
+from jobqueue import WrongState
 from jobqueue.store.partitions import forwarding, resizing
 from jobqueue.store.transitions import leases
 from jobqueue.store.transitions.holder import Holder, Report
@@ -65,11 +64,3 @@ def test_an_original_that_comes_back_after_its_receipt_has_gone_is_dropped(proje
     holder = Holder(home, "next", 60)
     holder.exchange(forwarding.forward_claimed(home, "next", holder.exchange(Report(), 1)), 0)
     assert spread(project) == [0, 1, 0]
-
-
-def test_a_job_that_is_cancelled_on_its_way_waits_between_tries_to_forward_it(project):
-    home = project.client.store.routes()[0]
-    holder = Holder(home, "next", 60)
-    [id] = holder.exchange(Report(), 1).ids
-    assert JobRef(id.decode(), home).cancel(running=True)
-    assert holder.exchange(Report(decided=[(id, Released(60))]), 1).ids == []

@@ -11,7 +11,8 @@ from functools import wraps
 from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from jobqueue.store.namespace import Namespace
+from jobqueue.model.errors import Unavailable
+from jobqueue.store.namespace import Namespace, Partition
 from jobqueue.store.store import Store
 
 _P = ParamSpec("_P")
@@ -35,9 +36,11 @@ def missing(store: Store) -> list[int]:
     return store.missing if isinstance(store, Namespace) else []
 
 
-def require_all(store: Store) -> None:
+def require_all(store: Store, done: str = "") -> None:
+    """`done` says what an action has achieved in the partitions that did answer."""
     if isinstance(store, Namespace) and store.missing:
-        raise store.incomplete()
+        sequel = f" In the others, {done}. Repeat this later." if done else ""
+        raise Unavailable(f"{store.incomplete()}{sequel}")
 
 
 def from_all(
@@ -75,8 +78,7 @@ def where_found(function: _Query[_P, _T]) -> _Query[_P, _T]:
             if result is not None or not isinstance(store, Namespace) or not store.partitions:
                 return result
         id = str(args[0])
-        hinted = store.hints.get(id, ())
-        for partition in sorted(store.reachable(), key=lambda each: each.number not in hinted):
+        for partition in _places_to_look(store, id):
             if (result := function(partition, *args, **kwargs)) is not None:
                 store.add_hint(id, partition.number)
                 return result
@@ -84,6 +86,23 @@ def where_found(function: _Query[_P, _T]) -> _Query[_P, _T]:
         return result
 
     return search
+
+
+def _places_to_look(namespace: Namespace, id: str) -> Iterator[Partition]:
+    """Each comes twice, since a job may be forwarded to one that has just been asked."""
+    hinted = namespace.hints.get(id, ())
+    yield from sorted(namespace.reachable(), key=lambda each: each.number not in hinted)
+    namespace.connect()  # It may also be in one that has just been added.
+    yield from namespace.reachable()
+
+
+def has_new_partitions(store: Store) -> bool:
+    """Reads the layout anew. Plain commands, unlike scripts, would not notice a change."""
+    if not isinstance(store, Namespace):
+        return False
+    known = store.layout.partitions
+    store.connect()
+    return store.layout.partitions > known
 
 
 def joined(results: Iterable[Iterable[_T]]) -> Iterator[_T]:

@@ -87,7 +87,7 @@ def forget_receipts(source: Partition, report: Report) -> None:
 
 
 def _decide(source: Partition, holder: str, id: bytes, number: int) -> Decision | None:
-    """None if the job belongs where it is."""
+    """None if the job stays where it is."""
     layout, namespace = source.routed_by, source.whole
     try:
         if layout.planned and number != HOME:
@@ -102,7 +102,9 @@ def _decide(source: Partition, holder: str, id: bytes, number: int) -> Decision 
         return _TRY_AGAIN
 
 
-def _copy(holder: str, id: str, number: int, source: Partition, target: Partition) -> Decision:
+def _copy(
+    holder: str, id: str, number: int, source: Partition, target: Partition
+) -> Decision | None:
     body, state, running = (
         source.call("HGET", source.keys[name], id) for name in ("jobs", "states", "running")
     )
@@ -111,8 +113,9 @@ def _copy(holder: str, id: str, number: int, source: Partition, target: Partitio
     state = loads(state or b"{}")
     if "flow" in state or "results" in state:  # A member, or a callback that reads their results.
         return Errored(_APART_FROM_ITS_WORKFLOW, reason=Reason.ERROR, spends_try=False)
-    if not source.run("mark_forward", {"holder": holder, "id": id, "to": number}, durable=True):
-        return _TRY_AGAIN
+    found = source.run("mark_forward", {"holder": holder, "id": id, "to": number}, durable=True)
+    if found != b"marked":
+        return None if found == b"cancelling" else _TRY_AGAIN
     state = {field: value for field, value in state.items() if field not in _LOCAL_FIELDS}
     if "partition" in state:
         # A producer with another partition_by has put its key apart from its guards. Unless the

@@ -32,6 +32,8 @@ class Layout(NamedTuple):
     former: int = 1
     """The highest number before the last change, which was at `changed_at`, in Unix seconds."""
     changed_at: int = 0
+    author: int = 0
+    """A random number for the command that made the last plan, so that no two plans are equal."""
 
     def __str__(self) -> str:
         return "/".join(map(str, (FORMAT, *self))) if self.version else str(FORMAT)

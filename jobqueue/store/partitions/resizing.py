@@ -10,15 +10,18 @@ Wherever this dies, the namespace has either the old number or the new one, and 
 pass that on to the partitions that were not reached.
 """
 
+import secrets
 import time
 from contextlib import suppress
 
 from jobqueue.model.errors import Unavailable, WrongState
 from jobqueue.store.namespace import TRUST_FOR, Namespace, Partition, Repartitioned
 from jobqueue.store.partitions import changed_keys
+from jobqueue.store.partitions.layout import SINGLE
 from jobqueue.store.queries import fleet_queries
 from jobqueue.store.queries.reading import loads, scan, server_now
 
+_SOMEONE_ELSE = "Someone else is changing the partitions. Try again."
 _LET_THEM_DRAIN = (
     "Stop dispatching the classes that have partition_by, let workers finish their jobs, and retry "
     "or flush the failed ones. Other jobs may go on."
@@ -42,9 +45,9 @@ def resize(namespace: Namespace, count: int) -> None:
 
 def _change(namespace: Namespace, count: int) -> None:
     before = namespace.layout
-    plan = before.next(planned=count)
+    plan = before.next(planned=count, author=secrets.randbits(32))
     if not namespace.swap_layout(before, plan):
-        raise WrongState("Someone else is changing the partitions. Try again.")
+        raise WrongState(_SOMEONE_ELSE)
     try:
         _spread_layout(namespace, before.partitions)
         _check(namespace, count)
@@ -53,6 +56,9 @@ def _change(namespace: Namespace, count: int) -> None:
         former, now = max(before.former, before.partitions), int(namespace.now())
         after = plan.next(partitions=count, planned=0, former=former, changed_at=now)
         if not namespace.swap_layout(plan, after):
+            namespace.catch_up()
+            if namespace.layout.author not in (plan.author, SINGLE.author):
+                raise WrongState(_SOMEONE_ELSE)
             raise _refusal(
                 "jobs that it would affect keep arriving", _remedy(plan.partitions, count)
             )

@@ -1,9 +1,11 @@
 """The operator's transitions. Each call here takes one bounded batch."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from jobqueue.model.envelope import Envelope
+from jobqueue.model.errors import Unavailable
 from jobqueue.model.records import JobRecord
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import listing
@@ -11,6 +13,8 @@ from jobqueue.store.queries.reading import lane_length
 from jobqueue.store.store import Request, Store, milliseconds
 
 BATCH = 200
+_LONGEST_MOVE, _BETWEEN_LOOKS = 4.0, 0.005
+"""In seconds, for a cancellation that finds its job being forwarded."""
 
 Action = Literal["pause", "resume", "open", "reset", "restart", "reload", "remove", "log"]
 _SAID_ONCE = ("restart", "reload", "log")
@@ -61,14 +65,23 @@ def cancel_jobs(store: Store, jobs: Sequence[JobRecord]) -> int:
     return int(store.once("cancel", {"targets": targets})["cancelled"])
 
 
-@fanout.from_all(lambda outcomes: next(filter(None, outcomes), None))
 def cancel_job(store: Store, job: JobRecord, running: bool) -> Literal["deleted", "asked"] | None:
     """With `running`, a job that has started is asked to stop. None if nothing was done."""
     request = {"targets": [{"id": job.id, "queue": job.queue}], "running": running}
-    reply = store.once("cancel", request)
-    if reply["asked"]:
-        return "asked"
-    return "deleted" if reply["cancelled"] else None
+    deadline, has_missed = time.monotonic() + _LONGEST_MOVE, False
+    while time.monotonic() < deadline:
+        partitions = fanout.reachable(store)
+        reply = fanout.added(partition.once("cancel", request) for partition in partitions)
+        if reply["asked"] or reply["cancelled"]:
+            return "asked" if reply["asked"] else "deleted"
+        fanout.require_all(store)
+        if reply["moving"]:
+            time.sleep(_BETWEEN_LOOKS)
+        elif has_missed or len(partitions) == 1:
+            return None
+        # A job may have moved to a partition that this pass had been to already.
+        has_missed = not reply["moving"]
+    raise Unavailable(f"The job {job.id} is on its way to another partition. Try again.")
 
 
 @fanout.from_all(any)
@@ -103,10 +116,12 @@ def control(
     request: Request = {"action": action, "name": name}
     if action in _SAID_ONCE:
         others = []
-    done = [partition.once("control", request)["done"] for partition in others]
-    if log:
-        request["entry"] = {"text": log, "id": job} if job else {"text": log}
-    done.append(first.once("control", request)["done"])
+    entry = {"text": log, "id": job} if job else {"text": log}
+    # The home goes first, as `jobqueue partitions` copies its pauses to the others.
+    done = [first.once("control", {**request, "entry": entry} if log else request)["done"]]
+    done += [partition.once("control", request)["done"] for partition in others]
+    if action in ("pause", "resume") and len(fanout.reachable(store)) > len(done):
+        done.append(control(store, action, name))  # Partitions have been added meanwhile.
     if action not in _SAID_ONCE:
         fanout.require_all(store)
     # A queue is in many partitions, and a breaker in one.
@@ -114,4 +129,4 @@ def control(
 
 
 def _times(**times: float | None) -> Request:
-    return {name: milliseconds(time) for name, time in times.items() if time is not None}
+    return {name: milliseconds(at) for name, at in times.items() if at is not None}

@@ -54,8 +54,7 @@ end
 
 -- The job spends no try: it asked to wait, stopped at a checkpoint, or is unreadable there.
 function settle.release(job, outcome)
-  -- A job that is being forwarded can be cancelled only once it has arrived, so it keeps its wait.
-  if job.cancelling and not job.forward_to then return require('core.cancelling').pass_on(job) end
+  if job.cancelling then return require('core.cancelling').pass_on(job) end
   if outcome.unreadable then
     free_guards(job, 'unstarted')
     job.unreadable_since = job.unreadable_since or call.now

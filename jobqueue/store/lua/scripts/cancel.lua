@@ -2,7 +2,7 @@
 --
 -- request  targets  each {id, queue}; a workflow has no queue
 --          running  also ask running jobs to stop; see core/cancelling.lua
--- reply    JSON {cancelled, asked}
+-- reply    JSON {cancelled, asked, moving}. Those `moving` are being copied to another store.
 
 local call = require('base.call')
 local counters = require('base.counters')
@@ -25,12 +25,14 @@ local function cancel_ready(job)
   upkeep.trim(job.queue, line_name and lines.get(line_name))
 end
 
-local asked = 0
+local asked, moving = 0, 0
 
 local function cancel_job(job)
   if job.failed or job.notice then return false end
   if redis.call('HEXISTS', keys.running, job.id) == 1 then
-    if call.request.running then
+    if job.forward_to then
+      moving = moving + 1
+    elseif call.request.running then
       require('core.cancelling').request(job)
       asked = asked + 1
     end
@@ -69,5 +71,5 @@ return frame.once(function()
     end
     if is_cancelled then cancelled = cancelled + 1 end
   end
-  return {cancelled = cancelled, asked = asked}
+  return {cancelled = cancelled, asked = asked, moving = moving}
 end)

@@ -3,7 +3,7 @@
 --
 -- request  holder, id
 --          to  the number that picks the other store
--- reply    1, or 0 if the job is no longer this holder's
+-- reply    'marked', 'gone' if it is no longer this holder's, or 'cancelling' if it is to end here
 
 local frame = require('base.frame')
 local holding = require('core.holding')
@@ -12,9 +12,10 @@ local request = require('base.call').request
 
 return frame.run(function()
   local job = holding.held({request.id})[1]
-  if not job then return 0 end
+  if not job then return 'gone' end
+  if job.cancelling then return 'cancelling' end
   frame.even_when_full() -- Forwarding may be the only way for a full node to gain room.
   job.forward_to = request.to
   jobs.save(job)
-  return 1
+  return 'marked'
 end)

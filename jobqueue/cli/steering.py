@@ -31,6 +31,7 @@ from jobqueue.client import Client
 from jobqueue.model.names import to_id
 from jobqueue.model.records import State
 from jobqueue.model.wording import counted
+from jobqueue.store.partitions import fanout
 from jobqueue.store.queries.job_queries import read_jobs
 from jobqueue.store.queries.reading import server_now
 
@@ -91,6 +92,7 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
         if total or remove:
             with output.progress("Deleting", total) as advance:
                 deleted = client.clear(queue, only=counted_ids, progress=advance)
+        fanout.require_all(client.store)
         told = f"Deleted {counted(deleted, 'job')} from {queue}."
         if not remove:
             return told
@@ -139,6 +141,7 @@ def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> N
     with output.progress("Searching") as advance:
         ids = client.cancellable(progress=advance, **filters)
     if not ids:
+        fanout.require_all(client.store)
         say(f"No ready, delayed or waiting jobs match at {location(client)}.")
         return
     if dry_run or should_ask(yes):

@@ -132,12 +132,16 @@ class Namespace(Partition):
         self.layout = SINGLE
         # On a Cluster the home's node may be down, so the layout is read before it is relied on.
         self.needs_routing = self.link.is_cluster
-        self.missing: list[int] = []
-        """The partitions that did not answer the last query."""
+        self._silent: list[int] = []
         self.hints: dict[str, set[int]] = {}
         """Where some ids and receipts were last seen, to save asking every partition."""
         self._links: dict[int, Link] = {}
         self._checked_at = -math.inf
+
+    @property
+    def missing(self) -> list[int]:
+        """The partitions that did not answer the last query, and have not been removed since."""
+        return [number for number in self._silent if number < self.layout.partitions]
 
     def connect(self) -> None:
         """Reads the layout. While the home's node is away, another partition can tell."""
@@ -183,7 +187,7 @@ class Namespace(Partition):
         if time.monotonic() >= self._checked_at + TRUST_FOR:
             if not self.partitions:
                 self.connect()
-            self.missing = [each.number for each in self.partitions if not _answers(each)]
+            self._silent = [each.number for each in self.partitions if not _answers(each)]
             self._checked_at = time.monotonic()
         return [each for each in self.partitions if each.number not in self.missing]
 

@@ -226,3 +226,14 @@ def test_a_repeat_does_not_prolong_a_receipt_that_has_been_forgotten(project, ap
     dispatching.send_once(store, envelopes, dispatching.Receipt("row"))
     assert 0 < store.call("TTL", store.keys.receipt("row")) <= 120
     assert spread(project) == [1]
+
+
+def test_a_partition_that_has_been_removed_is_no_longer_missing(on_cluster, monkeypatch):
+    monkeypatch.setattr("jobqueue.store.namespace.TRUST_FOR", 0)
+    cluster, project = on_cluster
+    store = project.client.store
+    cluster.node_for(store.partition(1).keys.prefix).stop()
+    store.reachable()
+    assert store.missing == [1, 4]
+    store.adopt(store.layout.next(partitions=3))
+    assert store.missing == [1]

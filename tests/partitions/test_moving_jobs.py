@@ -107,6 +107,7 @@ def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, 
     cluster, project = on_cluster
     app, client = project.app(JOBS), project.client
     job = app.Keyed(tenant=tenant_away_from_home(app, 6))
+    client.pause("default", create=True)
     workflow = jobqueue.chain(job, job).dispatch()
     number = app.Keyed.__definition__.partitioning.number(job) % 6
     looks = []
@@ -116,6 +117,9 @@ def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, 
         for action in (workflow.cancel, client.retry_all, client.flush):
             with pytest.raises(Unavailable, match="1 of the 6 partitions"):
                 action()
+        if len(looks) == 1:
+            for command in (["clear", "default"], ["cancel", "all"]):
+                assert "Error: 1 of the 6 partitions" in project.cli(*command).stderr
 
     cluster.migrate(client.store.partition(number).keys.prefix, act)
     assert looks and all(missing == [number] for missing in looks)

@@ -14,8 +14,6 @@ from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import Cause
 from jobqueue.model.records import JobRecord, State
-from jobqueue.model.wording import were
-from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import failure_queries, history_queries, job_queries
 from jobqueue.store.transitions import operating
 
@@ -100,9 +98,7 @@ class FailureActions(SearchActions):
             if progress:
                 progress(len(ids))
         retried.seconds = max(0, retried.count - 1) * interval
-        if retried.count:
-            operating.control(self.store, "log", log=were(retried.count, "failed job", "retried"))
-        fanout.require_all(self.store, were(retried.count, "failed job", "retried"))
+        operating.conclude(self.store, retried.count, "failed job", "retried")
         return retried
 
     def forget(self, id: str) -> None:
@@ -128,9 +124,7 @@ class FailureActions(SearchActions):
             deleted += operating.forget(self.store, ids, before)
             if progress:
                 progress(len(ids))
-        if deleted:
-            operating.control(self.store, "log", log=were(deleted, "failed job", "deleted"))
-        fanout.require_all(self.store, were(deleted, "failed job", "deleted"))
+        operating.conclude(self.store, deleted, "failed job", "deleted")
         return deleted
 
     def _select(self, filters: Filters) -> Selection:

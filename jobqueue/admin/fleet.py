@@ -125,9 +125,7 @@ class FleetActions:
     def cancel_pages(self, pages: Iterator[list[str]], progress: Progress | None = None) -> int:
         """Cancel ids given in pages of at most 200, except jobs that have started."""
         deleted = sum(self._cancel(ids, None, progress) for ids in pages)
-        if deleted:
-            operating.control(self.store, "log", log=were(deleted, "job", "cancelled"))
-        fanout.require_all(self.store, were(deleted, "job", "cancelled"))
+        operating.conclude(self.store, deleted, "job", "cancelled")
         return deleted
 
     def run(self, id: str) -> None:

@@ -24,7 +24,6 @@ from jobqueue.worker.protocol.shared_status import SharedStatus
 class KeyCheck:
     def __init__(self, store: Namespace, status: SharedStatus) -> None:
         self._store, self._status = store, status
-        self._is_refused = False
         self._unchecked = [
             name for name, each in registry.items() if each.partitioning.shares_state
         ]
@@ -47,13 +46,12 @@ class KeyCheck:
                 self.pass_or_leave()
 
     def pass_or_leave(self) -> bool:
-        if self._is_refused:
-            return False
+        if self._unchecked and self._status.stop_asked:
+            return False  # It is leaving already, perhaps after a refusal on another thread.
         try:
             self.make()
         except ChangedKeys as refusal:
             log.error("this process may not run its code", error=str(refusal))
             self._status.ask_to_stop()
-            self._is_refused = True
             return False
         return True

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobqueue import WrongState
+from jobqueue import Unavailable, WrongState
 from jobqueue.store.partitions import forwarding, resizing
 from jobqueue.store.transitions import leases
 from jobqueue.store.transitions.holder import Holder, Report
@@ -64,3 +64,19 @@ def test_an_original_that_comes_back_after_its_receipt_has_gone_is_dropped(proje
     holder = Holder(home, "next", 60)
     holder.exchange(forwarding.forward_claimed(home, "next", holder.exchange(Report(), 1)), 0)
     assert spread(project) == [0, 1, 0]
+
+
+def test_a_cancellation_does_not_say_yes_while_the_copy_runs(project, monkeypatch):
+    monkeypatch.setattr("jobqueue.store.transitions.operating._LONGEST_MOVE", 0.1)
+    [id] = Holder(project.client.store.routes()[1], "next", 60).exchange(Report(), 1).ids
+    with pytest.raises(Unavailable, match="on its way"):
+        project.client.job(id.decode()).cancel()
+    assert spread(project) == [1, 1, 0]
+
+
+def test_cancelling_the_copy_ends_the_job(project):
+    target = project.client.store.routes()[1]
+    [id] = target.call("HKEYS", target.keys["jobs"])
+    assert project.client.job(id.decode()).cancel()
+    project.drain()
+    assert (runs(project), leftovers(project)) == ({}, [])

@@ -6,7 +6,7 @@ import jobqueue
 from jobqueue import ResultTimeout, State, Unavailable
 from jobqueue.store.namespace import Partition
 from jobqueue.store.partitions import forwarding, resizing
-from jobqueue.store.transitions import dispatching, operating
+from jobqueue.store.transitions import dispatching, leases, operating
 from jobqueue.store.transitions.holder import Holder, Report
 from tests.partitions.conftest import JOBS, spread, tenant_away_from_home
 from tests.support.envelopes import envelope_of
@@ -124,3 +124,12 @@ def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, 
     cluster.migrate(client.store.partition(number).keys.prefix, act)
     assert looks and all(missing == [number] for missing in looks)
     assert workflow.cancel()
+
+
+def test_a_job_whose_holder_dies_right_after_the_mark_runs_once(project, app):
+    move = Move(project, app)
+    move.mark()
+    move.mark()
+    leases.recover(move.source, leases.Death("holder", "it was killed"))
+    project.drain()
+    assert (len(project.records("done")), spread(project)) == (1, [0, 0])

@@ -127,7 +127,9 @@ def _copy(
         if target.call("HEXISTS", target.keys["jobs"], id):
             twin = loads(target.call("HGET", target.keys["states"], id) or b"{}")
             if twin.get("forwards", 0) >= state["forwards"]:
-                return Forwarded(receipt.name)  # A failover has undone 3, and 4 is long past.
+                # It was copied, and a failover has brought back the original after its receipt
+                # was forgotten.
+                return Forwarded(receipt.name)
             return _TRY_AGAIN  # It came from there, and that original is yet to be deleted.
         if state.get("has_run"):
             _copy_notes(id, state.get("steps", 0), source, target)

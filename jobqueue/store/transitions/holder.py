@@ -13,9 +13,7 @@ from jobqueue.model.outcomes import (
     Cancelled,
     Decision,
     Errored,
-    Forwarded,
     History,
-    Released,
     Skipped,
 )
 from jobqueue.store import history
@@ -23,6 +21,7 @@ from jobqueue.store.connection.link import Rejected
 from jobqueue.store.queries.job_queries import read_note
 from jobqueue.store.queries.reading import loads, scan
 from jobqueue.store.store import Request, Store, milliseconds
+from jobqueue.store.transitions.outcomes import history_of, outcome_of
 
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
@@ -159,7 +158,7 @@ class Holder:
             request["statistics"] = report.statistics
         if report.decided or report.handed_back:
             request["connection"] = self.store.link.label
-            request["outcomes"] = [_outcome(*decided, cipher) for decided in report.decided]
+            request["outcomes"] = [outcome_of(*decided, cipher) for decided in report.decided]
             request["outcomes"] += [
                 {"id": id, "action": "hand_back"} for id in reversed(report.handed_back)
             ]
@@ -298,7 +297,7 @@ class Holder:
         for queue, group_ids, bodies, states, ready_times in groups:
             histories: list[History | None] = [None] * len(group_ids)
             for i in range(0, len(states), 2):
-                histories[states[i]] = _history(loads(states[i + 1]), self.store.cipher)
+                histories[states[i]] = history_of(loads(states[i + 1]), self.store.cipher)
             ids += group_ids
             claims += zip(group_ids, bodies, histories, repeat(queue.decode()), ready_times)
         if self.weights and groups:
@@ -350,73 +349,3 @@ def _note(note: Note, cipher: Cipher) -> Request:
 def _note_value(note: Note, cipher: Cipher) -> bytes:
     """Progress is two numbers, which the tools show without a key."""
     return note.value if note.kind == "progress" else cipher.seal(note.value)
-
-
-def _outcome(id: bytes, decision: Decision, cipher: Cipher) -> Request:
-    """The action is a function of lua/core/settle.lua."""
-    if isinstance(decision, Released):
-        return {
-            "id": id,
-            "action": "release",
-            "wait": milliseconds(decision.wait),
-            "unreadable": cipher.seal_text(decision.unreadable) or False,
-            "keeps_place": decision.keeps_place,
-        }
-    if isinstance(decision, Cancelled):
-        return {"id": id, "action": "cancel", "still_running": decision.still_running}
-    if isinstance(decision, Forwarded):
-        return {"id": id, "action": "forward"}
-    if not isinstance(decision, Errored):
-        return {"id": id, "action": "skip"}
-    outcome = {
-        "id": id,
-        "action": "error",
-        "error": _error(decision, cipher),
-        "wait": milliseconds(decision.wait),
-        "tries": decision.tries,
-        "reason": decision.reason,
-        "redrive": None if decision.redrive is None else milliseconds(decision.redrive),
-        "verdict": decision.verdict,
-        "spends_try": decision.spends_try,
-        "still_running": decision.still_running,
-    }
-    # Lua would take a JSON null for true.
-    return {name: value for name, value in outcome.items() if value is not None}
-
-
-def _error(decision: Errored, cipher: Cipher) -> Request:
-    info = decision.error
-    error: Request = {
-        "type": info.type,
-        "message": cipher.seal_text(info.message),
-        "traceback": cipher.seal_text(info.traceback),
-    }
-    if decision.reason:
-        error["pattern"], *error["other_patterns"] = cipher.labels(info.pattern)
-    return error
-
-
-def _history(state: dict[str, Any], cipher: Cipher) -> History:
-    if failure := state.get("notice"):
-        failure["error"]["message"] = cipher.show(failure["error"]["message"])
-    return History(
-        tries=state.get("tries", 0),
-        last_wait=state.get("wait", 0) / 1000,
-        expires=state.get("expires", 0) / 1000 or None,
-        start_by=state.get("start_by", 0) / 1000 or None,
-        redrives=state.get("redrives", 0),
-        crashes=state.get("crashes", 0),
-        timed_out=state.get("timed_out", False),
-        has_run=state.get("has_run", False),
-        steps=state.get("steps", 0),
-        has_checkpoint=state.get("has_checkpoint", False),
-        cancelling=state.get("cancelling", False),
-        unreadable_since=state.get("unreadable_since", 0) / 1000 or None,
-        announces=state.get("notice"),
-        admitted_by=state.get("guards"),
-        priority=state.get("priority", 0),
-        workflow=state.get("flow") or state.get("callback_of"),
-        position=state.get("position"),
-        passes_result="results" in state and "flow" in state,
-        partition=state.get("forward_to", state.get("partition")),
-    )

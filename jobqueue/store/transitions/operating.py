@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.records import JobRecord
+from jobqueue.model.wording import were
 from jobqueue.store.partitions import fanout
 from jobqueue.store.queries import listing
 from jobqueue.store.queries.reading import lane_length
@@ -116,9 +117,11 @@ def control(
     request: Request = {"action": action, "name": name}
     if action in _SAID_ONCE:
         others = []
-    entry = {"text": log, "id": job} if job else {"text": log}
+    logged = dict(request)
+    if log:
+        logged["entry"] = {"text": log, "id": job} if job else {"text": log}
     # The home goes first, as `jobqueue partitions` copies its pauses to the others.
-    done = [first.once("control", {**request, "entry": entry} if log else request)["done"]]
+    done = [first.once("control", logged)["done"]]
     done += [partition.once("control", request)["done"] for partition in others]
     if action in ("pause", "resume") and len(fanout.reachable(store)) > len(done):
         done.append(control(store, action, name))  # Partitions have been added meanwhile.
@@ -126,6 +129,14 @@ def control(
         fanout.require_all(store)
     # A queue is in many partitions, and a breaker in one.
     return all(done) if action == "remove" else any(done)
+
+
+def conclude(store: Store, jobs: int, noun: str, done: str) -> None:
+    """Logs what a bulk action has done, and raises if it had to leave a partition out."""
+    summary = were(jobs, noun, done)
+    if jobs:
+        control(store, "log", log=summary)
+    fanout.require_all(store, summary)
 
 
 def _times(**times: float | None) -> Request:

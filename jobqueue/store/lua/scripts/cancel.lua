@@ -29,10 +29,13 @@ local asked, moving = 0, 0
 
 local function cancel_job(job)
   if job.failed or job.notice then return false end
+  if job.forward_to then
+    -- Its copy may have started already, so only that can be cancelled.
+    moving = moving + 1
+    return false
+  end
   if redis.call('HEXISTS', keys.running, job.id) == 1 then
-    if job.forward_to then
-      moving = moving + 1
-    elseif call.request.running then
+    if call.request.running then
       require('core.cancelling').request(job)
       asked = asked + 1
     end

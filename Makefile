@@ -9,7 +9,7 @@ HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) 
 
 VENV_OLDEST ?= $(VENV)-oldest
 NEIGHBOURS := "celery[redis]==5.5.*" "limits[redis]" arq "redis==5.2.*"
-OLDEST_TESTS := tests/cli/test_common.py tests/cli/test_failed.py tests/jobs tests/testing tests/store/test_link.py \
+OLDEST_TESTS := tests/cli/test_common.py tests/cli/test_failed.py tests/jobs tests/testing tests/engine/test_link.py \
 	tests/contrib/test_django_worker.py tests/dashboard/test_pages.py tests/worker/test_running.py
 
 # Debian keeps PostgreSQL's programs off the PATH.
@@ -57,7 +57,7 @@ lint: $(VENV)/.extra-dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 	@scripts/need luacheck "the Lua cannot be linted" lua-check
-	luacheck --quiet jobqueue/store/lua
+	luacheck --quiet jobqueue
 
 soak drill partitions: $(VENV)/.extra-dev
 	@scripts/need redis-server "the $@ cannot run"

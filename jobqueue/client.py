@@ -17,11 +17,11 @@ from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import JobRef, WorkflowRef
+from jobqueue.engine.connection.credentials import Credentials
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
-from jobqueue.store.connection.credentials import Credentials
-from jobqueue.store.namespace import Namespace
+from jobqueue.partitions.namespace import Namespace
 
 
 class Client(

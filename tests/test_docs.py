@@ -57,6 +57,6 @@ def test_the_manual_has_every_public_name_and_setting():
 @pytest.mark.parametrize("page", ["architecture.md", "format.md"])
 def test_the_files_that_a_page_names_exist(page):
     names = re.findall(r"`([\w/]+\.(?:py|lua))`", (ROOT / "docs" / page).read_text())
-    folders = ROOT / "jobqueue", ROOT / "jobqueue/store/lua"
+    folders = ROOT / "jobqueue", ROOT / "jobqueue/engine/lua"
     assert names
     assert [name for name in names if not any((each / name).exists() for each in folders)] == []

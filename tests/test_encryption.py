@@ -14,11 +14,12 @@ import jobqueue
 from jobqueue import Client, Concurrency, ConfigError, State, Undecryptable, batch, chain
 from jobqueue.dashboard import create_app
 from jobqueue.dispatch.sealing import reseal_envelope
+from jobqueue.engine.transitions import classes
 from jobqueue.jobs.context import context
 from jobqueue.jobs.definition import registry
 from jobqueue.model.encryption import Cipher
 from jobqueue.payload.templates import digest
-from jobqueue.store.transitions import classes, schedules
+from jobqueue.schedules import timetable as schedules
 from jobqueue.testing.drainer import Drainer
 from jobqueue.worker.scheduling.scheduler import RESEAL_EVERY, Scheduler
 from tests.support.project import Project

@@ -11,10 +11,10 @@ import jobqueue
 from jobqueue import ConfigError, Job, PayloadError, WrongState, batch, chain
 from jobqueue.admin.filters import pinned
 from jobqueue.cli import main
+from jobqueue.engine.queries.fleet_queries import throughput
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.encryption import new_key
 from jobqueue.model.findings import TIME_BOUNDS, Percentiles
-from jobqueue.store.queries.fleet_queries import throughput
-from jobqueue.store.transitions.holder import Holder, Report
 from jobqueue.testing.drainer import Drainer
 from tests.support.waiting import wait_until
 

@@ -34,5 +34,5 @@ def test_a_sync_dispatch_loads_neither_asyncio_nor_ssl(server):
 
 
 def test_a_workers_parent_loads_nothing_that_only_jobs_need():
-    loaded = modules_after("import jobqueue.cli.work, jobqueue.supervisor.parent")
+    loaded = modules_after("import jobqueue.cli.work, jobqueue.worker.supervisor.parent")
     assert not loaded & {"pydantic", "asyncio", "ssl", "uvloop", "structlog"}

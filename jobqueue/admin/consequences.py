@@ -1,12 +1,12 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries.reading import loads
+from jobqueue.engine.store import Store
 from jobqueue.model.overview import Status
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import job_queries
-from jobqueue.store.queries.reading import loads
-from jobqueue.store.store import Store
+from jobqueue.partitions import fanout
 
 IN_GENERAL = (
     "A job that is part of a chain takes the later links with it, whatever their queue, "

@@ -8,6 +8,10 @@ from dataclasses import replace
 from jobqueue.admin.fleet import FleetActions, pending
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
+from jobqueue.engine.queries import fleet_queries, job_queries
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import backlogs
+from jobqueue.engine.transitions.backlogs import Backlog
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody, is_sealed_body
 from jobqueue.model.durations import format_duration
@@ -15,11 +19,8 @@ from jobqueue.model.envelope import HOME
 from jobqueue.model.overview import Status
 from jobqueue.model.wording import describe_missing
 from jobqueue.outbox import access
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import fleet_queries, job_queries, schedule_queries
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import backlogs
-from jobqueue.store.transitions.backlogs import Backlog
+from jobqueue.partitions import fanout
+from jobqueue.schedules import schedule_queries
 
 _KINDS_SHOWN = 10
 _OVERDUE_AFTER = 10.0

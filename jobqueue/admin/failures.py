@@ -9,13 +9,14 @@ from jobqueue.admin.filters import Filters, Query, pinned, to_states
 from jobqueue.admin.search import Progress, SearchActions, find, pages_of
 from jobqueue.admin.selection import Selection
 from jobqueue.dispatch.mending import mended
+from jobqueue.engine.queries import failure_queries, job_queries
+from jobqueue.engine.transitions import operating
+from jobqueue.history import history_queries
 from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import Cause
 from jobqueue.model.records import JobRecord, State
-from jobqueue.store.queries import failure_queries, history_queries, job_queries
-from jobqueue.store.transitions import operating
 
 _WHY_BLOCKED = {
     "unique": "an unfinished job has the same unique key. Retry when it has ended",

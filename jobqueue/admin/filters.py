@@ -1,7 +1,6 @@
 """The filters that every search and bulk action takes, and whether a job matches them."""
 
 import re
-import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,15 +9,16 @@ from typing import Any, TypedDict
 
 from pydantic_core import to_json, to_jsonable_python
 
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries.reading import moment
+from jobqueue.engine.store import Store, milliseconds
+from jobqueue.model import clock
 from jobqueue.model.body import SealedBody, open_body
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.masking import leaves
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import JobRecord, State
-from jobqueue.store.queries import job_queries
-from jobqueue.store.queries.reading import moment
-from jobqueue.store.store import Store, milliseconds
 
 SEARCHED = (
     *(State.WAITING, State.DELAYED, State.READY, State.RUNNING),
@@ -90,7 +90,7 @@ def pinned(store: Store, filters: Filters) -> Filters:
             "than that. Give a past time, or leave the filter out to take them all."
         )
     until = now if until is None else min(until, now)
-    time.sleep(0.001)  # More jobs may yet fail in the present millisecond, so it has to be over.
+    clock.sleep(0.001)  # More jobs may yet fail in the present millisecond, so it has to be over.
     return {
         **filters,
         "since": None if since is None else moment(since * 1000),

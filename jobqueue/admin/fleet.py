@@ -1,23 +1,24 @@
 """Looking at jobs, queues, workers and guards, and steering them."""
 
-import time
 from collections.abc import Iterable, Iterator
 from typing import Unpack
 
 from jobqueue.admin.filters import Filters, Query, pinned
 from jobqueue.admin.search import Progress, find, pages_of
 from jobqueue.dispatch import cancelling
+from jobqueue.engine.queries import fleet_queries, job_queries, listing
+from jobqueue.engine.queries.standing import with_standing
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
+from jobqueue.history import history_queries
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.text import printable
 from jobqueue.model.wording import counted, did_you_mean, were
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import fleet_queries, history_queries, job_queries, listing
-from jobqueue.store.queries.standing import with_standing
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
+from jobqueue.partitions import fanout
 
 PENDING = (State.READY, State.DELAYED, State.WAITING)
 
@@ -177,7 +178,7 @@ class FleetActions:
         for ids in pages_of(self._ids_not_ready(queue) if only is None else only):
             deleted += self._cancel(ids, queue, progress)
         until = self.store.now()
-        time.sleep(0.001)  # A job that arrives from here on has a later time.
+        clock.sleep(0.001)  # A job that arrives from here on has a later time.
         # Cancelled jobs leave their entries behind. These can go once no other job is among them.
         if only is None or not self.count_pending(queue):
             for batch in operating.clear_ready(self.store, queue, until):

@@ -1,13 +1,13 @@
 """What probes and autoscalers ask. No answer costs more as jobs pile up."""
 
 from jobqueue.admin.liveness import NOT_WORKING
+from jobqueue.engine.queries import due_queries, fleet_queries
+from jobqueue.engine.queries.reading import server_now
+from jobqueue.engine.store import Store
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
 from jobqueue.model.overview import WorkerStatus
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import due_queries, fleet_queries
-from jobqueue.store.queries.reading import server_now
-from jobqueue.store.store import Store
+from jobqueue.partitions import fanout
 
 HEARTBEAT_WITHIN = "10s"
 """Four heartbeats, with the default lease."""

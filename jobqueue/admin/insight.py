@@ -3,16 +3,18 @@
 from datetime import datetime
 
 from jobqueue.admin.filters import to_state
+from jobqueue.engine.queries import fleet_queries, job_queries
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import backlogs
+from jobqueue.engine.transitions.backlogs import Backlog as Backlog
+from jobqueue.history import history_queries
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import ClassStats, Member
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import LogEntry
 from jobqueue.model.records import State, WorkflowRecord
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import fleet_queries, history_queries, job_queries, workflow_queries
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import backlogs
-from jobqueue.store.transitions.backlogs import Backlog as Backlog
+from jobqueue.partitions import fanout
+from jobqueue.workflows import workflow_queries
 
 
 class InsightActions:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
 from jobqueue.model.errors import ConfigError
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions import resizing
-from jobqueue.store.partitions.layout import MAX_PARTITIONS
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
+from jobqueue.partitions import resizing
+from jobqueue.partitions.layout import MAX_PARTITIONS
+from jobqueue.partitions.namespace import Namespace
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """Releasing new code to running workers."""
 
-import time
-
+from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine.queries.reading import server_now
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
+from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import WrongState
 from jobqueue.model.overview import WorkerStatus
-from jobqueue.store.queries import fleet_queries
-from jobqueue.store.queries.reading import server_now
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
 
 _LOOK_EVERY = 0.2
 
@@ -35,7 +34,7 @@ class ReloadActions:
 
     def _await_the_reload(self, ids: set[str], asked_at: float, seconds: float) -> None:
         """A worker that has left, or has moved to another Redis, runs no old code here."""
-        deadline = time.monotonic() + seconds
+        deadline = clock.monotonic() + seconds
         while True:
             problems, is_pending = [], False
             for worker in self._serving_workers():
@@ -51,8 +50,8 @@ class ReloadActions:
                     problem = latest["error"]
                 if problem:
                     problems.append(f"Worker {worker.pid} on {worker.host}: {problem}")
-            if not is_pending or time.monotonic() >= deadline:
+            if not is_pending or clock.monotonic() >= deadline:
                 break
-            time.sleep(_LOOK_EVERY)
+            clock.sleep(_LOOK_EVERY)
         if problems:
             raise WrongState(f"The old code still runs. {' '.join(dict.fromkeys(problems))}")

@@ -5,6 +5,10 @@ from zoneinfo import ZoneInfo
 
 from jobqueue.dispatch.refs import JobRef
 from jobqueue.dispatch.ticks import Firing, stored_form
+from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine.queries.reading import moment, server_now
+from jobqueue.engine.store import Store, milliseconds
+from jobqueue.engine.transitions import operating
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.schedules import queue_of, to_schedule_name
 from jobqueue.model.durations import Duration
@@ -12,12 +16,10 @@ from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.overview import ScheduleStatus
 from jobqueue.model.timing import Timing, to_timing
-from jobqueue.store.queries import fleet_queries, schedule_queries
-from jobqueue.store.queries.reading import moment, server_now
-from jobqueue.store.queries.schedule_queries import likeness
-from jobqueue.store.store import Store, milliseconds
-from jobqueue.store.transitions import operating, schedules
-from jobqueue.store.transitions.schedules import Change, Schedule, ScheduledJob, Tick
+from jobqueue.schedules import schedule_queries
+from jobqueue.schedules import timetable as schedules
+from jobqueue.schedules.schedule_queries import likeness
+from jobqueue.schedules.timetable import Change, Schedule, ScheduledJob, Tick
 
 _IN_CODE = "The schedule {!r} is declared in code."
 

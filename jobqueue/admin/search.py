@@ -17,22 +17,17 @@ from pydantic_core import from_json, to_json
 
 from jobqueue.admin.filters import SEARCHED, Filters, Query
 from jobqueue.admin.selection import Selection
+from jobqueue.engine.queries import failure_queries, fleet_queries, job_queries, listing
+from jobqueue.engine.queries.reading import moment
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
+from jobqueue.history import history_queries
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import Page
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import (
-    failure_queries,
-    fleet_queries,
-    history_queries,
-    job_queries,
-    listing,
-)
-from jobqueue.store.queries.reading import moment
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
+from jobqueue.partitions import fanout
 
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""

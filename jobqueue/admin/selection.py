@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from jobqueue.admin.filters import Query
+from jobqueue.engine.queries import failure_queries
+from jobqueue.engine.queries.failure_queries import Span, stored_ids
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
 from jobqueue.model.overview import Cause
-from jobqueue.store.queries import failure_queries
-from jobqueue.store.queries.failure_queries import Span, stored_ids
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
 
 _CAUSES_READ, _CAUSES_MERGED = 2000, 100
 """Past these, reading each failure is cheaper than answering from the causes."""

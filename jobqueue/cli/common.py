@@ -18,7 +18,7 @@ from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongSta
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.model.wording import describe_missing, did_you_mean
-from jobqueue.store.partitions import fanout
+from jobqueue.partitions import fanout
 from jobqueue.worker.ending import end_process
 
 if TYPE_CHECKING:

@@ -28,13 +28,13 @@ from jobqueue.cli.filters import any_given, fields_option, filter_options
 from jobqueue.cli.jobs import TABLE_ROWS, limit_option
 from jobqueue.cli.output import Column, say, warn
 from jobqueue.client import Client
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
 from jobqueue.model.wording import counted, relative, short_name
-from jobqueue.store.queries.reading import server_now
 
 _DEFAULT_RATE = Rate(100, 1)
 _SLOWEST_RATE = Rate(1, 86400)

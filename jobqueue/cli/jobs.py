@@ -13,13 +13,13 @@ from jobqueue.cli.common import connect, connection_options, for_each, json_opti
 from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.output import Column, say
 from jobqueue.client import Client
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import format_duration
 from jobqueue.model.findings import Percentiles
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import relative, short_name
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries.reading import server_now
+from jobqueue.partitions import fanout
 
 TABLE_ROWS = 50
 

@@ -11,9 +11,9 @@ from jobqueue.cli.common import connect, connection_options, json_option, locati
 from jobqueue.cli.dispatch import read_job, say_id
 from jobqueue.cli.output import Column, say, table, warn
 from jobqueue.client import Client
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.overview import ScheduleStatus
 from jobqueue.model.wording import relative, short_name
-from jobqueue.store.queries.reading import server_now
 
 _ROWS_SHOWN = 200
 

@@ -8,11 +8,11 @@ import click
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import block, fields
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import relative
-from jobqueue.store.queries.reading import server_now
 
 _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 

@@ -28,12 +28,12 @@ from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.jobs import show_jobs
 from jobqueue.cli.output import say, warn
 from jobqueue.client import Client
+from jobqueue.engine.queries.job_queries import read_jobs
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.names import to_id
 from jobqueue.model.records import State
 from jobqueue.model.wording import counted
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries.job_queries import read_jobs
-from jobqueue.store.queries.reading import server_now
+from jobqueue.partitions import fanout
 
 _JOBS_ASKED_ABOUT = 5
 

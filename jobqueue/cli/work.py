@@ -130,11 +130,11 @@ def work(modules: tuple[str, ...], **flags: Any) -> None:
             "On Windows, run it under WSL or in a container."
         )
     # Imported here, so that the other commands start without them.
-    from jobqueue.supervisor.signals import STOP_SIGNALS
+    from jobqueue.worker.supervisor.signals import STOP_SIGNALS
 
     _exit_at_once_on(STOP_SIGNALS)
-    from jobqueue.supervisor.parent import Parent
-    from jobqueue.supervisor.parents_log import ParentsLog
+    from jobqueue.worker.supervisor.parent import Parent
+    from jobqueue.worker.supervisor.parents_log import ParentsLog
 
     options = _options(**flags)
     settings.override(app=" ".join(modules))

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic
 
 from jobqueue.admin.search import Progress
+from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError
 
 _SHOWN_AFTER_END = 60.0
@@ -30,7 +30,7 @@ class BulkRun:
         except JobQueueError as error:
             self.result = f"It stopped after {self.done:,}; the rest are as they were. {error}"
         finally:
-            self.ended_at = monotonic()
+            self.ended_at = clock.monotonic()
             self.ended.set()
 
     def _advance(self, jobs: int) -> None:
@@ -61,4 +61,4 @@ class BulkRuns:
 
 
 def _is_recent(run: BulkRun) -> bool:
-    return run.ended_at is None or monotonic() - run.ended_at < _SHOWN_AFTER_END
+    return run.ended_at is None or clock.monotonic() - run.ended_at < _SHOWN_AFTER_END

@@ -7,7 +7,6 @@ import ipaddress
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from time import monotonic
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -17,6 +16,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobqueue.dashboard.guesses import Guesses
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError
 
 PASSWORD_VARIABLE = "JOBQUEUE_DASHBOARD_PASSWORD"
@@ -102,11 +102,11 @@ class Gate:
         password, auth = self._rules.password, self._rules.auth
         given = _password_in(request.headers)
         address = request.client.host if request.client else ""
-        wait = self._guesses.wait(address, monotonic())
+        wait = self._guesses.wait(address, clock.monotonic())
         if password and given and not wait:
             if hmac.compare_digest(given, os.fsencode(password)):
                 return None
-            self._guesses.add(address, given, monotonic())
+            self._guesses.add(address, given, clock.monotonic())
         verdict = await run_in_threadpool(auth, request) if auth else False
         if inspect.isawaitable(verdict):
             verdict = await verdict

@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import MISSING
 
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import classes
 from jobqueue.jobs.classes.descriptions import stand_in_for
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.job import Job
 from jobqueue.model.errors import ConfigError, NotFound, PayloadError
 from jobqueue.model.wording import closest
 from jobqueue.payload.templates import Template
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import classes
 
 _KEY_OPTIONS = ("unique", "ordered_by", "fair_by", "partition_by")
 _MOST_PROBLEMS = 5

@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import operating
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.records import JobRecord
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import job_queries
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import operating
+from jobqueue.partitions import fanout
 
 
 def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 from pydantic_core import to_json
 
 from jobqueue.dispatch.sealing import seal_envelope
+from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.definition import Definition
@@ -17,7 +18,6 @@ from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id, to_queue
-from jobqueue.store.store import milliseconds
 
 if TYPE_CHECKING:
     from jobqueue.jobs.job import Job

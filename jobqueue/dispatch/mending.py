@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 from jobqueue.dispatch.by_name import job_named, key_uses
 from jobqueue.dispatch.envelopes import make_envelope, placement_of
 from jobqueue.dispatch.sealing import seal_envelope
+from jobqueue.engine.store import Store
 from jobqueue.model.body import (
     Body,
     CorruptBody,
@@ -26,7 +27,6 @@ from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
-from jobqueue.store.store import Store
 
 
 def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload: int) -> Envelope:

@@ -8,9 +8,9 @@ from jobqueue import settings
 from jobqueue.dispatch.envelopes import DispatchOptions, placement_of
 from jobqueue.dispatch.refs import JobRef, JobRefs
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine.store import Store
 from jobqueue.model.errors import ConfigError
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.store import Store
+from jobqueue.partitions.namespace import Namespace
 
 if TYPE_CHECKING:
     from jobqueue.jobs.job import Job

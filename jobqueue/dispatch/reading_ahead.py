@@ -3,11 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from time import monotonic
 
+from jobqueue.engine.connection.wire import while_waiting
+from jobqueue.engine.transitions.dispatching import CHUNK_JOBS
+from jobqueue.model import clock
 from jobqueue.model.envelope import Envelope
-from jobqueue.store.connection.wire import while_waiting
-from jobqueue.store.transitions.dispatching import CHUNK_JOBS
 
 _READ_FOR = 0.01
 """About how long Redis takes over a large chunk. The app's generator may be far slower."""
@@ -37,13 +37,13 @@ class ReadingAhead:
     def read_some(self) -> None:
         if self._ready or self._error or not _reading.acquire(blocking=False):
             return
-        until = monotonic() + _READ_FOR
+        until = clock.monotonic() + _READ_FOR
         # The app's generator may call Redis too.
         with while_waiting(None):
             try:
                 for envelope in self._source:
                     self._ready.append(envelope)
-                    if len(self._ready) >= CHUNK_JOBS or monotonic() >= until:
+                    if len(self._ready) >= CHUNK_JOBS or clock.monotonic() >= until:
                         return
             except Exception as error:
                 self._error = error

@@ -1,7 +1,6 @@
 """Handles on what has been dispatched."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, cast, overload
 
@@ -9,14 +8,16 @@ from typing_extensions import TypeVar
 
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.results import WorkflowReader, load_result
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.store import Store
+from jobqueue.history import history_queries
+from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
-from jobqueue.store.partitions import fanout
-from jobqueue.store.queries import history_queries, job_queries
-from jobqueue.store.store import Store
+from jobqueue.partitions import fanout
 
 _Result = TypeVar("_Result", covariant=True, default=Any)
 _PENDING = object()
@@ -33,12 +34,12 @@ class _Wait:
     """The clock of one wait for a result."""
 
     def __init__(self, id: str, timeout: Duration | None) -> None:
-        self._id, self._began = id, time.monotonic()
+        self._id, self._began = id, clock.monotonic()
         self._seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
         self.expects_success = False
 
     def next_pause(self) -> float:
-        waited = time.monotonic() - self._began
+        waited = clock.monotonic() - self._began
         if waited >= self._seconds:
             limit = format_duration(self._seconds)
             raise ResultTimeout(f"{self._id} has not finished after {limit}.")
@@ -89,7 +90,7 @@ class JobRef(Generic[_Result]):
         """
         wait = _Wait(self.id, timeout)
         while (result := self._poll(wait)) is _PENDING:
-            time.sleep(wait.next_pause())
+            clock.sleep(wait.next_pause())
         return cast(_Result, result)
 
     def cancel(self, *, running: bool = False) -> bool:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.store import Store
 from jobqueue.jobs.definition import registry
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.records import JobRecord, State
-from jobqueue.store.queries import job_queries, workflow_results
-from jobqueue.store.queries.workflow_results import Flow, NestedBatch
-from jobqueue.store.store import Store
+from jobqueue.workflows import workflow_results
+from jobqueue.workflows.workflow_results import Flow, NestedBatch
 
 AskRedis = Callable[[Callable[[], Any]], Any]
 """Makes a call to Redis. In a job, it waits out an outage."""

@@ -9,15 +9,15 @@ from jobqueue.dispatch.checkpoints import HeldCheckpoints
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
 from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
+from jobqueue.engine.connection.wire import while_waiting
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import dispatching, operating
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.on_demand import asyncio
-from jobqueue.store.connection.wire import while_waiting
-from jobqueue.store.partitions import routing
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import dispatching, operating
+from jobqueue.partitions import routing
 
 if TYPE_CHECKING:
     from jobqueue.jobs.job import Job

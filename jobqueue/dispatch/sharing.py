@@ -4,11 +4,11 @@ A dispatch that finds no call under way makes its own at once. Those that come m
 then go together in the next call.
 """
 
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.on_demand import asyncio
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import dispatching
 
 _Duplicates = dict[str, str]
 

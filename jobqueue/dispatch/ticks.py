@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.refs import JobRefs
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine.store import Store
 from jobqueue.jobs.attempt import SCHEDULED_ENTRY
 from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.job import Job
 from jobqueue.model.body import SealedBody, UnreadableBody, open_body, seal_body, with_context
 from jobqueue.model.envelope import Envelope
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions import changed_keys
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import schedules
-from jobqueue.store.transitions.schedules import Tick
+from jobqueue.partitions import changed_keys
+from jobqueue.partitions.namespace import Namespace
+from jobqueue.schedules import timetable as schedules
+from jobqueue.schedules.timetable import Tick
 
 
 def stored_form(job: Job, queue: str, store: Store, max_payload: int) -> Envelope:

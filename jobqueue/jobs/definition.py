@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import middleware
 from jobqueue.jobs.guards import Guard, in_asking_order
 from jobqueue.jobs.middleware import Layer
@@ -24,7 +25,6 @@ from jobqueue.model.names import to_queue
 from jobqueue.model.outcomes import Policy
 from jobqueue.payload.codec import Codec, ValueCodec, return_type
 from jobqueue.payload.templates import Template, digest
-from jobqueue.store.store import milliseconds
 
 registry: dict[str, "Definition"] = {}
 """By stored name and alias. A worker runs only what is here; a payload never causes an import."""
@@ -116,7 +116,7 @@ class Definition:
         if self.is_unique:
             state["unique"] = self.unique_key(job, self.name)
         if self.partitioning.key and (self.is_unique or self.turns.ordered_by):
-            # For store/partitions/changed_keys.py to compare with what workers have published.
+            # For partitions/changed_keys.py to compare with what workers have published.
             state["partition_by"] = self.partitioning.key.text
         return state
 

@@ -1,14 +1,14 @@
-"""Guards: fleet-wide rules on when a job may start. Redis applies them; see lua/guards/."""
+"""Guards: fleet-wide rules on when a job may start. Redis applies them; see guards/lua/."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
+from jobqueue.engine.store import milliseconds
 from jobqueue.model.checks import check_number, takes_arguments
 from jobqueue.model.durations import Duration, Rate, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError
 from jobqueue.payload.templates import Template
-from jobqueue.store.store import milliseconds
 
 
 class Guard:

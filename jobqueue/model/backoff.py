@@ -2,22 +2,19 @@
 
 import inspect
 import math
-import random
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from jobqueue.model import clock
 from jobqueue.model.checks import is_number_within, takes_arguments
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
 from jobqueue.model.errors import ConfigError
 
 Jitter = float | Literal["full", "equal", "decorrelated"]
 StepsSpec = Duration | Sequence[Duration]
-
-# Neither a fork nor a job that calls `random.seed` can make two workers draw the same waits.
-_random: random.Random = random.SystemRandom()
 
 
 class Backoff(ABC):
@@ -43,7 +40,7 @@ class Exponential(Backoff):
     def wait(self, try_number: int, previous: float = 0.0) -> float:
         if self.jitter == "decorrelated":
             shortest = self.base if self.base < self.cap else self.cap / 2
-            return _random.uniform(shortest, min(self.cap, 3 * max(previous, self.base)))
+            return clock.random.uniform(shortest, min(self.cap, 3 * max(previous, self.base)))
         try:
             nominal = min(self.cap, self.base * self.factor ** (try_number - 1))
         except OverflowError:
@@ -136,8 +133,8 @@ def to_steps(spec: StepsSpec, what: str) -> tuple[float, ...]:
 def _spread(nominal: float, jitter: Jitter, cap: float) -> float:
     """Draw from a range that ends at the cap. Clipping afterwards would pile waits up there."""
     if isinstance(jitter, str):
-        return _random.uniform(0 if jitter == "full" else nominal / 2, nominal)
-    return _random.uniform(nominal * (1 - jitter), min(cap, nominal * (1 + jitter)))
+        return clock.random.uniform(0 if jitter == "full" else nominal / 2, nominal)
+    return clock.random.uniform(nominal * (1 - jitter), min(cap, nominal * (1 + jitter)))
 
 
 def _check_jitter(jitter: Jitter) -> Jitter:

@@ -1,9 +1,9 @@
 """Ids and queue names: how they are made, and how they are read when a person types them."""
 
-import os
 import re
 import unicodedata
 
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.on_demand import stringprep
 
@@ -20,7 +20,7 @@ _ASCII_QUEUE = re.compile(rf"[a-z0-9_.:/-]{{1,{_LONGEST_QUEUE}}}")
 
 
 def new_id() -> str:
-    return os.urandom(ID_LENGTH).translate(_BYTE_TO_DIGIT).decode()
+    return clock.random_bytes(ID_LENGTH).translate(_BYTE_TO_DIGIT).decode()
 
 
 def to_id(text: str) -> str:

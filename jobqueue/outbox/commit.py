@@ -2,7 +2,6 @@
 
 import math
 import operator
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +12,11 @@ from weakref import WeakKeyDictionary
 
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine.store import Store, milliseconds
+from jobqueue.engine.transitions import backlogs, dispatching
+from jobqueue.engine.transitions.dispatching import TooLate
 from jobqueue.jobs.uncommitted import Note
+from jobqueue.model import clock
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.log import log
@@ -21,9 +24,6 @@ from jobqueue.model.names import new_id
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, pack
-from jobqueue.store.store import Store, milliseconds
-from jobqueue.store.transitions import backlogs, dispatching
-from jobqueue.store.transitions.dispatching import TooLate
 
 Held = Outgoing | Note
 """After a rollback, the adapter calls its `drop`."""
@@ -115,14 +115,14 @@ class _Sender:
             new_id(),
             self._store.namespace,
             has_order=bool(ordering_keys(self._calls)),
-            written_at=milliseconds(time.time() + self._contact.clock_offset),
+            written_at=milliseconds(clock.time() + self._contact.clock_offset),
             envelopes=pack(self._calls),
         )
         self.outcome = partial(_outcome_of, self._store, table.label, self.row.name)
 
     def send(self, blocking: Blocking) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row is left to the workers. It never raises."""
-        if time.monotonic() < self._contact.failed_at + REST_AFTER_OUTAGE:
+        if clock.monotonic() < self._contact.failed_at + REST_AFTER_OUTAGE:
             return None  # Not every request has to wait to learn that Redis is down.
         delivery, duplicates = Delivery(self._table, self._store, blocking), None
         try:
@@ -130,7 +130,7 @@ class _Sender:
             delivery.delete_sent()
         except Exception as error:
             if isinstance(error, Unavailable) and not delivery.is_partly_up():
-                self._contact.failed_at = time.monotonic()
+                self._contact.failed_at = clock.monotonic()
             log.warning("left an outbox row to the workers", row=self.row.name, error=str(error))
         return duplicates
 
@@ -143,7 +143,7 @@ class _Sender:
                 return delivery.send(self.row, self._calls)
         rows = delivery.read(has_order=True) if self.row.has_order else delivery.read(name=name)
         self._contact.time = delivery.seen_at
-        self._contact.clock_offset = delivery.seen_at - time.time()
+        self._contact.clock_offset = delivery.seen_at - clock.time()
         earlier = list(takewhile(lambda row: row.name != name, rows))
         if len(earlier) < len(rows):
             # Rows with ordering keys go in turn, or this one could overtake one left behind.

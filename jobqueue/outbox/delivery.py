@@ -13,13 +13,13 @@ from functools import partial
 from typing import Any
 
 from jobqueue.dispatch import producer
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import backlogs
+from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import backlogs
-from jobqueue.store.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
+from jobqueue.partitions.namespace import Namespace
 
 SEND_WITHIN = 60.0
 BATCH_ROWS = 100

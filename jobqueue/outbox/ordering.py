@@ -1,17 +1,17 @@
 """Keeps a dispatch outside any transaction from overtaking committed rows of its ordering key."""
 
 import re
-import time
 from contextlib import suppress
 from functools import partial
 
 from jobqueue.dispatch import producer
+from jobqueue.engine.store import Store
+from jobqueue.model import clock
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery, is_relayed
 from jobqueue.outbox.table import Row, Table, ordering_keys, unpack
-from jobqueue.store.store import Store
 
 _GIVE_UP_AFTER = 5.0
 
@@ -44,10 +44,10 @@ def _send_from(store: Store, keys: set[str], table: Table) -> None:
     may_have_more = len(rows) == BATCH_ROWS
     if not may_have_more and not any(keys & _keys_of(row) for row in rows):
         return
-    delivery, deadline = Delivery(table, store), time.monotonic() + _GIVE_UP_AFTER
+    delivery, deadline = Delivery(table, store), clock.monotonic() + _GIVE_UP_AFTER
     try:
         for _ in delivery.drain(has_order=True):
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise Unavailable(
                     f"Nothing was queued: the outbox in {table.label} has a backlog of jobs with "
                     "ordering keys. Try again, or dispatch in a transaction, which waits its turn."

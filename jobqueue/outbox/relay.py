@@ -1,22 +1,22 @@
 """The thread, in each of a worker's processes, that sends the rows left in the outboxes."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
 from jobqueue.dispatch import producer, sending
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import backlogs
+from jobqueue.engine.transitions.backlogs import Backlog
+from jobqueue.engine.transitions.dispatching import TooLate
 from jobqueue.jobs import events
+from jobqueue.model import clock
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import Delivery
 from jobqueue.outbox.ordering import send_earlier_rows
 from jobqueue.outbox.table import Table
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import backlogs
-from jobqueue.store.transitions.backlogs import Backlog
-from jobqueue.store.transitions.dispatching import TooLate
 
 INTERVAL = 2.0
 _WAIT_AT_START = 3.0
@@ -42,9 +42,9 @@ def _start() -> None:
         _stopping.append(relay.stopping)
         threading.Thread(target=relay.run, name="jobqueue-relay", daemon=True).start()
     # A worker that stops when its queues are empty should find the outbox's jobs in them.
-    deadline = time.monotonic() + _WAIT_AT_START
+    deadline = clock.monotonic() + _WAIT_AT_START
     for relay in relays:
-        relay.has_passed.wait(deadline - time.monotonic())
+        relay.has_passed.wait(deadline - clock.monotonic())
 
 
 def _stop() -> None:
@@ -96,13 +96,13 @@ class Relay:
         return oldest
 
     def _drain(self) -> None:
-        delivery, looked_at = Delivery(self._table, self._store), time.monotonic()
+        delivery, looked_at = Delivery(self._table, self._store), clock.monotonic()
         for is_ahead_of_others in delivery.drain():
             if self.stopping.is_set() or not is_ahead_of_others:
                 break
-            if time.monotonic() > looked_at + INTERVAL:
+            if clock.monotonic() > looked_at + INTERVAL:
                 self._look()
-                looked_at = time.monotonic()
+                looked_at = clock.monotonic()
         if delivery.deleted:
             log.info("relayed from the outbox", database=self._table.label, rows=delivery.deleted)
         for name, error in delivery.refusals.items():

@@ -3,10 +3,11 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
 
 from jobqueue.dispatch import producer
+from jobqueue.engine.transitions import target_marks
+from jobqueue.model import clock
 from jobqueue.model.checks import check_number
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.error_rules import ErrorRules, ErrorSpec
@@ -15,7 +16,6 @@ from jobqueue.model.log import log
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.signals import Fail, Release, Retry, Skip
 from jobqueue.payload.templates import digest
-from jobqueue.store.transitions import target_marks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -63,7 +63,7 @@ class Failover(Generic[T]):
 
     def call(self, function: Callable[[T], R]) -> R:
         """Return `function(target)` of the first target that works, or raise the last error."""
-        deadline, untried = monotonic() + self._retry_for, self._marks.order()[: self._tries]
+        deadline, untried = clock.monotonic() + self._retry_for, self._marks.order()[: self._tries]
         while True:
             index = untried.pop(0)
             try:
@@ -72,7 +72,7 @@ class Failover(Generic[T]):
                 if not self._blames_target(error):
                     raise
                 self._marks.failed(index)
-                if not untried or monotonic() >= deadline:
+                if not untried or clock.monotonic() >= deadline:
                     raise
                 continue
             if inspect.iscoroutine(result):
@@ -84,7 +84,7 @@ class Failover(Generic[T]):
 
     async def acall(self, function: Callable[[T], Awaitable[R]]) -> R:
         """`call` for an async function."""
-        deadline = monotonic() + self._retry_for
+        deadline = clock.monotonic() + self._retry_for
         untried = (await asyncio.to_thread(self._marks.order))[: self._tries]
         while True:
             index = untried.pop(0)
@@ -95,7 +95,7 @@ class Failover(Generic[T]):
                 if not self._blames_target(error):
                     raise
                 await asyncio.to_thread(self._marks.failed, index)
-                if not untried or monotonic() >= deadline:
+                if not untried or clock.monotonic() >= deadline:
                     raise
                 continue
             if self._marks.failures(index):
@@ -128,12 +128,12 @@ class _Marks:
 
     def failures(self, index: int) -> int:
         mark = self._marks[index]
-        return mark.failures if monotonic() < mark.until else 0
+        return mark.failures if clock.monotonic() < mark.until else 0
 
     def failed(self, index: int) -> None:
         failures, until = self.failures(index) + 1, self._marks[index].until
         if failures == 1 or failures >= self._max_fails:
-            until = monotonic() + self._down_for
+            until = clock.monotonic() + self._down_for
         self._marks[index] = _Mark(failures, until)
         self._share(failed=index)
 
@@ -142,7 +142,7 @@ class _Marks:
         self._share(recovered=index)
 
     def _share(self, **news: int) -> None:
-        if monotonic() < self._alone_until:
+        if clock.monotonic() < self._alone_until:
             return
         store = producer.default().store
         try:
@@ -150,7 +150,7 @@ class _Marks:
                 store, self._names, self._max_fails, self._down_for, **news
             )
         except JobQueueError as error:
-            self._alone_until = monotonic() + _WITHOUT_REDIS_FOR
+            self._alone_until = clock.monotonic() + _WITHOUT_REDIS_FOR
             log.warning("failover goes by this process's own marks for now", error=str(error))
         else:
-            self._marks = [_Mark(failures, monotonic() + left) for failures, left in shared]
+            self._marks = [_Mark(failures, clock.monotonic() + left) for failures, left in shared]

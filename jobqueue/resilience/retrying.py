@@ -3,11 +3,11 @@
 import functools
 import inspect
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from jobqueue.model import clock
 from jobqueue.model.backoff import Backoff, BackoffSpec, exponential, to_backoff
 from jobqueue.model.checks import is_async_callable, is_generator
 from jobqueue.model.durations import Duration, to_seconds
@@ -89,7 +89,7 @@ class _Call:
 
     def __init__(self, policy: _Policy) -> None:
         self._policy = policy
-        self._deadline = time.monotonic() + policy.retry_for
+        self._deadline = clock.monotonic() + policy.retry_for
         self._failures = 0
         self._wait = 0.0
 
@@ -104,7 +104,7 @@ class _Call:
             self._wait = error.after
         else:
             self._wait = self._policy.backoff.wait(self._failures, self._wait)
-        return self._wait if time.monotonic() + self._wait <= self._deadline else None
+        return self._wait if clock.monotonic() + self._wait <= self._deadline else None
 
 
 def _wrap_sync(function: _Function, policy: _Policy, recover: _Function | None) -> _Function:
@@ -149,7 +149,7 @@ def _wrap_async(function: _Function, policy: _Policy, recover: _Function | None)
 def _sleep(seconds: float) -> None:
     """Sleep in slices, since a `JobTimeout` reaches a thread only between two calls."""
     while seconds > 0:
-        time.sleep(min(seconds, 0.1))
+        clock.sleep(min(seconds, 0.1))
         seconds -= 0.1
 
 

@@ -10,6 +10,10 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
+from jobqueue.engine.queries import due_queries, job_queries, listing
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Reply
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
 from jobqueue.model.checks import check_number
@@ -17,10 +21,6 @@ from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.errors import ConfigError, JobCancelled
 from jobqueue.model.names import new_id, to_queue
 from jobqueue.model.records import State
-from jobqueue.store.queries import due_queries, job_queries, listing
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder, Reply
 from jobqueue.testing.inline import Inline
 from jobqueue.worker.execution import guarding, hooks
 from jobqueue.worker.execution.executor import Executor, drive

@@ -9,6 +9,7 @@ from jobqueue import settings
 from jobqueue.client import Client
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import timing_of
+from jobqueue.engine.queries.reading import moment
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.options.turns import to_expiry
 from jobqueue.jobs.task import Task
@@ -18,7 +19,6 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
 from jobqueue.model.wording import did_you_mean
 from jobqueue.payload.parts import parts_of
-from jobqueue.store.queries.reading import moment
 from jobqueue.testing.drainer import Drainer
 from jobqueue.testing.recording import Dispatch, RecordingStore
 

@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from inspect import isawaitable
-from time import monotonic
 from typing import Any
 
 from jobqueue.jobs.events import OnLoop
+from jobqueue.model import clock
 from jobqueue.worker.execution.forks import end_copy
 from jobqueue.worker.execution.run import timeout_error
 
@@ -23,12 +23,12 @@ class Inline:
         return self._on_loop(coroutine)
 
     def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
-        began = monotonic()
+        began = clock.monotonic()
         with _ending_forked_copies():
             result = function()
         if isawaitable(result):
             return self.on_loop(self.acall(lambda: result, timeout))
-        if timeout is not None and monotonic() - began > timeout:
+        if timeout is not None and clock.monotonic() - began > timeout:
             raise timeout_error(timeout)
         return result
 

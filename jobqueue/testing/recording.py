@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from jobqueue.engine.connection.link import Link
+from jobqueue.engine.queries.reading import moment
+from jobqueue.engine.store import Request, Store
 from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.job import Job
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import ConfigError
-from jobqueue.store.connection.link import Link
-from jobqueue.store.queries.reading import moment
-from jobqueue.store.store import Request, Store
 
 # Only a label: the link never opens a socket.
 _URL = "redis://in-memory"
@@ -99,7 +99,7 @@ def _link_to_fakeredis() -> Link:
     try:
         import lupa  # type: ignore[import-untyped]  # noqa: F401
 
-        from jobqueue.store.connection.in_memory import in_memory_link
+        from jobqueue.engine.connection.in_memory import in_memory_link
     except ImportError as error:
         raise ConfigError(
             f'jobqueue.testing needs {error.name}. Run: pip install "jobqueue[testing]"'

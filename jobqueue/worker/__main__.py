@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from jobqueue.engine.transitions.holder import LeaseLost
 from jobqueue.model.log import log
-from jobqueue.store.transitions.holder import LeaseLost
 from jobqueue.worker import logs
 from jobqueue.worker.ending import TIME_TO_TIDY_UP
 from jobqueue.worker.loop.child import Child

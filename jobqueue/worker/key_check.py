@@ -1,4 +1,4 @@
-"""A process's check that its classes split no key or guard; see store/partitions/changed_keys.py.
+"""A process's check that its classes split no key or guard; see partitions/changed_keys.py.
 
 Every process makes it, since one that replaces another may find other code. It does so at the first
 of these moments at which the home partition answers:
@@ -16,8 +16,8 @@ from contextlib import suppress
 from jobqueue.jobs.definition import registry
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions.changed_keys import ChangedKeys, refuse_change
+from jobqueue.partitions.changed_keys import ChangedKeys, refuse_change
+from jobqueue.partitions.namespace import Namespace
 from jobqueue.worker.protocol.shared_status import SharedStatus
 
 

@@ -1,11 +1,11 @@
 """Publishes this process's job classes, so that others can dispatch them by name."""
 
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import classes
 from jobqueue.jobs.classes.descriptions import describe
 from jobqueue.jobs.definition import registry
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.log import log
-from jobqueue.store.store import Store
-from jobqueue.store.transitions import classes
 from jobqueue.worker.key_check import KeyCheck
 from jobqueue.worker.threads import Chore
 

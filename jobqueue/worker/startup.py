@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import jobqueue
 from jobqueue import settings
+from jobqueue.engine.connection.url import Login
+from jobqueue.engine.store import Store
 from jobqueue.jobs.app import load_app
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.schedules import schedules
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
-from jobqueue.store.connection.url import Login
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions.changed_keys import ChangedKeys
-from jobqueue.store.store import Store
+from jobqueue.partitions.changed_keys import ChangedKeys
+from jobqueue.partitions.namespace import Namespace
 from jobqueue.worker.ending import end_process
 from jobqueue.worker.key_check import KeyCheck
 from jobqueue.worker.protocol.launch import (

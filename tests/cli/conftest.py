@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from jobqueue import settings
 from jobqueue.cli import main
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored
-from jobqueue.store.transitions.holder import Holder, Report
 from tests.support.waiting import wait_until
 
 # Click 8.1 mixes the two streams unless it is told not to. Later ones have no such argument.

@@ -6,7 +6,7 @@ import pytest
 
 import jobqueue
 from jobqueue import Job
-from jobqueue.store.queries import job_queries, listing
+from jobqueue.engine.queries import job_queries, listing
 
 
 class Note(Job):

@@ -68,7 +68,7 @@ WITH_A_WORKER = """
     from django.utils import timezone
     from jobqueue.model.envelope import Envelope
     from jobqueue.model.body import header_of
-    from jobqueue.store.transitions import dispatching
+    from jobqueue.engine.transitions import dispatching
     from shop.tasks import *
     from tests.support import ledger
     from tests.support.waiting import wait_until

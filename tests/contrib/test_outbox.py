@@ -19,12 +19,12 @@ import jobqueue
 from jobqueue.contrib.sqlalchemy import after_commit, outbox, use_outbox
 from jobqueue.dashboard.metrics import metrics
 from jobqueue.dispatch import producer
+from jobqueue.engine.transitions import backlogs, dispatching
+from jobqueue.engine.transitions.dispatching import TooLate
 from jobqueue.jobs.context import context
 from jobqueue.model.encryption import new_key
 from jobqueue.outbox import access, commit, relay
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery
-from jobqueue.store.transitions import backlogs, dispatching
-from jobqueue.store.transitions.dispatching import TooLate
 from jobqueue.testing import Drainer
 from tests.contrib.dispatches import Note, OrderedNote, UniqueNote, every_kind, keys, texts
 from tests.partitions.conftest import on_cluster  # noqa: F401

@@ -1,8 +1,8 @@
 import gzip
 import json
 
+from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
-from jobqueue.store.transitions import dispatching
 
 JOBS = """
     import logging

@@ -8,7 +8,7 @@ import pytest
 from jobqueue import Unavailable
 from jobqueue.admin import search, selection
 from jobqueue.dashboard import bulk
-from jobqueue.store.transitions import operating
+from jobqueue.engine.transitions import operating
 from tests.dashboard.conftest import address_in, confirmed, listed, text_of, to_the_end
 from tests.support.waiting import wait_until
 

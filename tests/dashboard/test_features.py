@@ -5,8 +5,8 @@ import re
 
 from jobqueue import Client
 from jobqueue.dashboard import create_app
+from jobqueue.engine import namespace
 from jobqueue.model.encryption import new_key
-from jobqueue.store import namespace
 from tests.dashboard.conftest import APP, PASSWORD, address_in, confirmed, listed, text_of, visitor
 from tests.support.waiting import wait_until
 

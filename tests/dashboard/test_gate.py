@@ -1,5 +1,7 @@
 """Who may see and change what."""
 
+from types import SimpleNamespace
+
 import pytest
 from starlette.responses import RedirectResponse
 
@@ -33,7 +35,7 @@ def test_every_path_needs_the_password(web):
 
 def test_an_address_that_guesses_has_to_wait(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(gate, "monotonic", lambda: now[0])
+    monkeypatch.setattr(gate, "clock", SimpleNamespace(monotonic=lambda: now[0]))
     application = create_app(password=PASSWORD, auth=lambda request: "staff" in request.cookies)
     web = visitor(application)
     assert {web.get(FILE, auth=("", "outdated")).status_code for _ in range(20)} == {401}

@@ -3,8 +3,8 @@
 import pytest
 
 import jobqueue
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
 from tests.faults.common import (
     JOBS,
     SHORT_LEASE,

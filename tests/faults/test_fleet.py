@@ -119,7 +119,7 @@ def test_a_job_that_no_worker_can_read_fails_after_ten_minutes_and_corrupt_bytes
 
         on("failed", lambda job, error: record("told", name=job.name))
 
-        from jobqueue.store.store import Store
+        from jobqueue.engine.store import Store
         Store.skew = property(lambda _: 601 * os.path.exists("later.open"), lambda *_: None)
         """, "old")  # fmt: skip
     app = project.app(JOBS)

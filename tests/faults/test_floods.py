@@ -4,10 +4,10 @@ import sys
 from contextlib import contextmanager
 
 import jobqueue
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder, Report
 
 MOST_PER_CALL = 1000
 MOST_OBJECTS = 30_000

@@ -3,7 +3,7 @@
 import pytest
 
 import jobqueue
-from jobqueue.store.transitions import dispatching
+from jobqueue.engine.transitions import dispatching
 from tests.faults.common import JOBS, assert_all_succeed, await_log, once_each, runs
 from tests.support.envelopes import envelope_of
 from tests.support.hosted import MOST_ARGUMENTS, Hosted, Tokens

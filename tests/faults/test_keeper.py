@@ -3,10 +3,10 @@
 import logging
 from queue import SimpleQueue
 
-from jobqueue.store.transitions.leases import Death
-from jobqueue.supervisor.keeper import Keeper
+from jobqueue.engine.transitions.leases import Death
 from jobqueue.worker.protocol.launch import Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
+from jobqueue.worker.supervisor.keeper import Keeper
 from tests.support.waiting import wait_until
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import jobqueue
-from jobqueue.store import scripts
+from jobqueue.engine import scripts
 from tests.faults.common import (
     JOBS,
     SHORT_LEASE,

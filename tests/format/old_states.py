@@ -10,11 +10,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import app
-from jobqueue.store.holder import Holder, Report
+from jobqueue.engine.holder import Holder, Report
 from pydantic_core import to_json
 
 from jobqueue import Client, State, batch, chain
-from jobqueue.store import leases
+from jobqueue.engine import leases
 from jobqueue.testing.drainer import Drainer
 from tests.format.record import fill, reach
 from tests.support.project import Project

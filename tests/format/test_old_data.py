@@ -16,7 +16,7 @@ APP = """
 
     if RECORDING:
         # 0.1.0 works an hour in the past, so that every wait is over when today's code starts.
-        from jobqueue.store.store import Store
+        from jobqueue.engine.store import Store
 
         def start_in_the_past(store, *arguments, start=Store.__init__):
             start(store, *arguments)

@@ -7,9 +7,9 @@ from itertools import accumulate
 import pytest
 
 from jobqueue import Client, State
+from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
 from jobqueue.model.body import for_new_workers
-from jobqueue.store.transitions import dispatching
 from jobqueue.testing import Drainer
 from tests.faults.common import SHORT_LEASE, assert_all_succeed, await_log
 from tests.support.envelopes import envelope_of

@@ -4,7 +4,7 @@ import pytest
 
 import jobqueue
 from jobqueue.jobs.definition import registry
-from jobqueue.model import backoff
+from jobqueue.model import clock
 from tests.guards.fleet import EPOCH, Fleet
 
 
@@ -12,7 +12,7 @@ from tests.guards.fleet import EPOCH, Fleet
 def fleet(server, monkeypatch):
     """Stops the scripts' clock at EPOCH, so that `Store.skew` is all the time there is."""
     known = dict(registry)
-    monkeypatch.setattr(backoff, "_random", random.Random(1))
+    monkeypatch.setattr(clock, "random", random.Random(1))
     jobqueue.configure(server.url)
     with jobqueue.Client() as client:
         client.store.overrides["clock"] = (EPOCH, 0)

@@ -6,9 +6,9 @@ import math
 from contextvars import copy_context
 from types import SimpleNamespace
 
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder
 from jobqueue.model.names import new_id
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder
 from jobqueue.testing.inline import Inline
 from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.executor import Executor, drive

@@ -3,7 +3,7 @@
 import pytest
 
 from jobqueue import Concurrency, Job, batch, chain, dispatch_many
-from jobqueue.store.transitions import leases
+from jobqueue.engine.transitions import leases
 
 charges, announced = [], []
 

@@ -12,7 +12,7 @@ from jobqueue import (
     RetryBudget,
     dispatch_many,
 )
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder, Report
 from tests.guards.fleet import busiest
 
 

@@ -6,10 +6,10 @@ import pytest
 from pydantic import SecretStr
 
 from jobqueue import NotFound, PayloadError, task
+from jobqueue.engine.transitions import classes, dispatching
 from jobqueue.jobs.definition import registry
 from jobqueue.model.body import header_of
 from jobqueue.model.envelope import Envelope
-from jobqueue.store.transitions import classes, dispatching
 
 APP = """
     from uuid import UUID, uuid4

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 import jobqueue
 from jobqueue import ConfigError, IncompatibleFormat, Job, PayloadError, State, Unavailable
+from jobqueue.engine.connection.link import MAX_CONNECTIONS
+from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
-from jobqueue.store.connection.link import MAX_CONNECTIONS
-from jobqueue.store.transitions import dispatching
 from tests.support.proxy import Proxy
 from tests.support.servers import reserve_port
 

@@ -36,13 +36,13 @@ from pydantic import (
 from jobqueue import Job, PayloadError
 from jobqueue.dispatch.mending import mended
 from jobqueue.dispatch.producer import Producer
+from jobqueue.engine.store import Store
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import Body
 from jobqueue.model.masking import MASK
 from jobqueue.payload.codec import ValueCodec
 from jobqueue.payload.templates import digest
 from jobqueue.payload.untyped import Untyped
-from jobqueue.store.store import Store
 from tests.support.envelopes import envelope_of
 
 

@@ -21,7 +21,9 @@ def service(request, monkeypatch):
         sleep(seconds)
 
     module = inspect.getmodule(retrying)
-    monkeypatch.setattr(module, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: service.now))
+    monkeypatch.setattr(
+        module, "clock", SimpleNamespace(sleep=sleep, monotonic=lambda: service.now)
+    )
     monkeypatch.setattr(module, "asyncio", SimpleNamespace(sleep=asleep))
 
     def call(errors, **options):

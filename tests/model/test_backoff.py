@@ -9,7 +9,7 @@ from jobqueue.model.errors import ConfigError
 
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch):
-    monkeypatch.setattr("jobqueue.model.backoff._random", random.Random(1))
+    monkeypatch.setattr("jobqueue.model.clock.random", random.Random(1))
 
 
 @pytest.mark.parametrize(

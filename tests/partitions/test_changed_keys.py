@@ -6,7 +6,7 @@ import jobqueue
 from jobqueue import ConfigError, WrongState
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.schedules import schedules
-from jobqueue.store.partitions import resizing
+from jobqueue.partitions import resizing
 from jobqueue.worker.scheduling.scheduler import RECONCILE_EVERY, Scheduler
 from tests.faults.common import await_log
 from tests.partitions.conftest import leftovers, spread, tenant_away_from_home
@@ -49,7 +49,7 @@ def test_a_worker_refuses_a_new_partition_by_while_the_class_has_state(project):
 
 
 def test_a_producer_that_is_deployed_first_is_refused_until_the_workers_agree(project, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.partitions.changed_keys.TRUST_FOR", 0)
+    monkeypatch.setattr("jobqueue.partitions.changed_keys.TRUST_FOR", 0)
     monkeypatch.setenv("KEY", "{tenant}")
     job = project.app(GAINS_A_KEY).Sync(tenant=1)
     project.client.set_partitions(2)
@@ -198,7 +198,7 @@ def test_a_change_is_refused_while_a_partition_cannot_be_looked_at(on_cluster):
 
 @pytest.mark.filterwarnings("ignore:schedule.. takes effect only")
 def test_a_worker_with_the_former_code_leaves_its_tick_until_the_keys_agree(project, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.partitions.changed_keys.TRUST_FOR", 0)
+    monkeypatch.setattr("jobqueue.partitions.changed_keys.TRUST_FOR", 0)
     store = project.client.store
     jobqueue.schedule(project.app(GAINS_A_KEY).Sync(tenant=1), every="1h")
     project.client.set_partitions(2)

@@ -8,13 +8,13 @@ import pytest
 
 import jobqueue
 from jobqueue import Unavailable, WrongState
-from jobqueue.store.namespace import Namespace
-from jobqueue.store.partitions import resizing
-from jobqueue.store.transitions import dispatching, leases, operating
-from jobqueue.store.transitions.holder import Holder, Report
-from jobqueue.supervisor.keeper import Keeper
+from jobqueue.engine.transitions import dispatching, leases, operating
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.partitions import resizing
+from jobqueue.partitions.namespace import Namespace
 from jobqueue.worker.protocol.launch import Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
+from jobqueue.worker.supervisor.keeper import Keeper
 from tests.faults.test_keeper import Owner
 from tests.partitions.conftest import spread, tenant_away_from_home
 from tests.support.envelopes import envelope_of
@@ -213,8 +213,8 @@ def test_an_outage_after_the_change_says_to_repeat_it_and_that_finishes_it(proje
 def test_the_only_partition_is_listed_once_if_it_was_away_a_moment_ago(project, monkeypatch):
     project.client.set_partitions(2)
     project.client.set_partitions(1)
-    monkeypatch.setattr("jobqueue.store.namespace._answers", lambda _: False)
-    monkeypatch.setattr("jobqueue.store.namespace.TRUST_FOR", 0)
+    monkeypatch.setattr("jobqueue.partitions.namespace._answers", lambda _: False)
+    monkeypatch.setattr("jobqueue.partitions.namespace.TRUST_FOR", 0)
     assert spread(project) == [None]
 
 
@@ -229,7 +229,7 @@ def test_a_repeat_does_not_prolong_a_receipt_that_has_been_forgotten(project, ap
 
 
 def test_a_partition_that_has_been_removed_is_no_longer_missing(on_cluster, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.namespace.TRUST_FOR", 0)
+    monkeypatch.setattr("jobqueue.partitions.namespace.TRUST_FOR", 0)
     cluster, project = on_cluster
     store = project.client.store
     cluster.node_for(store.partition(1).keys.prefix).stop()

@@ -4,10 +4,10 @@ import pytest
 
 import jobqueue
 from jobqueue import State, Unavailable
+from jobqueue.engine.transitions import dispatching
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.outcomes import Forwarded
-from jobqueue.store.partitions import forwarding
-from jobqueue.store.transitions import dispatching
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.partitions import forwarding
 from tests.faults.common import await_log, once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread
 from tests.support.envelopes import envelope_of

@@ -3,9 +3,9 @@
 import pytest
 
 from jobqueue import Unavailable, WrongState
-from jobqueue.store.partitions import forwarding, resizing
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.partitions import forwarding, resizing
 from tests.faults.common import once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread
 
@@ -67,7 +67,7 @@ def test_an_original_that_comes_back_after_its_receipt_has_gone_is_dropped(proje
 
 
 def test_a_cancellation_does_not_say_yes_while_the_copy_runs(project, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.transitions.operating._LONGEST_MOVE", 0.1)
+    monkeypatch.setattr("jobqueue.engine.transitions.operating._LONGEST_MOVE", 0.1)
     [id] = Holder(project.client.store.routes()[1], "next", 60).exchange(Report(), 1).ids
     with pytest.raises(Unavailable, match="on its way"):
         project.client.job(id.decode()).cancel()

@@ -4,10 +4,10 @@ import pytest
 
 import jobqueue
 from jobqueue import ResultTimeout, State, Unavailable
-from jobqueue.store.namespace import Partition
-from jobqueue.store.partitions import forwarding, resizing
-from jobqueue.store.transitions import dispatching, leases, operating
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions import dispatching, leases, operating
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.partitions import forwarding, resizing
+from jobqueue.partitions.namespace import Partition
 from tests.partitions.conftest import JOBS, spread, tenant_away_from_home
 from tests.support.envelopes import envelope_of
 
@@ -64,7 +64,7 @@ def test_a_job_that_is_being_cancelled_is_not_forwarded(project, app):
 def test_a_cancellation_waits_for_a_job_that_is_being_forwarded(project, app, monkeypatch):
     move = Move(project, app)
     move.mark()
-    monkeypatch.setattr(operating.time, "sleep", lambda _: move.finish())
+    monkeypatch.setattr(operating.clock, "sleep", lambda _: move.finish())
     assert move.ref.cancel(running=True)
     assert (move.ref.status(), spread(project)) == (State.CANCELLED, [0, 0])
 
@@ -103,7 +103,7 @@ def test_a_result_is_awaited_in_a_partition_that_has_just_been_added(project, ap
 
 
 def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, monkeypatch):
-    monkeypatch.setattr("jobqueue.store.namespace.TRUST_FOR", 0)
+    monkeypatch.setattr("jobqueue.partitions.namespace.TRUST_FOR", 0)
     cluster, project = on_cluster
     app, client = project.app(JOBS), project.client
     job = app.Keyed(tenant=tenant_away_from_home(app, 6))

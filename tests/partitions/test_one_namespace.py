@@ -8,14 +8,14 @@ import pytest
 
 import jobqueue
 from jobqueue import ConfigError, State, Unavailable, WrongState
+from jobqueue.engine.connection.topology import slot_of
+from jobqueue.engine.transitions import dispatching, leases
+from jobqueue.engine.transitions.dispatching import Receipt
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
-from jobqueue.store.connection.topology import slot_of
-from jobqueue.store.partitions import forwarding, resizing
-from jobqueue.store.partitions.layout import MAX_PARTITIONS, tag_of
-from jobqueue.store.transitions import dispatching, leases
-from jobqueue.store.transitions.dispatching import Receipt
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.partitions import forwarding, resizing
+from jobqueue.partitions.layout import MAX_PARTITIONS, tag_of
 from jobqueue.worker.loop.partitions import PartitionedHolder
 from tests.faults.common import await_failures, once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread, tenant_away_from_home

@@ -6,9 +6,9 @@ import pytest
 
 import jobqueue
 from jobqueue import Unavailable, WrongState
-from jobqueue.store.partitions import resizing
-from jobqueue.store.transitions import dispatching
-from jobqueue.store.transitions.dispatching import Receipt
+from jobqueue.engine.transitions import dispatching
+from jobqueue.engine.transitions.dispatching import Receipt
+from jobqueue.partitions import resizing
 from tests.faults.common import once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread
 from tests.support.envelopes import envelope_of

@@ -1,8 +1,8 @@
 """The parties in the store's state machine: a link that loses replies, and a worker."""
 
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored, Released, Skipped
-from jobqueue.store.transitions.holder import Holder, Report
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _ERROR = ErrorInfo("OSError", "down", "Traceback")

@@ -1,6 +1,6 @@
 """Small scripts for the tests of the link."""
 
-from jobqueue.store.connection.script import Script
+from jobqueue.engine.connection.script import Script
 
 
 def script_of(lua, function_flags=None):

@@ -6,7 +6,7 @@ import pytest
 
 import jobqueue
 from jobqueue import ConfigError, Job, JobCancelled, Release, State, batch, chain
-from jobqueue.store.transitions import dispatching
+from jobqueue.engine.transitions import dispatching
 
 
 class Counts(Job):

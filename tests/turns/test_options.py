@@ -4,7 +4,7 @@ import pytest
 
 import jobqueue
 from jobqueue import Concurrency, ConfigError, Job, RateLimit
-from jobqueue.store.queries import job_queries
+from jobqueue.engine.queries import job_queries
 
 
 class Code(Job):

@@ -4,10 +4,10 @@ import pytest
 
 import jobqueue
 from jobqueue import CircuitBreaker, Concurrency, ConfigError, Job, RateLimit, Release
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Cancelled, Errored
-from jobqueue.store.transitions import leases
-from jobqueue.store.transitions.holder import Holder, Report
 
 broken = set()
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from jobqueue import Concurrency, Job, RateLimit
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder, Report
 
 
 class Mail(Job):

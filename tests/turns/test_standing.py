@@ -6,7 +6,7 @@ import pytest
 
 import jobqueue
 from jobqueue import Job
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder, Report
 
 
 class Plain(Job):

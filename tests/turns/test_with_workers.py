@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 
-from jobqueue.store.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder, Report
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 from tests.support.topologies import await_replication

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from jobqueue.supervisor.spool import CAPACITY
+from jobqueue.worker.supervisor.spool import CAPACITY
 
 LINE = 10_000
 LINES = 2 * CAPACITY // LINE

@@ -2,8 +2,8 @@
 
 import pytest
 
+from jobqueue.engine.transitions.holder import Reply
 from jobqueue.model.outcomes import History
-from jobqueue.store.transitions.holder import Reply
 from jobqueue.worker.loop import pacing
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
@@ -11,7 +11,7 @@ from jobqueue.worker.loop.exchange import ExchangeLoop
 @pytest.fixture
 def clock(monkeypatch):
     time = [0.0]
-    monkeypatch.setattr(pacing, "monotonic", lambda: time[0])
+    monkeypatch.setattr(pacing.clock, "monotonic", lambda: time[0])
     return time
 
 

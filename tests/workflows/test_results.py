@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from jobqueue import Job, JobFailed, NotFound, ResultTimeout, State
-from jobqueue.store.queries.job_queries import has_result
+from jobqueue.engine.queries.job_queries import has_result
 from tests.support.waiting import wait_until
 
 

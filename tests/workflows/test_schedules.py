@@ -13,7 +13,7 @@ from jobqueue.jobs import events
 from jobqueue.jobs.context import context
 from jobqueue.jobs.decoding import definition_for
 from jobqueue.jobs.schedules import schedules
-from jobqueue.store.transitions.schedules import HOLD, take
+from jobqueue.schedules.timetable import HOLD, take
 from jobqueue.worker.scheduling.scheduler import Scheduler
 
 pytestmark = pytest.mark.filterwarnings("ignore:schedule.. takes effect only")

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 
 from jobqueue import State, batch, chain
-from jobqueue.store.queries.reading import scan
+from jobqueue.engine.queries.reading import scan
 from jobqueue.testing import Drainer
 from tests.support.waiting import wait_until
 

@@ -15,7 +15,7 @@ from jobqueue import (
     batch,
     chain,
 )
-from jobqueue.store.transitions import dispatching
+from jobqueue.engine.transitions import dispatching
 from jobqueue.testing import Drainer
 
 broken = set()

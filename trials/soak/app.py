@@ -15,8 +15,8 @@ from jobqueue import (
     RateLimit,
     RetryBudget,
 )
+from jobqueue.engine.transitions import leases
 from jobqueue.model.errors import HandedBack
-from jobqueue.store.transitions import leases
 from tests.support.ledger import record
 
 BREAK_RECOVERY = "SOAK_BREAK_RECOVERY"

@@ -37,6 +37,7 @@ from pydantic_core import MISSING
 
 from jobqueue import settings
 from jobqueue.dispatch import producer
+from jobqueue.engine.queries import job_queries
 from jobqueue.jobs.attempt import current
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.task import task as job_task
@@ -45,7 +46,6 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import JobRecord, State
 from jobqueue.model.signals import Fail
-from jobqueue.store.queries import job_queries
 
 _OPTIONS = (
     *("tries", "backoff", "timeout", "retry_on", "fail_on", "retry_for"),

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+from jobqueue.engine.store import milliseconds
 from jobqueue.model.durations import to_seconds
 from jobqueue.model.envelope import to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.payload.templates import Template
-from jobqueue.store.store import milliseconds
 
 FOR_NEW_WORKERS = frozenset({"order", "tenant", "start_within"})
 """The fields of a state record whose promise a 0.1.0 worker would break."""

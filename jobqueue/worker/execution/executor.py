@@ -17,6 +17,7 @@ from time import perf_counter
 from typing import Any, cast
 
 from jobqueue import settings
+from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.jobs import decoding, events, middleware
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.model.backoff import exponential
@@ -27,7 +28,6 @@ from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Cancelled, Errored, Released, Skipped, decide, expired
 from jobqueue.model.signals import Fail, Skip
-from jobqueue.store.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks
 from jobqueue.worker.execution.journals import RunningJournal

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
+from jobqueue.engine.store import Request, milliseconds
+from jobqueue.engine.transitions.holder import Probe
 from jobqueue.jobs.definition import Definition, registry
 from jobqueue.jobs.guards import CircuitBreaker, Guard, specs_for
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import History, Policy, next_redrive
 from jobqueue.model.signals import Fail
-from jobqueue.store.store import Request, milliseconds
-from jobqueue.store.transitions.holder import Probe
 from jobqueue.worker.execution.run import NO_HISTORY, Caller, Run
 
 PROBE_TIMEOUT = 10.0

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from typing import Any, cast
 
+from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt, current_attempt
 from jobqueue.jobs.decoding import UnreadableJob
@@ -12,7 +13,6 @@ from jobqueue.jobs.job import Job
 from jobqueue.model.errors import JobFailed, JobTimeout
 from jobqueue.model.failure import Reason
 from jobqueue.model.log import log
-from jobqueue.store.transitions.holder import Holder
 from jobqueue.worker.execution.journals import PastJournal
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, Run, Runner, set_attempt
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
@@ -12,9 +11,10 @@ from pydantic_core import to_json
 
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.results import WorkflowReader
+from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.jobs.journal import Journal
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
-from jobqueue.store.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
@@ -47,7 +47,7 @@ class PastJournal(Journal):
                 try:
                     return call()
                 except Unavailable:
-                    time.sleep(0.2)
+                    clock.sleep(0.2)
 
     def _step_names(self) -> Collection[str]:
         return {*self._earlier_steps(), *self._results}

@@ -8,13 +8,13 @@ import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from queue import SimpleQueue
-from time import monotonic, time
 from typing import Any, NoReturn
 
 import uvloop
 
+from jobqueue.engine.transitions.holder import Report
+from jobqueue.model import clock
 from jobqueue.model.outcomes import Errored
-from jobqueue.store.transitions.holder import Report
 from jobqueue.worker.execution import hooks, interrupting, offshoots
 from jobqueue.worker.execution.executor import Executor
 from jobqueue.worker.execution.offshoots import TrackingExecutor
@@ -112,7 +112,7 @@ class Pool:
                 return
             slot.is_replaced, successor = True, free.pop()
             interruption = slot.error().with_traceback(slot.traceback())
-            stand_in = run.make_stand_in(interruption, monotonic() - slot.began)
+            stand_in = run.make_stand_in(interruption, clock.monotonic() - slot.began)
         if stand_in and not stand_in.is_overrun:
             self.exchanges.finish(stand_in)
             stand_in = None
@@ -125,7 +125,7 @@ class Pool:
     def _take_next(self, slot: Slot) -> Run | None:
         """The slot's next job, or None once it has gone idle."""
         while True:
-            if self._pending and time() < self.start_before:
+            if self._pending and clock.time() < self.start_before:
                 try:
                     run = self._pending.popleft()
                 except IndexError:
@@ -135,7 +135,7 @@ class Pool:
                 return run
             slot.go_idle()
             with self._lock:
-                if not self._pending or time() >= self.start_before:
+                if not self._pending or clock.time() >= self.start_before:
                     self._rest(slot)
                     return None
 

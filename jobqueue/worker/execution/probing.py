@@ -8,8 +8,8 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
+from jobqueue.engine.transitions.holder import Probe
 from jobqueue.model.errors import JobTimeout
-from jobqueue.store.transitions.holder import Probe
 from jobqueue.worker.execution import guarding, interrupting
 from jobqueue.worker.execution.run import timeout_error
 from jobqueue.worker.loop.exchange import ExchangeLoop

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic_core import from_json
 
+from jobqueue.engine.store import Request
+from jobqueue.engine.transitions.holder import Note
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.job import Job
@@ -21,8 +23,6 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
-from jobqueue.store.store import Request
-from jobqueue.store.transitions.holder import Note
 
 if TYPE_CHECKING:
     from jobqueue.worker.execution.offshoots import Offshoots

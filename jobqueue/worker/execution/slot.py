@@ -14,15 +14,14 @@ A job that is cancelled is stopped in the same way, with `JobCancelled`.
 import asyncio
 import math
 import threading
-import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from inspect import isawaitable
-from time import monotonic
 from types import CoroutineType, TracebackType
 from typing import Any, NoReturn, cast
 
+from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
 from jobqueue.worker.execution import interrupting, offshoots
 from jobqueue.worker.execution.forks import end_copy
@@ -152,7 +151,7 @@ class Slot:
 
     def _start_clock(self, timeout: float | None) -> None:
         self.timeout = timeout
-        self.began = now = monotonic()
+        self.began = now = clock.monotonic()
         self.deadline = deadline = now + (timeout or math.inf)
         self._show(deadline, self.native_thread, self.run.id)  # type: ignore[union-attr]
 
@@ -163,7 +162,7 @@ class Slot:
         with suppress(RuntimeError):
             self.lock.release()
         while self.offshoots and self.offshoots.are_running():
-            time.sleep(_POLL)
+            clock.sleep(_POLL)
         raise self._resume(raised) from None
 
     async def _await_wind_up(self, raised: BaseException | None) -> NoReturn:
@@ -211,7 +210,7 @@ class Slot:
             if self.task is None:
                 self._adopt_awaited_work(started)
             started.find_processes()
-            self.deadline, self.interrupted_at = None, monotonic()
+            self.deadline, self.interrupted_at = None, clock.monotonic()
             self._interruption, self._interrupted_in = kind, self.traceback()
             self._status.mark(self.index, Mark.TIMED_OUT)
             if self._is_awaiting:
@@ -239,7 +238,7 @@ class Slot:
         """Does nothing if the job has moved on since the watchdog looked."""
         with self.lock:
             if self.run is run and self.deadline is None and self.interrupted_at == interrupted_at:
-                self.stuck_since = monotonic()
+                self.stuck_since = clock.monotonic()
                 self._status.mark(self.index, Mark.TIMED_OUT)
                 if self.interrupted_at is None:
                     self._interruption, self.timeout = JobTimeout, run.side_timeout

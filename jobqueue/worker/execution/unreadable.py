@@ -1,10 +1,10 @@
 """What a worker does with a job that it cannot decode."""
 
-import random
 from contextlib import suppress
 from functools import partial
 
 from jobqueue.jobs import decoding
+from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, SealedBody, UnreadableBody, open_body, read_header
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.failure import ErrorInfo, Reason
@@ -50,6 +50,6 @@ def handle_unreadable(run: Run, runner: Runner, now: float, cipher: Cipher) -> N
 
 def _wait(waited: float) -> float:
     """After a long wait the same worker tends to get the job again, so some stay short."""
-    if waited < _KEEP_OFFERING_FOR or random.random() < 0.5:
+    if waited < _KEEP_OFFERING_FOR or clock.random.random() < 0.5:
         return OFFER_AFTER
-    return min(5, max(0.5, waited / 4)) * random.uniform(0.75, 1.25)
+    return min(5, max(0.5, waited / 4)) * clock.random.uniform(0.75, 1.25)

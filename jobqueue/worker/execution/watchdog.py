@@ -2,10 +2,10 @@
 
 import asyncio
 from functools import partial
-from time import monotonic
 
 import psutil
 
+from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
 from jobqueue.worker.execution import interrupting
 from jobqueue.worker.execution.pool import Pool
@@ -39,7 +39,7 @@ class Watchdog:
         """Whether only the end of this process will stop a job."""
         self._pool = pool
         self._status = status
-        self._last_tick = monotonic()
+        self._last_tick = clock.monotonic()
         self._pinged_at: float | None = None
         """When the event loop was asked to answer, until it has."""
         self._unexplained = 0.0
@@ -49,7 +49,7 @@ class Watchdog:
         """For a slot that is in no call: when its last one began, and for how long it is out."""
 
     def check(self) -> None:
-        now = monotonic()
+        now = clock.monotonic()
         elapsed, self._last_tick = now - self._last_tick, now
         self._status.beat()
         busy = self._busy_slots()
@@ -111,7 +111,7 @@ class Watchdog:
         kind: type[BaseException] = JobTimeout
         if run.is_cancelled and run.seconds is None and run.error is None:
             kind = JobCancelled
-        elif deadline is None or monotonic() < deadline:
+        elif deadline is None or clock.monotonic() < deadline:
             return
         elif interrupting.is_in_debugger(slot.thread):
             slot.extend(slot.timeout or 0)
@@ -144,7 +144,7 @@ class Watchdog:
         if not slot.is_replaced:
             self._pool.replace(slot)
         patience = _STUCK_AND_CANCELLED_FOR if run.is_cancelled else _STUCK_FOR
-        long_ago = monotonic() - seconds - _TIME_TO_STOP
+        long_ago = clock.monotonic() - seconds - _TIME_TO_STOP
         if slot is blocker:
             patience = _STUCK_FOR
         elif any(other.stuck_since is None and other.began < long_ago for other in busy):
@@ -167,7 +167,7 @@ class Watchdog:
 
     def _loop_stall(self) -> float:
         since = self._pinged_at
-        return 0 if since is None else monotonic() - since
+        return 0 if since is None else clock.monotonic() - since
 
     def _pong(self) -> None:
         if self._unexplained > _STALL:

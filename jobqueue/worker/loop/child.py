@@ -4,17 +4,17 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from time import monotonic, sleep, time
 from typing import NoReturn, TypeVar
 
 import psutil
 
+from jobqueue.engine.connection.wire import while_waiting
+from jobqueue.engine.transitions.holder import Holder, Reply, Report
 from jobqueue.jobs import events
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Released
-from jobqueue.store.connection.wire import while_waiting
-from jobqueue.store.transitions.holder import Holder, Reply, Report
 from jobqueue.worker import logs
 from jobqueue.worker.execution.executor import Executor
 from jobqueue.worker.execution.pool import Pool
@@ -55,7 +55,7 @@ class Child:
         self._wakeups = Wakeups(holder, self._bell)
         self._pace = Pace(options.concurrency)
         self._jobs_left: float = options.max_jobs or math.inf
-        self._clock_offset = time() - monotonic()
+        self._clock_offset = clock.time() - clock.monotonic()
         self._work_left = True
         self._call_at = 0.0
         self._busy_at = self._stands_back_until = -math.inf
@@ -100,7 +100,7 @@ class Child:
                 if not complained:
                     log.warning("waiting for Redis", error=str(error))
                 complained = True
-                sleep(0.1)
+                clock.sleep(0.1)
                 continue
             if complained:
                 log.info("Redis is back")
@@ -124,9 +124,9 @@ class Child:
         return self._loop.held <= self._watchdog.hopeless_jobs()
 
     def _has_reason_to_call(self) -> bool:
-        if self._wakeups.signalled or monotonic() >= self._wake_at():
+        if self._wakeups.signalled or clock.monotonic() >= self._wake_at():
             return True
-        if self._loop.pending and time() >= self._pool.start_before:
+        if self._loop.pending and clock.time() >= self._pool.start_before:
             return True  # They start only once the lease is known to hold.
         if not self._work_left or self._is_leaving:
             return False
@@ -137,7 +137,7 @@ class Child:
     def _sleep(self) -> None:
         """A signal wakes one worker only, so it listens only while it has room for a job."""
         loop, pool = self._loop, self._pool
-        polls = self._pace.is_polling or self._alone or monotonic() < self._stands_back_until
+        polls = self._pace.is_polling or self._alone or clock.monotonic() < self._stands_back_until
         awaits_signal = not (self._work_left or polls or self._is_leaving)
         pool.wants_news_of_idle_slots = self._work_left or awaits_signal
         if pool.has_room and self._jobs_left > loop.load:
@@ -149,13 +149,13 @@ class Child:
         # In this order, a job that ends meanwhile is either seen here or wakes this thread.
         loop.sleeps_until = math.inf
         loop.sleeps_until = self._wake_at()
-        self._bell.wait(loop.sleeps_until - monotonic())
+        self._bell.wait(loop.sleeps_until - clock.monotonic())
 
     def _wake_at(self) -> float:
         return min(self._call_at, self._loop.waiting_since + HAND_BACK_AFTER, self._loop.due_at)
 
     def _want(self) -> int:
-        if self._is_leaving or monotonic() < self._stands_back_until:
+        if self._is_leaving or clock.monotonic() < self._stands_back_until:
             return 0
         load = self._loop.load
         want = 1 - load if self._alone else self._pace.want(load)
@@ -169,7 +169,7 @@ class Child:
             loop.is_stopping = True
         takes_probes = self._prober.has_room and not loop.is_stopping
         self._holder.probes = self._probes if takes_probes else ()
-        if monotonic() >= loop.waiting_since + HAND_BACK_AFTER:
+        if clock.monotonic() >= loop.waiting_since + HAND_BACK_AFTER:
             # With a job stuck, no slot may ever come free for a hook job.
             loop.hand_back(keep_hook_jobs=not self._watchdog.needs_new_process)
         report, exchange = loop.report(self._pace.most_to_report()), loop.current
@@ -183,7 +183,7 @@ class Child:
         if report.handed_back:
             self._pace.start_over()
         if report.decided and not self._work_left and not exchange.runs and _puts_back(report):
-            self._stands_back_until = monotonic() + STAND_BACK_FOR
+            self._stands_back_until = clock.monotonic() + STAND_BACK_FOR
         reply = self.through_outages(lambda: self._call(report, self._want()))
         if reply is None:
             return False
@@ -199,11 +199,11 @@ class Child:
 
     def _call(self, report: Report, want: int) -> Reply:
         # The wall clock, unlike the monotonic one, goes on while a machine is suspended.
-        sent_at = time()
+        sent_at = clock.time()
         with while_waiting(self._pool.wake_slots if self._pace.is_streaming else None):
             reply = self._holder.exchange(report, want)
         self._pool.start_before = sent_at + self._options.lease / 2
-        self._clock_offset = reply.now - monotonic()
+        self._clock_offset = reply.now - clock.monotonic()
         return reply
 
     def _count_runs(self, runs: int) -> None:
@@ -218,11 +218,11 @@ class Child:
         self._loop.notes.gathers = self._options.concurrency if reply.work_left else 1
         poll = CALL_EVERY if self._pace.is_polling else POLL
         due_in = math.inf if reply.next_due is None else reply.next_due - reply.now
-        self._call_at = monotonic() + min(ALONE_POLL if self._alone else poll, due_in)
-        if monotonic() < self._stands_back_until:
+        self._call_at = clock.monotonic() + min(ALONE_POLL if self._alone else poll, due_in)
+        if clock.monotonic() < self._stands_back_until:
             self._call_at = min(self._call_at, self._stands_back_until)
         if self._loop.held:
-            self._busy_at = monotonic()
+            self._busy_at = clock.monotonic()
         for probe in reply.probes:
             self._prober.start(probe)
         for id in reply.bodiless:
@@ -236,13 +236,13 @@ class Child:
 
     def _now(self) -> float:
         """Redis's clock."""
-        return monotonic() + self._clock_offset
+        return clock.monotonic() + self._clock_offset
 
     def _is_out_of_work(self) -> bool:
         if self._is_leaving:
             return False
         if self._alone:
-            return monotonic() >= self._busy_at + ALONE_LINGER
+            return clock.monotonic() >= self._busy_at + ALONE_LINGER
         if not self._options.stop_when_empty:
             return False
         try:
@@ -271,7 +271,7 @@ class Child:
             if self._is_leaving:
                 self._loop.is_stopping = True
                 self._bell.ring()
-            sleep(TICK)
+            clock.sleep(TICK)
 
 
 def _puts_back(report: Report) -> bool:

@@ -21,11 +21,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import starmap
 from operator import itemgetter
-from time import monotonic
 from typing import NamedTuple, cast
 
+from jobqueue.engine.transitions.holder import Probe, Reply, Report
+from jobqueue.model import clock
 from jobqueue.model.outcomes import Cancelled, Decision, Errored, Skipped
-from jobqueue.store.transitions.holder import Probe, Reply, Report
 from jobqueue.worker.execution.run import NO_HISTORY, Run
 from jobqueue.worker.loop.notes import Notes
 from jobqueue.worker.loop.statistics import Statistics
@@ -115,7 +115,7 @@ class ExchangeLoop:
         if save and len(self._finished) <= _MOST_WAITING and _is_plain_success(run):
             save(run.id)
             if self._outcomes_due_at == math.inf:
-                self._outcomes_due_at = due_at = monotonic() + self._delays.success
+                self._outcomes_due_at = due_at = clock.monotonic() + self._delays.success
                 if due_at < self.sleeps_until:
                     self.wake()
         elif self._outcomes_due_at:
@@ -164,7 +164,7 @@ class ExchangeLoop:
         """
         for run in self._take_pending():
             if keep_hook_jobs and run.is_hook_job:
-                run.arrived_at = monotonic()
+                run.arrived_at = clock.monotonic()
                 self.pending.append(run)
             else:
                 self._unwanted.append(run.id)
@@ -189,7 +189,7 @@ class ExchangeLoop:
         exchange.leaving += report.succeeded + report.handed_back
         while self._probed:
             report.probed.update([self._probed.popleft()])
-        now = monotonic()
+        now = clock.monotonic()
         if self.notes.due_at < math.inf:
             report.notes += self.notes.take()
         if self._statistics.due_at <= now or self.is_stopping:
@@ -205,7 +205,7 @@ class ExchangeLoop:
         admitted = [exchange.asking.pop(id) for id in reply.admitted]
         self.held.difference_update(exchange.asking)  # These now wait at a guard.
         self.notes.answer(reply.refused_notes, reply.unsent_notes)
-        now = monotonic()
+        now = clock.monotonic()
         if exchange.report.lists_cancelling or not self.held:
             self.cancelling = self.held.intersection(reply.cancelling)
             self._list_cancelling_at = now + self._delays.cancellations

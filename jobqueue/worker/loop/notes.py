@@ -9,9 +9,9 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection
-from time import monotonic
 
-from jobqueue.store.transitions.holder import Note
+from jobqueue.engine.transitions.holder import Note
+from jobqueue.model import clock
 from jobqueue.worker.execution.run import Run
 
 Answer = Callable[[bool], object]
@@ -40,7 +40,7 @@ class Notes:
 
     def send_now(self, note: Note, answer: Answer) -> None:
         if is_first := not self._awaited:
-            self._gather_until = monotonic() + _GATHER_FOR
+            self._gather_until = clock.monotonic() + _GATHER_FOR
         self._awaited.append((note, answer))
         if is_first or len(self._awaited) >= self.gathers:
             self._wake()
@@ -49,7 +49,7 @@ class Notes:
         run.keep_note(note)
         if not run.has_notes_due:
             run.has_notes_due = True
-            self._due.append((monotonic() + self._delay, run))
+            self._due.append((clock.monotonic() + self._delay, run))
             if len(self._due) == 1:
                 self._wake()
 
@@ -63,7 +63,7 @@ class Notes:
         """Those for the next report."""
         notes: list[Note] = []
         size = jobs = 0
-        is_due = self._due and self._due[0][0] <= monotonic()
+        is_due = self._due and self._due[0][0] <= clock.monotonic()
         while self._awaited and len(notes) < _MOST_AWAITED and size < _MOST_BYTES:
             self._unanswered.append(awaited := self._awaited.popleft())
             notes.append(awaited[0])

@@ -10,7 +10,8 @@ that another worker could start.
 """
 
 import math
-from time import monotonic
+
+from jobqueue.model import clock
 
 CALL_EVERY = 0.01
 """For how long successes wait for a call, and so also how often a child polls."""
@@ -39,7 +40,7 @@ class Pace:
         self.is_polling = False
         self._slots = slots
         self._large_batch = _LARGE_BATCH
-        self._measured_at = monotonic()
+        self._measured_at = clock.monotonic()
         self._claimed_at = -math.inf
         self._jobs = 0.0
         self._seconds = 0.0
@@ -51,7 +52,7 @@ class Pace:
         A quiet or slow spell brings both down at once, so slow jobs are not hoarded.
         With `may_wait_longer`, `_PLAIN_HORIZON` applies.
         """
-        now = monotonic()
+        now = clock.monotonic()
         self._jobs += jobs
         self._seconds += seconds
         elapsed = now - self._measured_at
@@ -78,7 +79,7 @@ class Pace:
         self._measure_anew(kept=0)
 
     def note_reply(self, has_claimed: bool, is_work_left: bool, running: int) -> None:
-        now = monotonic()
+        now = clock.monotonic()
         is_steady = has_claimed and now - self._claimed_at < 1.5 * CALL_EVERY
         self.is_polling = is_steady and running >= 2 and not is_work_left
         self.is_streaming = is_work_left and self.extra >= self._large_batch
@@ -96,7 +97,7 @@ class Pace:
         return self._slots + self.extra if self.is_streaming else _MOST
 
     def _measure_anew(self, kept: float) -> None:
-        now = monotonic()
+        now = clock.monotonic()
         self._measured_at = now - (now - self._measured_at) * kept
         self._jobs *= kept
         self._seconds *= kept

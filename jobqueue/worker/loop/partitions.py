@@ -6,20 +6,19 @@ until it is back, and holds up no other.
 """
 
 import threading
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
+from jobqueue.engine.store import Request, Store
+from jobqueue.engine.transitions.holder import Holder, Reply, Report
+from jobqueue.model import clock
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.log import log
-from jobqueue.store.namespace import Namespace, Partition, Repartitioned
-from jobqueue.store.partitions import forwarding
-from jobqueue.store.store import Request, Store
-from jobqueue.store.transitions.holder import Holder, Reply, Report
+from jobqueue.partitions import forwarding
+from jobqueue.partitions.namespace import Namespace, Partition, Repartitioned
 from jobqueue.worker.loop.wakeups import BLOCK, POLL
 from jobqueue.worker.threads import start_thread
 
@@ -56,7 +55,7 @@ class PartitionedHolder(Holder):
         """Where each held job has come from, if it came since there were partitions."""
         self._probe_origins: dict[str, _Share] = {}
         self._first, self._turn_ends = 0, 0.0
-        self._clock_offset = time.time() - monotonic()
+        self._clock_offset = clock.time() - clock.monotonic()
         self._found: set[bytes] = set()
 
     def exchange(self, report: Report, want: int) -> Reply:
@@ -87,7 +86,7 @@ class PartitionedHolder(Holder):
     def wait_for_signal(self, seconds: float) -> bool:
         if not self._shares:
             return super().wait_for_signal(seconds)
-        time.sleep(seconds)  # Each partition has a listener of its own.
+        clock.sleep(seconds)  # Each partition has a listener of its own.
         return False
 
     def held(self) -> set[bytes]:
@@ -142,7 +141,7 @@ class PartitionedHolder(Holder):
         return parts
 
     def _to_call(self, has_room: Callable[[], bool]) -> Iterator["_Share"]:
-        now, count = monotonic(), len(self._shares)
+        now, count = clock.monotonic(), len(self._shares)
         if now >= self._turn_ends and has_room():
             later = (number % count for number in range(self._first + 1, self._first + count))
             self._first = next((n for n in later if self._shares[n].has_work), self._first)
@@ -160,7 +159,7 @@ class PartitionedHolder(Holder):
         share.holder.probes = self.probes
         try:
             reply = share.exchange(report, want)
-            self._clock_offset = reply.now - monotonic()
+            self._clock_offset = reply.now - clock.monotonic()
             self._put_off_twins(share, reply, reply.ids)
             self._note_origins(share, report, reply)
             if report is not fresh and reply.admitted:
@@ -201,7 +200,7 @@ class PartitionedHolder(Holder):
         self._probe_origins.update((probe.guard, share) for probe in reply.probes)
 
     def _completed(self, merged: Reply) -> Reply:
-        now, up = monotonic(), [share for share in self._shares if share.is_up]
+        now, up = clock.monotonic(), [share for share in self._shares if share.is_up]
         call_at = min((now if each.unsent else each.call_at for each in up), default=now + POLL)
         merged.now, merged.next_due = now + self._clock_offset, call_at + self._clock_offset
         merged.work_left = any(share.has_work for share in up)
@@ -229,11 +228,11 @@ class _Share:
         if report.asking:
             forwarding.forward_asking(self.partition, self.holder.id, report)
         # Set before the call, so that a signal that comes during it is not overwritten.
-        self.call_at = monotonic() + POLL
+        self.call_at = clock.monotonic() + POLL
         reply = self.holder.exchange(report, want)
         self.unsent.popleft()
         if reply.next_due is not None:
-            self.call_at = min(self.call_at, monotonic() + reply.next_due - reply.now)
+            self.call_at = min(self.call_at, clock.monotonic() + reply.next_due - reply.now)
         self.has_work = reply.work_left
         self.in_step &= reply.in_step
         if forwarded := forwarding.forward_claimed(self.partition, self.holder.id, reply):
@@ -278,13 +277,13 @@ class _Share:
         try:
             return self.holder.wait_for_signal(BLOCK)
         except JobQueueError:
-            time.sleep(0.1)
+            clock.sleep(0.1)
             return False
 
     def _await_node(self) -> None:
         number, has_complained = self.partition.number, False
         while self.is_open:
-            time.sleep(0.1)
+            clock.sleep(0.1)
             with suppress(JobQueueError):
                 self.partition.catch_up()
                 if number == HOME:

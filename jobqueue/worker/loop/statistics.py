@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from time import monotonic
 
+from jobqueue.engine.transitions.holder import Report
+from jobqueue.model import clock
 from jobqueue.model.findings import TIME_BOUNDS
 from jobqueue.model.overview import RUN_TIME_BOUNDS
-from jobqueue.store.transitions.holder import Report
 from jobqueue.worker.execution.run import Run
 
 _queue_and_class = attrgetter("queue", "job_name")
@@ -36,7 +36,7 @@ class Statistics:
         """Takes runs that have called `handle`, and returns the seconds that they took."""
         self._runs += len(runs)
         delay = self._delay if self._runs < _MOST_RUNS else 0
-        self.due_at = min(self.due_at, monotonic() + delay)
+        self.due_at = min(self.due_at, clock.monotonic() + delay)
         seconds = 0.0
         for key, group in groupby(runs, _queue_and_class):
             tally, alike = self._tallies[key], list(group)
@@ -49,7 +49,7 @@ class Statistics:
 
     def count(self, run: Run, outcome: str) -> None:
         """For any outcome but a plain success."""
-        self.due_at = min(self.due_at, monotonic() + self._delay)
+        self.due_at = min(self.due_at, clock.monotonic() + self._delay)
         self._tallies[_queue_and_class(run)].outcomes[outcome] += 1
 
     def move_to(self, report: Report) -> None:

@@ -1,11 +1,11 @@
 """What wakes a child's exchange thread: its own jobs, and Redis's signal that there is work."""
 
 import threading
-import time
 from queue import Empty, SimpleQueue
 
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError
-from jobqueue.store.transitions.holder import Holder
 
 BLOCK = 2.0
 POLL = 3.0
@@ -54,7 +54,7 @@ class Wakeups:
                     self._wanted.clear()
                     self._signal()
             except JobQueueError:
-                time.sleep(0.1)
+                clock.sleep(0.1)
 
     def _signal(self) -> None:
         self.signalled = True

@@ -1,7 +1,7 @@
 """Keeps Redis's list of an app's schedules in line with the code of its living workers.
 
 Beside each schedule, Redis has a mark for each of its jobs, which says when that job last fired.
-Marks keep a tick from firing twice across apps and releases. lua/schedules/marks.lua has more.
+Marks keep a tick from firing twice across apps and releases. schedules/lua/marks.lua has more.
 """
 
 import math
@@ -10,16 +10,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from jobqueue.dispatch.ticks import stored_form
+from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine.queries.reading import moment
+from jobqueue.engine.store import Store, milliseconds
 from jobqueue.jobs.schedules import Declaration
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.log import log
 from jobqueue.payload.templates import digest
-from jobqueue.store.queries import fleet_queries, schedule_queries
-from jobqueue.store.queries.reading import moment
-from jobqueue.store.queries.schedule_queries import Mark, likeness
-from jobqueue.store.store import Store, milliseconds
-from jobqueue.store.transitions import schedules
-from jobqueue.store.transitions.schedules import BATCH, Change, Schedule
+from jobqueue.schedules import schedule_queries
+from jobqueue.schedules import timetable as schedules
+from jobqueue.schedules.schedule_queries import Mark, likeness
+from jobqueue.schedules.timetable import BATCH, Change, Schedule
 
 _MARKS_READ_PER_SECOND = 100
 

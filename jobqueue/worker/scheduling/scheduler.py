@@ -10,16 +10,16 @@ import heapq
 import math
 from collections.abc import Sequence
 from functools import partial
-from time import monotonic
 
 from jobqueue.dispatch.sealing import reseal_envelope
 from jobqueue.dispatch.ticks import Firing
+from jobqueue.engine.store import Store, milliseconds
 from jobqueue.jobs.schedules import Declaration
+from jobqueue.model import clock
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.store.store import Store, milliseconds
-from jobqueue.store.transitions import schedules
-from jobqueue.store.transitions.schedules import BATCH, HOLD, Schedule, ScheduledJob, Sighting, Tick
+from jobqueue.schedules import timetable as schedules
+from jobqueue.schedules.timetable import BATCH, HOLD, Schedule, ScheduledJob, Sighting, Tick
 from jobqueue.worker.scheduling.declared import DeclaredSchedules
 
 POLL = 1.0
@@ -81,7 +81,7 @@ class Scheduler:
             self._reseal_at = math.inf
 
     def _now(self) -> float:
-        return monotonic() + self._clock_offset
+        return clock.monotonic() + self._clock_offset
 
     def _next_in_code(self) -> float:
         return min(self._reconcile_at, self._agenda[0][0] / 1000 if self._agenda else math.inf)
@@ -94,7 +94,7 @@ class Scheduler:
         while self._agenda and self._agenda[0][0] / 1000 <= self._now() and len(due) < BATCH:
             due.append(heapq.heappop(self._agenda)[1])
         now, next_stored, sightings = schedules.take(self._store, due)
-        self._clock_offset = now - monotonic()
+        self._clock_offset = now - clock.monotonic()
         firing = Firing(self._store, self._max_payload)
         ticks = [tick for seen in sightings if (tick := self._tick(seen, firing, now))]
         if ticks:
@@ -104,7 +104,7 @@ class Scheduler:
 
     def _reconcile(self) -> None:
         now = self._store.now()
-        self._clock_offset = now - monotonic()
+        self._clock_offset = now - clock.monotonic()
         self._awaited |= self._declared.reconcile(now, self._awaited)
         self._agenda = sorted((at, key) for key, at in self._awaited.items())
         self._reconcile_at = now + RECONCILE_EVERY

@@ -1,10 +1,10 @@
 """The thread that fires schedules."""
 
 from jobqueue import settings
+from jobqueue.engine.store import Store
 from jobqueue.jobs.schedules import schedules
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.store.store import Store
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.shared_status import SharedStatus
 from jobqueue.worker.scheduling.scheduler import Scheduler

@@ -1,0 +1,53 @@
+"""Running Lua on a server: as a Redis function where that is possible, and else as a script."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from jobqueue.engine.connection.errors import Forbidden, Full, Refused, UnknownScript
+from jobqueue.engine.connection.wire import Argument, Wire
+
+_Arguments = tuple[Argument, ...]
+
+
+class Script:
+    def __init__(self, lua: str, function_flags: Sequence[str] | None = None) -> None:
+        """`lua` defines `main(keys, arguments)`. Without `function_flags` it is only a script."""
+        self.source = f"{lua}\nreturn main(KEYS, ARGV)"
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self._function = None if function_flags is None else f"jobqueue_{self.sha}"
+        self._lua, self._flags = lua, function_flags or ()
+
+    def command(self, wire: Wire, arguments: _Arguments) -> _Arguments:
+        """For a server that knows the code. `arguments` begin with the number of keys."""
+        if self._function and wire.has_functions:
+            return "FCALL", self._function, *arguments
+        return "EVALSHA", self.sha, *arguments
+
+    def run(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
+        """Sends the code if the server does not know it."""
+        if not (self._function and wire.has_functions):
+            return self._run_as_script(wire, arguments, timeout)
+        # Redis 6.2 has no functions, some services and users are denied them, and a full Redis
+        # loads none. A refusal for any other reason comes again for the script.
+        try:
+            try:
+                return wire.ask(("FCALL", self._function, *arguments), timeout)
+            except UnknownScript:
+                wire.ask(("FUNCTION", "LOAD", "REPLACE", self._library()), timeout)
+                return wire.ask(("FCALL", self._function, *arguments), timeout)
+        except (Forbidden, Refused, Full, UnknownScript):
+            reply = self._run_as_script(wire, arguments, timeout)
+        wire.has_functions = False
+        return reply
+
+    def _run_as_script(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
+        try:
+            return wire.ask(("EVALSHA", self.sha, *arguments), timeout)
+        except UnknownScript:
+            return wire.ask(("EVAL", self.source, *arguments), timeout)
+
+    def _library(self) -> str:
+        name, flags = self._function, ", ".join(map(repr, self._flags))
+        settings = f"function_name = '{name}', callback = main, flags = {{{flags}}}"
+        return f"#!lua name={name}{self._lua}\nredis.register_function({{{settings}}})"

@@ -1,0 +1,32 @@
+-- Stores new jobs and workflows. Its first write grows memory, so a full Redis refuses all of it.
+--
+-- request  queues     the names used
+--          groups     see core/placing.lua; the jobs' bodies follow as arguments
+--          upload     optional: see workflows/upload.lua
+--          not_after  optional: the time after which the call is refused
+--          keep       optional: more entries for the reply, and so for the receipt, where a later
+--                     sender finds them; see partitions/receipts.py
+-- reply    JSON: the id of each duplicate -> the id of the unique job that stands for it
+
+local call = require('base.call')
+local frame = require('base.frame')
+local placing = require('core.placing')
+local queues = require('core.queues')
+
+local request = call.request
+
+return frame.once(function()
+  if call.now > (request.not_after or math.huge) then
+    return frame.reject('LATE', 'it came too late')
+  end
+  local upload = request.upload and require('workflows.upload')
+  local rejection = upload and upload.check(request.upload, request.groups)
+  rejection = rejection or queues.register(request.queues)
+  if rejection then return rejection end
+  local duplicates = placing.place(request.groups, 2)
+  if upload then upload.note_part(request.upload) end
+  if request.keep then
+    for name, value in pairs(request.keep) do duplicates[name] = value end
+  end
+  return duplicates
+end)

@@ -1,0 +1,72 @@
+"""The work that is due now or soon. Only workers act on timers, so this reads the timers."""
+
+from collections.abc import Sequence
+
+from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine.queries.reading import loads, scan_sorted
+from jobqueue.engine.store import Store, milliseconds
+from jobqueue.partitions import fanout
+
+_ALARMS_READ = 2000
+_ALARMS_AHEAD = 1000
+"""How many `due_within` reads."""
+
+
+@fanout.from_all(fanout.added)
+def due_work(store: Store) -> dict[tuple[str, str], int]:
+    """By kind and queue; see `Client.due_work`."""
+    keys, now = store.keys, milliseconds(store.now())
+
+    def due_in(name: str) -> int:
+        return int(store.call("ZCOUNT", keys[name], "-inf", now))
+
+    # Read before the queues, a job that a worker moves on meanwhile is counted at least once.
+    alarms = store.call("ZRANGEBYSCORE", keys["alarms"], "-inf", now, "LIMIT", 0, _ALARMS_READ)
+    names = {alarm.decode() for alarm in alarms}
+    delayed = {name: due_in(name) for name in names if name.startswith("delayed:")}
+    # The timer of a guard that is in no trouble only tidies its record away.
+    others = list(names - delayed.keys())
+    trouble = store.call("ZMSCORE", keys["troubled_guards"], *others) if others else []
+    offering = {queue.decode() for queue in store.call("ZRANGE", keys["offering"], 0, -1)}
+    due = {
+        # The alarms that 0.1.0 has set are in one set for all queues.
+        ("delayed", ""): due_in("delayed"),
+        ("guard", ""): sum(score is not None for score in trouble),
+        ("workflow", ""): due_in("timers"),
+        ("schedule", ""): due_in("ticks:code") + due_in("ticks:stored"),
+    }
+    for name, queue in fleet_queries.overview(store).queues.items():
+        counts = {
+            "ready": queue.ready,
+            "delayed": delayed.get(f"delayed:{name}", 0),
+            "guard": int(name in offering),
+        }
+        due |= {(kind, name): 0 if queue.paused else count for kind, count in counts.items()}
+    return due
+
+
+def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:
+    """The queues with an alarm this soon, and whether a guard or a workflow lets jobs go by then.
+
+    In place of the queues there is None if there are too many to read, or 0.1.0 has set some.
+    """
+    end = milliseconds(store.now() + seconds)
+    due = store.call("ZRANGEBYSCORE", store.keys["alarms"], "-inf", end, "LIMIT", 0, _ALARMS_AHEAD)
+    names = [name.decode() for name in due]
+    queues = {name.removeprefix("delayed:") for name in names if name.startswith("delayed:")}
+    offers = store.call("ZRANGE", store.keys["offering"], 0, -1)
+    old_timers = store.call("ZCOUNT", store.keys["timers"], "-inf", end)
+    has_other_timers = len(names) > len(queues) or old_timers > 0
+    if len(names) == _ALARMS_AHEAD or store.call("ZCOUNT", store.keys["delayed"], "-inf", end):
+        return None, has_other_timers
+    return queues | {queue.decode() for queue in offers}, has_other_timers
+
+
+def has_guard_to_wait_for(store: Store, probes: Sequence[str]) -> bool:
+    """Whether jobs wait at a guard that has a timer, or a probe of these templates to come."""
+    timers = ["alarms", *(f"probes:{template}" for template in probes)]
+    return any(
+        loads(store.call("HGET", store.keys["guards"], name))["parked"]
+        and any(store.call("ZSCORE", store.keys[key], name) for key in timers)
+        for name in scan_sorted(store, "troubled_guards")
+    )

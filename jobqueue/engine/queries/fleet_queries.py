@@ -1,0 +1,168 @@
+"""Reading queues, workers, guards and recent activity."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from datetime import datetime
+from itertools import islice
+from typing import get_args
+
+from jobqueue.engine.queries.reading import lane_length, loads, moment, scan
+from jobqueue.engine.store import Store
+from jobqueue.model.errors import JobQueueError
+from jobqueue.model.overview import (
+    RUN_TIME_BOUNDS,
+    GuardKind,
+    GuardStatus,
+    LogEntry,
+    QueueStatus,
+    WorkerStatus,
+)
+from jobqueue.model.wording import describe_event, describe_guard
+from jobqueue.partitions import fanout
+
+_GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
+_TIME_DIGITS = 13
+
+
+@dataclass(frozen=True)
+class Overview:
+    now: datetime
+    queues: dict[str, QueueStatus]
+
+
+def overview(store: Store) -> Overview:
+    counters: dict[str, Counter[str]] = defaultdict(Counter)
+    waits: dict[str, list[float]] = defaultdict(list)
+    paused: dict[str, bool] = {}
+    for partition in fanout.reachable(store):
+        now, flat, rows = partition.run("overview", {})
+        for field, value in zip(flat[::2], flat[1::2], strict=True):
+            queue, counter = field.decode().split(" ")
+            counters[queue][counter] += int(value)
+        for name, entries, is_paused, *waiting_since in rows:
+            queue = name.decode()
+            counters[queue]["entries"] += entries
+            paused[queue] = bool(is_paused or paused.get(queue))
+            # A delayed job that no worker has come for waits from when it was due.
+            waits[queue] += [(now - time) / 1000 for time in waiting_since if 0 < time <= now]
+    queues = {
+        queue: _queue_status(counters[queue], max(waits[queue], default=None), paused[queue])
+        for queue in sorted(paused)
+    }
+    return Overview(moment(now), queues)
+
+
+def _queue_status(counts: Counter[str], oldest_wait: float | None, paused: bool) -> QueueStatus:
+    return QueueStatus(
+        ready=counts["entries"] + counts["lined"] - counts["cancelled"],
+        delayed=counts["delayed"],
+        waiting=counts["waiting"],
+        running=counts["running"],
+        failed=counts["failed"],
+        oldest_wait=oldest_wait,
+        paused=paused,
+        totals={name: counts[f"total:{name}"] for name in ("succeeded", "retried", "failed")},
+        run_times=[counts[f"runs:{i}"] for i in range(len(RUN_TIME_BOUNDS) + 1)],
+        run_seconds=counts["microseconds"] / 1e6,
+        blocked_keys=counts["blocked"],
+    )
+
+
+def workers(store: Store, now: datetime) -> list[WorkerStatus]:
+    """Those whose lease has not run out."""
+    store = fanout.reachable(store)[0]  # A worker is known to every partition.
+    details = dict(scan(store, "worker_details"))
+    alive = []
+    for id, stored in sorted(dict(scan(store, "workers")).items()):
+        seen_at, info = moment(stored[:_TIME_DIGITS]), loads(stored[_TIME_DIGITS:])
+        if (now - seen_at).total_seconds() <= info["lease"]:
+            info |= {
+                "id": id.decode(),
+                "seen_at": seen_at,
+                "details": loads(details.get(id, b"{}")),
+            }
+            info["started_at"] = moment(info["started_at"] * 1000)
+            known = (field.name for field in fields(WorkerStatus))
+            alive.append(WorkerStatus(**{name: info[name] for name in known}))
+    return alive
+
+
+def _most_troubled_first(guards: Iterable[GuardStatus]) -> list[GuardStatus]:
+    return sorted(guards, key=lambda guard: (guard.state != "open", -guard.waiting, guard.name))
+
+
+def _merge_guards(lists: list[list[GuardStatus]]) -> list[GuardStatus]:
+    """An operator's switch leaves a copy of a breaker in partitions where it has no jobs."""
+    merged: list[GuardStatus] = []
+    breakers: set[str] = set()
+    for guard in _most_troubled_first(fanout.joined(lists)):
+        if guard.kind == "breaker":
+            if guard.name in breakers:
+                continue
+            breakers.add(guard.name)
+        merged.append(guard)
+    return merged[: 2 * _GUARDS_SHOWN + _FIXED_GUARDS_SHOWN]
+
+
+@fanout.from_all(_merge_guards)
+def guards(store: Store, now: datetime) -> list[GuardStatus]:
+    """The guards in most trouble, those with fixed names, and a sample of the rest."""
+    keys = store.keys
+    names = store.call("ZREVRANGE", keys["troubled_guards"], 0, _GUARDS_SHOWN - 1)
+    names += store.call("SRANDMEMBER", keys["fixed_guards"], _FIXED_GUARDS_SHOWN)
+    stored = dict(islice(scan(store, "guards"), _GUARDS_SHOWN))
+    if names:
+        stored.update(zip(names, store.call("HMGET", keys["guards"], *names), strict=True))
+    found = []
+    # One that has gone idle between the two reads has no record any more.
+    for guard in map(loads, filter(None, stored.values())):
+        kind, spec = guard["lane"].partition(":")[0], guard["spec"]
+        if kind not in get_args(GuardKind):
+            continue
+        # A record that only 0.1.0 has written has no count, and its jobs wait in a lane.
+        waiting = guard["parked"] if "parked" in guard else lane_length(store, guard["lane"])
+        if kind == "breaker":
+            state = guard.get("state", "closed")
+        else:
+            state = "limiting" if waiting else "free"
+        detail = describe_guard(kind, state, guard, now)
+        template = spec.get("template", kind) if spec["keyed"] else None
+        found.append(GuardStatus(kind, spec["name"], state, detail, waiting, template))
+    return _most_troubled_first(found)
+
+
+@fanout.from_all(lambda tables: dict(sorted(fanout.added(tables).items())))
+def throughput(store: Store) -> dict[datetime, dict[str, int]]:
+    """Outcomes of the last hour in steps of ten seconds, oldest first. Quiet steps are absent."""
+    steps: dict[datetime, dict[str, int]] = defaultdict(dict)
+    for field, jobs in sorted(scan(store, "history", page_size=2000)):
+        start, outcome = field.split(b" ")
+        steps[moment(start)][outcome.decode()] = int(jobs)
+    return dict(steps)
+
+
+def log(store: Store, most: int, after: str | None = None) -> list[LogEntry]:
+    """The newest entries, newest first."""
+    rows = []
+    for each in fanout.reachable(store):
+        rows += each.call(
+            "XREVRANGE", each.keys["log"], "+", f"({after}" if after else "-", "COUNT", most
+        )
+    rows.sort(key=lambda row: tuple(map(int, row[0].split(b"-"))), reverse=True)
+    entries = []
+    for cursor, (_, stored) in rows[:most]:
+        entry, at = loads(stored), moment(cursor.partition(b"-")[0])
+        text = describe_event(entry)
+        entries.append(LogEntry(cursor.decode(), at, entry["event"], entry.get("id"), text))
+    return entries
+
+
+def server_info(store: Store) -> dict[str, str] | None:
+    """Redis's INFO, or None where it is not allowed."""
+    store.connect()
+    try:
+        text = store.call("INFO").decode()
+    except JobQueueError:
+        return None
+    return dict(line.split(":", 1) for line in text.splitlines() if ":" in line)

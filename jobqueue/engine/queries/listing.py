@@ -1,0 +1,103 @@
+"""The ids of the jobs that are yet to end, read a page at a time from any position.
+
+Jobs move while they are listed, so read each job before relying on its state or queue. One that
+stays where it is does not get missed.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from jobqueue.engine.queries.reading import scan, scan_sorted
+from jobqueue.engine.store import Store
+from jobqueue.model.names import ID_LENGTH
+from jobqueue.model.records import State
+from jobqueue.partitions import fanout
+
+Listed = tuple[Any, str, int]
+"""A position, the id there, and in milliseconds when the job came, if the key says so."""
+
+_PAGE = 500
+_TIME_DIGITS = 13
+
+
+def ids_in(store: Store, state: State, offset: int, most: int, queue: str = "") -> list[str]:
+    return list(islice(all_ids(store, state, queue), offset, offset + most))
+
+
+@fanout.from_all(fanout.joined)
+def all_ids(store: Store, state: State, queue: str = "") -> Iterator[str]:
+    return (id for name in keys_of(store, state, queue) for _, id, _ in walk(store, state, name))
+
+
+def keys_of(store: Store, state: State, queue: str = "") -> list[str]:
+    """The names of the keys that list a state's jobs. Some list those of every queue."""
+    if state in (State.RUNNING, State.WAITING):
+        return [state.value]
+    queues = [queue] if queue else map(bytes.decode, store.call("SMEMBERS", store.keys["queues"]))
+    if state is State.DELAYED:
+        return ["delayed", *sorted(f"delayed:{name}" for name in queues)]
+    return sorted({name for queue in queues for name in ready_lists(store, queue)})
+
+
+def ready_lists(store: Store, queue: str) -> Iterator[str]:
+    """The names of the queue's plain list, and of its lines of ready jobs."""
+    yield f"queues:{queue}"
+    yield from (line for line in scan_sorted(store, f"oldest:{queue}") if line.startswith("line:"))
+
+
+def walk(store: Store, state: State, name: str, after: Any = None) -> Iterator[Listed]:
+    walkers = {State.READY: _ready, State.DELAYED: _delayed, State.WAITING: _waiting}
+    return walkers.get(state, _running)(store, name, after)
+
+
+def texts(store: Store, ids: Sequence[str]) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each id with its job's body and other stored text, unparsed."""
+    while ids:
+        flat = store.run("listing", {"action": "texts", "ids": ids})
+        yield from zip(ids, flat[::2], flat[1::2], strict=False)
+        ids = ids[len(flat) // 2 :]
+
+
+def _ready(store: Store, name: str, after: Any) -> Iterator[Listed]:
+    """From the back, since workers take from the front. A position is a depth and the id there.
+
+    New jobs push that id deeper, so each page looks for it first. If it is not found, it has been
+    taken, and so have all that were ahead of it.
+    """
+    depth, last = after or (0, None)
+    start = max(0, depth - 1)
+    while True:
+        entries = store.call("LRANGE", store.keys[name], -start - _PAGE, -start - 1)
+        is_found = last is None
+        for depth, entry in enumerate(reversed(entries), start + 1):
+            id = entry[:ID_LENGTH].decode()
+            if is_found:
+                last = id
+                yield (depth, id), id, int(entry[ID_LENGTH : ID_LENGTH + _TIME_DIGITS])
+            is_found = is_found or id == last
+        if len(entries) < _PAGE:
+            return
+        start += _PAGE - 1
+
+
+def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
+    """The soonest first. Parked and failed jobs have alarms here too."""
+    request = {"action": "alarms", "name": name, "most": _PAGE}
+    while page := store.run("listing", request | ({"after": after} if after else {})):
+        for id, due in zip(page[::2], page[1::2], strict=True):
+            after = (due.decode(), id.decode())
+            yield after, after[1], 0
+
+
+def _waiting(store: Store, name: str, after: Any) -> Iterator[Listed]:
+    """Lane by lane. Nested workflows wait here too."""
+    key = store.keys[name]
+    while page := store.call("ZRANGEBYLEX", key, f"({after or ''}", "+", "LIMIT", 0, _PAGE):
+        for after in map(bytes.decode, page):
+            yield after, after[-ID_LENGTH:], 0
+
+
+def _running(store: Store, name: str, after: Any) -> Iterator[Listed]:
+    ids = sorted({id.decode() for id, _ in scan(store, name)})
+    return ((id, id, 0) for id in ids if id > (after or ""))

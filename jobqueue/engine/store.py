@@ -1,0 +1,166 @@
+"""One namespace on one Redis, and the ways in which its scripts are called."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from jobqueue.engine import scripts
+from jobqueue.engine.connection.errors import Full
+from jobqueue.engine.connection.link import Credentials, Durable, Link, Rejected
+from jobqueue.engine.connection.url import parse_url
+from jobqueue.engine.keys import Keys
+from jobqueue.model.encryption import NO_CIPHER, Cipher
+from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError
+from jobqueue.model.names import new_id
+
+FORMAT = 1
+
+_MOST_BODIES = 3900
+"""More go as one argument, since ElastiCache Serverless allows a call 3,999."""
+
+Request = dict[str, Any]
+
+
+def milliseconds(seconds: float) -> int:
+    """Rounds up, so that nothing happens early."""
+    return math.ceil(round(seconds * 1000, 3))
+
+
+@dataclass(slots=True)
+class _Sender:
+    """A name under which calls are numbered, one at a time. See `once` in lua/base/frame.lua."""
+
+    name: str = field(default_factory=new_id)
+    calls: int = 0
+    pid: int = field(default_factory=os.getpid)
+
+
+class Store:
+    needs_routing = False
+    """Whether it may stand for several partitions. See namespace.py."""
+
+    def __init__(
+        self,
+        url: str,
+        namespace: str,
+        link: Link | None = None,
+        *,
+        credentials: Credentials | None = None,
+        cipher: Cipher = NO_CIPHER,
+    ) -> None:
+        self.namespace = namespace
+        self.keys = Keys(namespace)
+        self.link = link or Link(
+            parse_url(url), self.keys["meta"].decode(), credentials=credentials
+        )
+        self.cipher = cipher
+        self.skew = 0.0
+        """Seconds added to Redis's clock, with which tests skip waits."""
+        self.overrides: Request = {}
+        """Goes into every request: tests set the `clock` and `budget` of lua/base/call.lua."""
+        self._has_checked_format = False
+        self._senders: deque[_Sender] = deque()
+
+    @property
+    def format(self) -> str:
+        return str(FORMAT)
+
+    def call(self, *command: bytes | str | int) -> Any:
+        """One plain command, which must be safe to send twice."""
+        if not self._has_checked_format:
+            self.connect()
+        return self.link.call(*command)
+
+    def connect(self) -> None:
+        """Checks the stored format. Scripts do so for themselves, at every call."""
+        format = self.link.call("HGET", self.keys["meta"], "format")
+        if format is not None and format != b"%d" % FORMAT:
+            raise self._incompatible(format.decode(errors="replace"))
+        self._has_checked_format = True
+
+    def run(
+        self, name: str, request: Request, bodies: Sequence[bytes] = (), durable: Durable = False
+    ) -> Any:
+        """Runs a script of lua/scripts. If `durable`, it returns once replicas have the writes."""
+        script = scripts.load(name)
+        arguments = self._arguments(request, bodies)
+        try:
+            while True:
+                try:
+                    return self.link.run(script, (self.keys.prefix,), arguments, durable=durable)
+                except Full:
+                    # History gives way, a part at a time, before anything is refused.
+                    if name == "history" or not self._shed_history():
+                        raise
+        except Rejected as rejection:
+            if rejection.code == "FORMAT":
+                raise self._incompatible(str(rejection)) from None
+            if rejection.code == "QUEUES":
+                raise ConfigError(str(rejection)) from None
+            raise
+        except JobQueueError as error:
+            error.args = (script.name_places(str(error)),)
+            raise
+
+    def once(self, name: str, request: Request, bodies: Sequence[bytes] = ()) -> Any:
+        """Runs a script that takes effect once however often it is sent, and reaches replicas.
+
+        A request that names its own `sender` and `call` does so even if others send it too.
+        """
+        sender = self._idle_sender()
+        sender.calls += 1
+        try:
+            numbered = {"sender": sender.name, "call": sender.calls, **request}
+            return from_json(self.run(name, numbered, bodies, durable=True))
+        finally:
+            self._senders.append(sender)
+
+    async def aonce(self, name: str, request: Request, bodies: Sequence[bytes] = ()) -> Any:
+        """`once` on an event loop. It leaves every `Rejected` to its caller."""
+        sender = self._idle_sender()
+        sender.calls += 1
+        arguments = self._arguments(
+            {"sender": sender.name, "call": sender.calls, **request}, bodies
+        )
+        reply = await self.link.arun(scripts.load(name), (self.keys.prefix,), arguments)
+        # Not after a cancellation, when a thread may still be sending under this name.
+        self._senders.append(sender)
+        return from_json(reply)
+
+    def now(self) -> float:
+        seconds, microseconds = self.overrides.get("clock") or self.call("TIME")
+        return int(seconds) + int(microseconds) // 1000 / 1000 + self.skew
+
+    def close(self) -> None:
+        self.link.close()
+
+    def _shed_history(self) -> bool:
+        """Drops the oldest part of it. Returns whether there was any."""
+        return bool(self.run("history", {"action": "shed"}))
+
+    def _arguments(self, request: Request, bodies: Sequence[bytes]) -> tuple[bytes, ...]:
+        if self.skew or self.overrides:
+            request = {**request, "skew": milliseconds(self.skew), **self.overrides}
+        if len(bodies) > _MOST_BODIES:
+            return to_json({**request, "body_sizes": list(map(len, bodies))}), b"".join(bodies)
+        return to_json(request), *bodies
+
+    def _idle_sender(self) -> _Sender:
+        try:
+            # A forked process must not number its calls under its parent's name.
+            while (sender := self._senders.pop()).pid != os.getpid():
+                pass
+        except IndexError:
+            return _Sender()
+        return sender
+
+    def _incompatible(self, format: str) -> IncompatibleFormat:
+        return IncompatibleFormat(
+            f"The namespace {self.namespace!r} at {self.link.label} is in format {format!r}, and "
+            f"this release reads format {FORMAT}. Upgrade jobqueue, or use another namespace."
+        )

@@ -1,0 +1,351 @@
+"""The transitions of a process that holds jobs: settling, claiming and keeping notes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, repeat
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+from jobqueue.engine.connection.link import Rejected
+from jobqueue.engine.queries.job_queries import read_note
+from jobqueue.engine.queries.reading import loads, scan
+from jobqueue.engine.store import Request, Store, milliseconds
+from jobqueue.engine.transitions.outcomes import history_of, outcome_of
+from jobqueue.history import packing as history
+from jobqueue.model.encryption import Cipher
+from jobqueue.model.errors import JobQueueError, Unavailable
+from jobqueue.model.outcomes import (
+    Cancelled,
+    Decision,
+    Errored,
+    History,
+    Skipped,
+)
+
+_TIMERS_EVERY = 20
+"""While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
+_TIMERS_AT_THE_LATEST = 30
+"""After this many ms with no other reason to call, a holder calls just to check the timers."""
+_TIMERS_NOT_CHECKED = -1
+
+Claim = tuple[bytes, bytes, History | None, str, int]
+"""A claimed job: its id, body, history (None if it has none), queue, and when it got ready."""
+
+
+class LeaseLost(JobQueueError):
+    """This holder's jobs have been given to others."""
+
+
+class Note(NamedTuple):
+    """What a running job records about itself."""
+
+    id: bytes
+    kind: Literal["step", "progress", "result", "unrepeatable", "checkpoint"]
+    value: bytes = b""
+    name: str = ""
+    """A step's."""
+    keep: float = 0
+    """For how many seconds a result is kept."""
+
+
+class Probe(NamedTuple):
+    """A call to make to a breaker's `probe` function."""
+
+    guard: str
+    template: str
+    name: str
+
+
+@dataclass(slots=True)
+class Report:
+    """What a holder has to tell Redis."""
+
+    succeeded: list[bytes] = field(default_factory=list)
+    decided: list[tuple[bytes, Decision]] = field(default_factory=list)
+    handed_back: list[bytes] = field(default_factory=list)
+    """Jobs that never started, in the order in which they were claimed."""
+    stopped: list[bytes] = field(default_factory=list)
+    """Jobs whose runs have ended, after a decision that said `still_running`."""
+    asking: list[tuple[bytes, Request]] = field(default_factory=list)
+    """Each job with its {guards, tries_left, redrive}."""
+    notes: list[Note] = field(default_factory=list)
+    """They are stored before the outcomes, so a result can go with its job's success."""
+    probed: dict[str, bool] = field(default_factory=dict)
+    """For each `Probe.guard`, whether the service is up."""
+    timings: dict[str, dict[str, int]] = field(default_factory=dict)
+    statistics: list[tuple[str, str, dict[str, float]]] = field(default_factory=list)
+    """Each is a queue, a class and what to add to its counts."""
+    runs: list[history.Ended] = field(default_factory=list)
+    """Those of the settled jobs that have called `handle`. It may have others too."""
+    lists_cancelling: bool = False
+    """Asks for `Reply.cancelling`."""
+
+    def __bool__(self) -> bool:
+        outcomes = self.succeeded or self.decided or self.handed_back or self.stopped
+        return bool(outcomes or self.asking or self.notes or self.probed)
+
+
+@dataclass(slots=True)
+class Reply:
+    now: float
+    next_due: float | None
+    """When to call again, even with nothing to report."""
+    work_left: bool
+    ids: list[bytes]
+    claims: list[Claim]
+    in_step: bool = True
+    """False after a lost reply or a rollback: compare what is held with `Holder.held()`."""
+    admitted: Sequence[bytes] = ()
+    """The asking jobs that may start. The others have been parked."""
+    refused_notes: Sequence[bytes] = ()
+    """The jobs whose notes were not stored, as they are no longer this holder's."""
+    unsent_notes: Sequence[bytes] = ()
+    """The jobs whose notes wait for a partition that is down. A later reply answers for them."""
+    cancelling: Sequence[bytes] = ()
+    """The jobs, of any holder, that are to be stopped."""
+    probes: Sequence[Probe] = ()
+    events: Sequence[tuple[str, str]] = ()
+    """Each is an event and a breaker's name."""
+    bodiless: Sequence[bytes] = ()
+
+
+class Holder:
+    def __init__(
+        self,
+        store: Store,
+        id: str,
+        lease: float,
+        served: Sequence[str] = (),
+        alone: bool = False,
+        weights: Mapping[str, int] | None = None,
+    ) -> None:
+        """Without `served` it claims from every queue, and without `weights` in strict order."""
+        self.store = store
+        self.id = id
+        self.served = served
+        self.weights = weights
+        self.probes: Sequence[str] = ()
+        """The templates of the breakers whose `probe` functions this process can call."""
+        self.calls = 0
+        self.on_signal: Callable[[], None] = lambda: None
+        """For a holder that learns of work outside `wait_for_signal`."""
+        self._constants: Request = {"holder": id, "lease": milliseconds(lease)}
+        self._constants |= {"alone": True} if alone else {}
+        self._unpublished: Request | None = None
+        self._check_timers_at = self._call_for_timers_at = 0
+        self._history: Request = {}
+        self._saved_slot: Request | None = None
+        self._usage = dict.fromkeys(weights or (), 0.0)
+        """How many jobs each weighted queue has had, divided by its weight."""
+
+    def exchange(self, report: Report, want: int) -> Reply:
+        """Settles and claims. If it raises `Unavailable`, call again with the same report."""
+        if self._unpublished:
+            self.store.run("publish_guards", self._unpublished)
+            self._unpublished, self._check_timers_at = None, 0
+        cipher = self.store.cipher
+        request = {**self._constants, "call": self.calls + 1, "want": want}
+        request["check_timers_at"] = self._check_timers_at
+        self._add_sources(request)
+        if report.succeeded:
+            request["succeeded"] = report.succeeded
+        if report.lists_cancelling:
+            request["lists_cancelling"] = True
+        if report.timings:
+            request["timings"] = report.timings
+        if report.statistics:
+            request["statistics"] = report.statistics
+        if report.decided or report.handed_back:
+            request["connection"] = self.store.link.label
+            request["outcomes"] = [outcome_of(*decided, cipher) for decided in report.decided]
+            request["outcomes"] += [
+                {"id": id, "action": "hand_back"} for id in reversed(report.handed_back)
+            ]
+        if report.asking:
+            request["asking"] = [
+                {"ids": [id for id, _ in alike], **ask}
+                for ask, alike in groupby(report.asking, itemgetter(1))
+            ]
+        if report.stopped or report.probed:
+            request |= {"stopped": report.stopped, "probed": report.probed}
+        values: list[bytes] = []
+        must_survive_failover = False
+        if report.notes:
+            request["notes"] = [_note(note, cipher) for note in report.notes]
+            values = [_note_value(note, cipher) for note in report.notes]
+            must_survive_failover = any(n.kind in ("step", "unrepeatable") for n in report.notes)
+        if self._history:
+            self._add_history(report, request, values)
+        try:
+            durable = must_survive_failover or _gives_an_ordered_job
+            reply = self.store.run("exchange", request, values, durable)
+        except Rejected as rejection:
+            raise LeaseLost(str(rejection)) from None
+        for _, ids, bodies, *_ in reply[2]:
+            if b"" in bodies:
+                self._read_huge_bodies(ids, bodies)
+        self.calls += 1
+        if self._history and reply[0] >= self._history["tidy_at"]:
+            self._history["tidy_at"] = history.next_tidying(self._history, reply[0])
+        return self._read_reply(*reply)
+
+    @property
+    def has_unsent_reports(self) -> bool:
+        return False
+
+    def declare_guards(self, app: str, declared: Mapping[str, Request]) -> None:
+        """Has the next exchange publish the app's guards, so that changes reach parked jobs."""
+        self._unpublished = {"app": app, "guards": declared}
+        self.probes = [template for template, guard in declared.items() if guard["has_probe"]]
+
+    def keep_history(self, age: float, size: int) -> None:
+        """`size` is the whole namespace's."""
+        partitions = self.store.whole.layout.partitions if hasattr(self.store, "whole") else 1
+        self._history = history.bounds(age, size // partitions)
+
+    def wait_for_signal(self, seconds: float) -> bool:
+        """Blocks until there may be work. A lost signal costs only time, as holders also poll."""
+        keys = self.store.keys
+        wake_keys = [keys.wake(queue) for queue in self.served] or [keys["wake"]]
+        return self.store.link.call("BZPOPMIN", *wake_keys, seconds, blocks=seconds) is not None
+
+    def held(self) -> set[bytes]:
+        """The jobs that Redis takes to be this holder's."""
+        prefix = f"{self.id} ".encode()
+        return {id for id, entry in scan(self.store, "running") if entry.startswith(prefix)}
+
+    def store_of(self, id: bytes) -> Store:
+        return self.store
+
+    def checkpoint(self, id: bytes) -> bytes | None:
+        stored = read_note(self.store_of(id), id.decode(), "checkpoint")
+        return None if stored is None else self.store.cipher.open(stored)
+
+    def step_names(self, id: bytes) -> list[str]:
+        stored = read_note(self.store_of(id), id.decode(), "steps")
+        return [self.store.cipher.open(name.encode()).decode() for name in loads(stored or b"[]")]
+
+    def step_result(self, id: bytes, index: int) -> str:
+        """`index` is a position in `step_names`."""
+        stored = read_note(self.store_of(id), id.decode(), f"step:{index + 1}")
+        if stored is None:
+            raise LeaseLost(f"The job {id.decode()} has ended meanwhile, and its steps are gone.")
+        return self.store.cipher.open(stored).decode()
+
+    def traceback(self, id: str) -> str:
+        stored = read_note(self.store, id, "traceback")
+        return self.store.cipher.show((stored or b"").decode())
+
+    def _read_huge_bodies(self, ids: list[bytes], bodies: list[bytes]) -> None:
+        """Fills in those that the script has left out; see lua/core/holding.lua."""
+        places = [place for place, body in enumerate(bodies) if not body]
+        read = self.store.call("HMGET", self.store.keys["jobs"], *(ids[place] for place in places))
+        for place, body in zip(places, read, strict=True):
+            if body is None:
+                # The exchange is then repeated, and shows what became of the claim.
+                raise Unavailable(f"The job {ids[place].decode()} has gone since it was claimed.")
+            bodies[place] = body
+
+    def _add_history(self, report: Report, request: Request, values: list[bytes]) -> None:
+        """Packs the jobs that end, as history/lua/entries.lua takes them."""
+        request["history"] = self._history
+        batches = [(report.succeeded, report.runs)]
+        if report.decided or [run.id for run in report.runs] != report.succeeded:
+            runs = {run.id: run for run in report.runs}
+            batches = [(report.succeeded, [runs[id] for id in report.succeeded if id in runs])]
+            for (id, decision), outcome in zip(
+                report.decided, request.get("outcomes", ()), strict=False
+            ):
+                if id in runs and isinstance(decision, Errored):
+                    started_at = round(runs[id].started_at * 1000)
+                    outcome["error"] |= {"started_at": started_at, "ready_at": runs[id].ready_at}
+                elif id in runs and isinstance(decision, Skipped | Cancelled):
+                    batches.append(([id], [runs[id]]))
+        for ids, ended in batches:
+            if ended and self._history["age"]:
+                kept, batch = history.pack(ended, self._history["segment"], self.store.cipher)
+                values.append(batch)
+                packed = request.setdefault("packed", {})
+                packed[ids[0].decode()] = len(ids), kept, len(values) + 1
+
+    def _add_sources(self, request: Request) -> None:
+        """Says where the jobs are to come from."""
+        if self.weights:
+            request["served"] = sorted(self._usage, key=self._usage.__getitem__)
+            request["weights"] = self.weights
+        elif self.served:
+            request["served"] = self.served
+        if self._saved_slot:
+            request["saved_slot"] = self._saved_slot
+        if self.probes:
+            request["probes"] = self.probes
+
+    def _count_usage(self, weights: Mapping[str, int], groups: list[Any]) -> None:
+        """The queue that has had least goes first next time. An idle one saves up no turns."""
+        least_served = min(self._usage.get(queue.decode(), math.inf) for queue, *_ in groups)
+        for queue, usage in self._usage.items():
+            self._usage[queue] = max(usage, least_served)
+        for queue, ids, *_ in groups:
+            self._usage[queue.decode()] += len(ids) / weights[queue.decode()]
+
+    def _read_reply(
+        self, now: int, work_left: int, groups: list[Any], call_at: int, rare_json: bytes
+    ) -> Reply:
+        ids: list[bytes] = []
+        claims: list[Claim] = []
+        for queue, group_ids, bodies, states, ready_times in groups:
+            histories: list[History | None] = [None] * len(group_ids)
+            for i in range(0, len(states), 2):
+                histories[states[i]] = history_of(loads(states[i + 1]), self.store.cipher)
+            ids += group_ids
+            claims += zip(group_ids, bodies, histories, repeat(queue.decode()), ready_times)
+        if self.weights and groups:
+            self._count_usage(self.weights, groups)
+
+        rare = loads(rare_json) if rare_json else {}
+        if call_at == _TIMERS_NOT_CHECKED:
+            call_at = self._call_for_timers_at
+        else:
+            latest = now + _TIMERS_AT_THE_LATEST
+            self._call_for_timers_at = min(latest, call_at or latest)
+            self._check_timers_at = min(now + _TIMERS_EVERY, self._call_for_timers_at)
+        if saved_slot := rare.get("saved_slot"):
+            gives_up_at = saved_slot["until_time"] + 1
+            call_at = min(call_at or gives_up_at, gives_up_at)
+        self._saved_slot = saved_slot
+
+        reply = Reply(now / 1000, call_at / 1000 or None, bool(work_left), ids, claims)
+        if rare:
+            if out_of_step := rare.get("out_of_step"):
+                # Redis is ahead if this holder has called it before, under another layout.
+                reply.in_step, self.calls = False, max(self.calls, out_of_step["last_call"])
+            reply.admitted = [id.encode() for id in rare.get("admitted", ())]
+            reply.refused_notes = [id.encode() for id in rare.get("refused_notes", ())]
+            reply.cancelling = [id.encode() for id in rare.get("cancelling", ())]
+            reply.bodiless = [id.encode() for id in rare.get("bodiless", ())]
+            reply.probes = [Probe(*probe) for probe in rare.get("probes", ())]
+            reply.events = [(event, name) for event, name in rare.get("events", ())]
+        return reply
+
+
+def _gives_an_ordered_job(reply: list[Any]) -> bool:
+    """Replicas must know that the job before it has ended, or a failover could rerun that one."""
+    return any(
+        b'"holds_key"' in b"".join(states[1::2]) for _, _, _, states, *_ in reply[2] if states
+    )
+
+
+def _note(note: Note, cipher: Cipher) -> Request:
+    request: Request = {"id": note.id, "kind": note.kind}
+    if note.kind == "step":
+        # The script knows a step that is sent twice by its name, so that is sealed alike each time.
+        request["name"] = cipher.labels(note.name)[0]
+    if note.keep:
+        request["keep"] = milliseconds(note.keep)
+    return request
+
+
+def _note_value(note: Note, cipher: Cipher) -> bytes:
+    """Progress is two numbers, which the tools show without a key."""
+    return note.value if note.kind == "progress" else cipher.seal(note.value)

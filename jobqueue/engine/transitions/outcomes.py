@@ -1,0 +1,77 @@
+"""Between model/outcomes.py and the scripts: a decision goes to them, and a job's past returns."""
+
+from typing import Any
+
+from jobqueue.engine.store import Request, milliseconds
+from jobqueue.model.encryption import Cipher
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, Forwarded, History, Released
+
+
+def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
+    """The action is a function of lua/core/settle.lua."""
+    if isinstance(decision, Released):
+        return {
+            "id": id,
+            "action": "release",
+            "wait": milliseconds(decision.wait),
+            "unreadable": cipher.seal_text(decision.unreadable) or False,
+            "keeps_place": decision.keeps_place,
+        }
+    if isinstance(decision, Cancelled):
+        return {"id": id, "action": "cancel", "still_running": decision.still_running}
+    if isinstance(decision, Forwarded):
+        return {"id": id, "action": "forward"}
+    if not isinstance(decision, Errored):
+        return {"id": id, "action": "skip"}
+    outcome = {
+        "id": id,
+        "action": "error",
+        "error": _error(decision, cipher),
+        "wait": milliseconds(decision.wait),
+        "tries": decision.tries,
+        "reason": decision.reason,
+        "redrive": None if decision.redrive is None else milliseconds(decision.redrive),
+        "verdict": decision.verdict,
+        "spends_try": decision.spends_try,
+        "still_running": decision.still_running,
+    }
+    # Lua would take a JSON null for true.
+    return {name: value for name, value in outcome.items() if value is not None}
+
+
+def _error(decision: Errored, cipher: Cipher) -> Request:
+    info = decision.error
+    error: Request = {
+        "type": info.type,
+        "message": cipher.seal_text(info.message),
+        "traceback": cipher.seal_text(info.traceback),
+    }
+    if decision.reason:
+        error["pattern"], *error["other_patterns"] = cipher.labels(info.pattern)
+    return error
+
+
+def history_of(state: dict[str, Any], cipher: Cipher) -> History:
+    if failure := state.get("notice"):
+        failure["error"]["message"] = cipher.show(failure["error"]["message"])
+    return History(
+        tries=state.get("tries", 0),
+        last_wait=state.get("wait", 0) / 1000,
+        expires=state.get("expires", 0) / 1000 or None,
+        start_by=state.get("start_by", 0) / 1000 or None,
+        redrives=state.get("redrives", 0),
+        crashes=state.get("crashes", 0),
+        timed_out=state.get("timed_out", False),
+        has_run=state.get("has_run", False),
+        steps=state.get("steps", 0),
+        has_checkpoint=state.get("has_checkpoint", False),
+        cancelling=state.get("cancelling", False),
+        unreadable_since=state.get("unreadable_since", 0) / 1000 or None,
+        announces=state.get("notice"),
+        admitted_by=state.get("guards"),
+        priority=state.get("priority", 0),
+        workflow=state.get("flow") or state.get("callback_of"),
+        position=state.get("position"),
+        passes_result="results" in state and "flow" in state,
+        partition=state.get("forward_to", state.get("partition")),
+    )

@@ -1,0 +1,1 @@
+"""Rate limits, concurrency limits, retry budgets and circuit breakers, as Redis keeps them."""

@@ -1,0 +1,129 @@
+"""Reading the jobs that have ended, and the statistics of their classes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from pydantic_core import to_json
+
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries.reading import loads, moment, scan
+from jobqueue.engine.store import Store
+from jobqueue.history import packing as history
+from jobqueue.model.names import ID_LENGTH
+from jobqueue.model.records import JobRecord, State
+from jobqueue.partitions import fanout
+
+Counts = dict[str, float]
+Sieve = Callable[[str, bytes, bytes], bool]
+"""Given a job's id, its body and its other stored text, says whether it could match."""
+
+_HOUR, _HOURS = 3600, 24
+_OUTCOMES = {b"s": State.SUCCEEDED, b"c": State.CANCELLED}
+_NOT_KEPT = "history keeps no huge payload, nor an encrypted or secret one unless a run ends it"
+
+
+@fanout.where_found
+def find(store: Store, id: str) -> tuple[State, Store, int] | None:
+    """How the job has ended, and which partition and segment say so."""
+    request: dict[str, str | int] = {"action": "find", "id": id}
+    while found := store.run("history", request):
+        if len(found) == 2:
+            return State(found[1].decode()), store, found[0]
+        request["below"] = found[0]
+    return None
+
+
+def read_job(store: Store, id: str) -> JobRecord | None:
+    if not (found := find(store, id)):
+        return None
+    outcome, partition, segment = found
+    jobs = _in_segment(partition, segment, outcome, None, lambda other, *_: other == id)
+    return next((job for _, job in jobs if job), None)
+
+
+@fanout.from_all(fanout.added)
+def counts(store: Store) -> dict[State, int]:
+    rows = store.run("history", {"action": "list"})
+    succeeded, cancelled = sum(row[1] for row in rows), sum(row[2] for row in rows)
+    return {State.SUCCEEDED: succeeded, State.CANCELLED: cancelled}
+
+
+def walk(
+    store: Store, outcome: State, after: list[int] | None, sieve: Sieve
+) -> Iterator[tuple[list[int], JobRecord | None]]:
+    """One partition's jobs with their positions, the newest first. None if sifted out."""
+    for number, succeeded, cancelled in store.run("history", {"action": "list"}):
+        has_any = succeeded if outcome is State.SUCCEEDED else cancelled
+        if has_any and (after is None or number <= after[0]):
+            yield from _in_segment(store, number, outcome, after, sieve)
+
+
+def _in_segment(
+    store: Store, number: int, outcome: State, after: list[int] | None, sieve: Sieve
+) -> Iterator[tuple[list[int], JobRecord | None]]:
+    segment = store.run("history", {"action": "read", "number": number})
+    for entry in reversed(list(history.entries_in(segment))):
+        if _OUTCOMES.get(entry.outcome) is not outcome:
+            continue
+        ids, pasts = entry.ids.decode(), loads(entry.pasts) if entry.pasts else {}
+        bodies, times_at = history.unpack(entry.batch)
+        for index in reversed(range(len(bodies))):
+            position = [number, entry.offset, index]
+            if after and position >= after:
+                continue
+            id = ids[index * ID_LENGTH : (index + 1) * ID_LENGTH]
+            past = pasts.get(id)
+            text = past.get("errors", "").encode() if past else b""
+            job = None
+            if sieve(id, bodies[index], text):
+                job = _record(store, id, bodies[index], past or {}, entry, times_at(index))
+            yield position, job
+
+
+def _record(
+    store: Store,
+    id: str,
+    body: bytes,
+    past: dict[str, str],
+    entry: history.Entry,
+    times: history.Times,
+) -> JobRecord:
+    errors = past.get("errors", "").encode()
+    job = job_queries.record_of(store.cipher, id, body, to_json(past), errors)
+    ready_at, started_at, ended_at = (moment(time) if time else None for time in times)
+    state = _OUTCOMES[entry.outcome]
+    return replace(
+        job,
+        state=state,
+        attempts=job.attempts + (state is State.SUCCEEDED or started_at is not None),
+        error=job.error if past.get("failed") else None,
+        unreadable=job.unreadable if b"\n" in body else _NOT_KEPT,
+        worker=entry.worker.decode() or None,
+        deleted="failed" in past,
+        since=moment(entry.at),
+        dispatched_at=job.dispatched_at or ready_at,
+        ready_at=ready_at,
+        started_at=started_at,
+        ended_at=ended_at or moment(entry.at),
+    )
+
+
+@fanout.from_all(fanout.added)
+def hourly_counts(store: Store, now: float) -> dict[datetime, dict[str, Counts]]:
+    """By hour and class, from the hour that holds the moment 24 hours ago."""
+    last = int(now // _HOUR)
+    return {
+        moment(hour * _HOUR * 1000): _records(store, f"stats:{hour}")
+        for hour in range(last - _HOURS, last + 1)
+    }
+
+
+@fanout.from_all(fanout.added)
+def total_counts(store: Store) -> dict[str, Counts]:
+    """By `QUEUE CLASS`."""
+    return _records(store, "class_totals")
+
+
+def _records(store: Store, name: str) -> dict[str, Counts]:
+    return {field.decode(errors="replace"): loads(stored) for field, stored in scan(store, name)}

@@ -1,0 +1,75 @@
+-- Adding ended jobs to history, with one entry for a whole batch.
+--
+-- An entry is a line, `TIME OUTCOME WORKER IDS LENGTH PASTS`, and then LENGTH bytes with the jobs'
+-- bodies; see history/packing.py. PASTS is JSON, and only for the jobs that have a state record.
+--
+-- A worker packs the bodies of the jobs that it ends, since only it can mask and encrypt them.
+-- `request.packed` maps the first id of each batch to {jobs, ids to keep, argument number}.
+
+local call = require('base.call')
+local keys = require('base.keys')
+local segments = require('history.segments')
+
+local entries = {}
+
+-- As much of a body as a script may keep, or nil if its class keeps no history.
+local function harmless_part(job)
+  local body = not job.notice and redis.call('HGET', keys.jobs, job.id)
+  if not body then return nil end
+  call.budget.bytes = call.budget.bytes - #body
+  local header, context, start = string.match(body, '^([^\n%z]*)\n([^\n]*)\n(.?)')
+  if not header or string.sub(header, -1) == '\t' then return nil end
+  local may_hold_secrets = start ~= '{' or string.find(context, '"secrets"', 1, true)
+  local is_unfit = #body > segments.bounds().segment or string.find(body, '\0', 1, true)
+  if may_hold_secrets or is_unfit then return header end
+  return body
+end
+
+local function pack(ended)
+  local ids, bodies = {}, {}
+  for _, job in ipairs(ended) do
+    local body = harmless_part(job)
+    if body then ids[#ids + 1], bodies[#bodies + 1] = job.id, body end
+  end
+  return table.concat(ids), '\0' .. table.concat(bodies, '\0')
+end
+
+local function past_of(job)
+  local has_errors = job.tries or job.revived or job.failed
+  if not (has_errors or job.flow or job.dispatched_at or job.events) then return nil end
+  return {
+    tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, failed = job.failed,
+    events = job.events, errors_dropped = job.errors_dropped,
+    errors = has_errors and redis.call('HGET', keys.notes, job.id .. ':errors') or nil,
+  }
+end
+
+-- `ids` are those that history keeps, joined.
+local function pasts_of(with_record, ids, keeps_all)
+  local pasts = {}
+  for _, job in ipairs(with_record) do
+    if keeps_all or string.find(ids, job.id, 1, true) then pasts[job.id] = past_of(job) end
+  end
+  return next(pasts) and cjson.encode(pasts) or ''
+end
+
+-- Call it while the jobs' bodies and notes are still stored.
+function entries.add(ended, outcome, with_record)
+  if segments.bounds().age == 0 then return end
+  local packed = call.request.packed and call.request.packed[ended[1].id]
+  local ids, bodies, worker
+  if packed and packed[1] == #ended then
+    ids, bodies, worker = packed[2], call.arguments[packed[3]], call.request.holder
+  else
+    ids, bodies = pack(ended)
+  end
+  if ids == '' then return end
+  if not call.request.history then segments.turn_over_if_old() end
+
+  local keeps_all = #ids == #ended * #ended[1].id
+  local pasts = with_record[1] and pasts_of(with_record, ids, keeps_all) or ''
+  local about = string.format('%s %.1s %s %s %d ', call.stamp, outcome, worker or '', ids, #bodies)
+  segments.append(about .. pasts .. '\n', bodies, outcome, ids)
+end
+
+return entries

@@ -1,0 +1,132 @@
+"""The packed form of ended jobs. history/lua/ says how entries are made of it, and kept.
+
+A batch is its jobs' times as JSON, and then their bodies, each after a zero byte. A script leaves
+the times out. A body is only its header where the payload cannot be kept.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from pydantic_core import from_json, to_json
+
+from jobqueue.engine.store import Request, milliseconds
+from jobqueue.model.body import NO_HISTORY_MARK, Body, CorruptBody, UnreadableBody
+from jobqueue.model.encryption import Cipher
+
+_LARGEST_SEGMENT, _FEWEST_SEGMENTS = 256 * 1024, 16
+_TIDY_EVERY_WHEN_OFF = 3_600_000
+_SMALL_BODY = 1024
+_SECRETS = b'"secrets"'
+
+
+class Ended(Protocol):
+    """A job whose run has ended it. Times are on Redis's clock."""
+
+    id: bytes
+    body: bytes
+    ready_at: int
+    """In milliseconds."""
+    started_at: float
+    seconds: float | None
+
+
+class Times(NamedTuple):
+    """In milliseconds. All are 0 for a job that never started."""
+
+    ready_at: float = 0
+    started_at: float = 0
+    ended_at: float = 0
+
+
+def bounds(age: float, size: int) -> Request:
+    """One partition's share of the settings, as history/lua/segments.lua takes it."""
+    segment = min(_LARGEST_SEGMENT, size // _FEWEST_SEGMENTS)
+    return {"age": milliseconds(age), "size": size, "segment": segment, "tidy_at": 0}
+
+
+def next_tidying(bounds: Request, now: int) -> int:
+    return now + int(bounds["age"] // 48 or _TIDY_EVERY_WHEN_OFF)
+
+
+def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes]:
+    """The ids of the jobs that history keeps, joined, and their batch."""
+    bodies = b"\0".join([job.body for job in jobs])
+    if cipher or not _are_small_and_harmless(jobs, bodies, largest):
+        jobs = [job for job in jobs if _keeps_history(job.body)]
+        bodies = b"\0".join([_harmless(job.body, largest, cipher) for job in jobs])
+    if not jobs:
+        return b"", b""
+    # Microseconds from the first start are short, and quicker to write than floats.
+    origin = jobs[0].started_at
+    ready = [job.ready_at for job in jobs]
+    times = (
+        int(origin * 1e6),
+        ready[:1] if ready.count(ready[0]) == len(ready) else ready,
+        [int((job.started_at - origin) * 1e6) for job in jobs],
+        [int((job.seconds or 0) * 1e6) for job in jobs],
+    )
+    return b"".join([job.id for job in jobs]), b"%s\0%s" % (to_json(times), bodies)
+
+
+def unpack(batch: bytes) -> tuple[list[bytes], Callable[[int], Times]]:
+    """The bodies, and a function that gives the times for a position among them."""
+    packed_times, *bodies = batch.split(b"\0")
+    origin, ready, starts, durations = from_json(packed_times or b"[0,[],[],[]]")
+
+    def times_at(position: int) -> Times:
+        if not starts or origin + starts[position] < 1e6:
+            return Times()
+        ready_at = ready[position % len(ready)]
+        # A worker's idea of Redis's clock lags by the time that a reply takes.
+        started_at = max(ready_at, (origin + starts[position]) / 1000)
+        return Times(ready_at, started_at, started_at + durations[position] / 1000)
+
+    return bodies, times_at
+
+
+class Entry(NamedTuple):
+    offset: int
+    at: int
+    outcome: bytes
+    """The first letter of `succeeded` or `cancelled`."""
+    worker: bytes
+    ids: bytes
+    pasts: bytes
+    batch: bytes
+
+
+def entries_in(segment: bytes) -> Iterator[Entry]:
+    offset = 0
+    while offset < len(segment):
+        start = segment.index(b"\n", offset) + 1
+        at, outcome, worker, ids, length, pasts = segment[offset : start - 1].split(b" ", 5)
+        end = start + int(length)
+        yield Entry(offset, int(at), outcome, worker, ids, pasts, segment[start:end])
+        offset = end
+
+
+def _are_small_and_harmless(jobs: Sequence[Ended], joined: bytes, largest: int) -> bool:
+    """A quick yes for a whole batch. Of large bodies it is quicker to read each one's top."""
+    if len(joined) > len(jobs) * _SMALL_BODY:
+        return False
+    if len(joined) > largest and max(len(job.body) for job in jobs) > largest:
+        return False
+    return _SECRETS not in joined and NO_HISTORY_MARK not in joined
+
+
+def _keeps_history(body: bytes) -> bool:
+    return body.find(NO_HISTORY_MARK, 0, body.find(b"\n") + 1) < 0
+
+
+def _harmless(body: bytes, largest: int, cipher: Cipher) -> bytes:
+    """With its secrets masked, and sealed if there is a key."""
+    header, _, rest = body.partition(b"\n")
+    if len(body) > largest:
+        return header
+    context = rest[: rest.find(b"\n")]
+    if _SECRETS in context or not rest.startswith((b"\n{", b"{")):
+        try:
+            rest = b"\n" + to_json(Body.read(body, cipher).masked_payload())
+        except (CorruptBody, UnreadableBody):
+            return header
+    return b"%s\n\n%s" % (header, cipher.seal(rest)) if cipher else b"%s\n%s" % (header, rest)

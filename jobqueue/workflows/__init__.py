@@ -1,0 +1,1 @@
+"""Chains and batches, as Redis keeps them."""

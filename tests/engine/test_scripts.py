@@ -1,0 +1,97 @@
+"""What holds for every script: its errors, the stored format, and the one key that it declares."""
+
+import json
+import re
+from importlib.resources import files
+
+import pytest
+
+from jobqueue import Client, IncompatibleFormat, Job, JobQueueError, Unavailable
+from jobqueue.engine import scripts
+from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.model.names import new_id
+from jobqueue.testing import Drainer
+from tests.support.topologies import Cluster
+
+SCRIPTS = [path.stem for path in files("jobqueue").glob("*/lua/scripts/*.lua")]
+
+
+class Once(Job):
+    tries = 1
+    backoff = 0
+
+    def handle(self):
+        raise OSError
+
+
+def test_an_error_in_a_script_names_its_file_and_line(project, server):
+    server.command("SET", "{jobqueue}:queues", "not a set")
+    with pytest.raises(JobQueueError) as raised:
+        Once().dispatch()
+    file, line = re.search(r"(\w+/lua/[\w/]+\.lua):(\d+)", str(raised.value)).groups()
+    source = (files("jobqueue") / file).read_text().splitlines()
+    assert "keys.queues" in source[int(line) - 1]
+
+
+def test_every_script_refuses_a_format_that_changed_while_it_was_connected(project, server):
+    store = project.client.store
+    store.connect()
+    server.command("HSET", "{jobqueue}:meta", "format", 99)
+    # This one changes the format, so it refuses by its answer.
+    assert store.run("swap_format", {"expected": "1", "new": "2"}) == 0
+    for name in set(SCRIPTS) - {"swap_format"}:
+        with pytest.raises(IncompatibleFormat, match="format '99'"):
+            store.once(name, {"holder": "h", "sender": "s"})
+    assert server.command("DBSIZE") == 1
+
+
+def test_fields_lanes_and_events_of_a_later_release_are_kept_or_passed_over(project, server):
+    client, redis = project.client, server.client(decode_responses=True)
+    ref = Once().dispatch(delay=1)
+    state = json.loads(redis.hget("{jobqueue}:states", ref.id))
+    redis.hset("{jobqueue}:states", ref.id, json.dumps({**state, "novel": [1]}))
+    Drainer(client.store).drain(allow_failures=True)
+    client.retry(ref.id)
+    state = json.loads(redis.hget("{jobqueue}:states", ref.id))
+    assert state["novel"] == [1]
+
+    redis.hset("{jobqueue}:states", ref.id, json.dumps({**state, "parked": "moon:full\n0"}))
+    assert client.explain(client.show(ref.id)) == "Waiting for the moon full."
+    redis.xadd("{jobqueue}:log", {"entry": '{"event": "eclipsed"}'})
+    redis.zadd("{jobqueue}:alarms", {"moon:full": 1})
+    info = {"host": "h", "pid": 1, "queues": None, "processes": 1, "concurrency": 1, "running": 0}
+    info |= {"stopping": False, "schedules": [], "started_at": 1, "lease": 15, "novel": 1}
+    leases.heartbeat(client.store, "worker", info, [], 15)
+    assert [worker.id for worker in client.status().workers] == ["worker"]
+    assert fleet_queries.log(client.store, 1)[0].text == "eclipsed"
+    reply = Holder(client.store, new_id(), 15).exchange(Report(), 0)
+    assert reply.next_due >= reply.now + 1, "the unknown timer keeps workers busy"
+
+
+def test_one_holder_keeps_watch_for_a_timer_and_passes_that_on_when_it_ends(project):
+    store = project.client.store
+    holders = [Holder(store, new_id(), 15) for _ in range(50)]
+    for holder in holders:
+        holder.exchange(Report(), 1)
+    Once().dispatch(delay=100)
+    first, *others = (holder.exchange(Report(), 1).next_due for holder in holders)
+    assert min(others) >= first + 1
+    leases.recover(store, leases.Death(holders[0].id, "it stopped"))
+    assert holders[1].wait_for_signal(1)
+    assert holders[1].exchange(Report(), 1).next_due == first
+
+
+def test_no_script_runs_while_the_namespaces_keys_are_split_between_two_nodes(tmp_path):
+    with Cluster(tmp_path) as cluster, Client(cluster.url) as client:
+        client.dispatch(Once())
+        script, prefix, refusals = scripts.load("overview"), client.store.keys.prefix, []
+
+        def try_a_script():
+            with pytest.raises(Unavailable, match="migrating") as raised:
+                client.store.link.run(script, [prefix], [b"{}"], patience=0.05)
+            refusals.append(raised)
+
+        cluster.migrate("{jobqueue}", midway=try_a_script)
+        assert len(refusals) >= 4 and client.status().queues["default"].ready == 1

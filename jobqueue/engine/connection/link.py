@@ -44,6 +44,8 @@ _AVOID_SILENT_FOR = 5.0
 _SHORTCUT_LASTS = 0.25
 """Seconds after an ordinary call for which an event loop may send by itself. See `arun`."""
 
+Command = tuple[Argument, ...]
+
 Durable = bool | Callable[[Any], bool]
 """Whether replicas must confirm a call's writes, or a function that tells from its reply."""
 
@@ -84,23 +86,34 @@ class Link:
         keys: Sequence[bytes],
         args: Sequence[bytes | str | int],
         *,
+        before: Sequence[Command] = (),
         durable: Durable = False,
         patience: float = 4.0,
     ) -> Any:
-        """Run a script. If `durable`, return only once every healthy replica has its writes."""
-        return self._deliver((len(keys), *keys, *args), script, durable, 0, patience)
+        """Run a script. If `durable`, return only once every healthy replica has its writes.
 
-    async def arun(self, script: Script, keys: Sequence[bytes], args: Sequence[bytes]) -> Any:
+        The commands in `before` precede it on its connection, and are resent with it.
+        """
+        return self._deliver((len(keys), *keys, *args), script, durable, 0, patience, before)[-1]
+
+    async def arun(
+        self,
+        script: Script,
+        keys: Sequence[bytes],
+        args: Sequence[bytes],
+        *,
+        before: Sequence[Command] = (),
+    ) -> Any:
         """A durable `run` that does not block the event loop.
 
         A thread costs more than the call itself. So for a short while after `run` has found all to
         be well, the loop sends by itself, and it hands whatever goes wrong back to `run`.
         """
-        if time.monotonic() < self._shortcut_until and self._pid == os.getpid():
+        if not before and time.monotonic() < self._shortcut_until and self._pid == os.getpid():
             with suppress(Transient, UnknownScript, LoginRefused, Forbidden, Full):
                 return await self._shortcut(script, (len(keys), *keys, *args))
         self._shortcut_until = 0.0
-        reply = await asyncio.to_thread(self.run, script, keys, args, durable=True)
+        reply = await asyncio.to_thread(self.run, script, keys, args, before=before, durable=True)
         # On Python 3.13, a thread that has ended at once gives the other tasks no turn.
         await asyncio.sleep(0)
         # A hurried link must know whether a request may have run, so it takes no shortcut.
@@ -110,7 +123,13 @@ class Link:
 
     def call(self, *command: Argument, blocks: float = 0, patience: float = 4.0) -> Any:
         """Return the raw reply to a command, which may block for `blocks` seconds."""
-        return self._deliver(command, None, False, blocks, patience)
+        return self._deliver(command, None, False, blocks, patience, ())[-1]
+
+    def pipeline(self, commands: Sequence[Command], *, patience: float = 4.0) -> list[Any]:
+        """Return the raw replies to several commands, or raise the first one's error."""
+        if not commands:
+            return []
+        return self._deliver(commands[-1], None, False, 0, patience, commands[:-1])
 
     def sibling(self, key: str) -> "Link":
         """A link for another key. The two share their login and what they know of the servers."""
@@ -187,7 +206,8 @@ class Link:
         durable: Durable,
         blocks: float,
         patience: float,
-    ) -> Any:
+        before: Sequence[Command],
+    ) -> list[Any]:
         """With a `script`, `command` is only its arguments."""
         if self._pid != os.getpid():
             self._start_afresh()
@@ -196,7 +216,7 @@ class Link:
         pause, may_have_run, added = _FIRST_PAUSE, False, 0.0
         while True:
             try:
-                return self._attempt(command, script, durable, blocks, deadline)
+                return self._attempt(command, script, durable, blocks, deadline, before)
             except LoginRefused:
                 if self._dialer.rotating is None:
                     raise
@@ -232,7 +252,8 @@ class Link:
         durable: Durable,
         blocks: float,
         deadline: float,
-    ) -> Any:
+        before: Sequence[Command],
+    ) -> list[Any]:
         """Send once, holding one of the pool's permits meanwhile."""
         permits = self._permits
         held: list[None] = []  # `Permits` says why this is no `with` block.
@@ -246,6 +267,7 @@ class Link:
                 if self._dialer.rotating:
                     self._dialer.renew_login(wire, allowance(deadline))
                 timeout = allowance(deadline) + blocks
+                replies = [wire.ask(earlier, timeout) for earlier in before]
                 reply = script.run(wire, command, timeout) if script else wire.ask(command, timeout)
                 has_run = True
                 if durable(reply) if callable(durable) else durable:
@@ -266,7 +288,7 @@ class Link:
             permits.free.extend(held)
         if permits.waiters:
             permits.wake_next()
-        return reply
+        return [*replies, reply]
 
     def _wire_to(self, address: Address, deadline: float) -> Wire:
         """A hurried link sends nothing into a connection that is likely to swallow it."""

@@ -41,7 +41,7 @@ def clean_process(monkeypatch):
             monkeypatch.delenv(name)
     settings.reset()
     hooks = [*events.listeners.values(), events.wrappers, events.context_sources, events.deferrers]
-    hooks.append(middleware.everywhere)
+    hooks += [middleware.everywhere, events.listener_wrappers]
     hooks += [uncommitted.adapters, access.sources]
     before = [list(hook) for hook in hooks]
     yield

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from functools import partial
 from typing import Any, Literal, TypeVar, cast, overload
 
 from jobqueue.model.checks import check_arguments
@@ -53,6 +54,9 @@ wrappers: list[Wrapper] = []
 In a hook `attempt.reason` is set. Only for an async job's try may the manager be async.
 """
 
+listener_wrappers: list[Callable[[Callable[[], Any]], Any]] = []
+"""Each is given the call of a listener to make, and returns its result, which may be awaitable."""
+
 context_sources: list[Callable[[str, str, str], Mapping[str, Any]]] = []
 """Each gets a new job's id, name and queue, and gives JSON values for `attempt.carried`."""
 
@@ -85,6 +89,14 @@ def off(event: Event, listener: Listener) -> None:
     listeners[event].remove(listener)
 
 
+def prepared(listener: Listener, *arguments: object) -> Callable[[], Any]:
+    """The call of a listener, inside the `listener_wrappers`."""
+    call = partial(listener, *arguments)
+    for wrapper in listener_wrappers:
+        call = partial(wrapper, call)
+    return call
+
+
 def _on_a_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
     # This thread may be inside an event loop, which cannot be entered again.
     with ThreadPoolExecutor(1) as pool:
@@ -95,7 +107,7 @@ def fire(event: str, *arguments: object, on_loop: OnLoop = _on_a_new_loop) -> No
     """Calls the listeners of an event that happens outside any job's slot."""
     for listener in listeners[event]:
         try:
-            if inspect.isawaitable(result := listener(*arguments)):
+            if inspect.isawaitable(result := prepared(listener, *arguments)()):
                 on_loop(wait_for(result))
         except (Exception, SystemExit):
             # Looked up late, since an app's `dictConfig` disables the loggers that exist by then.

@@ -25,7 +25,7 @@ async def fire(run: Run, runner: Runner, event: str, *arguments: object) -> None
         return  # It could not be decoded.
     for listener in events.listeners[event]:
         try:
-            await run.call(runner, partial(listener, run.job, *arguments), run.side_timeout)
+            await run.call(runner, events.prepared(listener, run.job, *arguments), run.side_timeout)
         except BaseException as raised:
             _log_error(event, raised, run)
 

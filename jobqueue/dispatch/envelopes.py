@@ -11,8 +11,9 @@ from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.definition import Definition
-from jobqueue.jobs.options.turns import FOR_NEW_WORKERS, to_expiry
-from jobqueue.model.body import for_new_workers, header_of
+from jobqueue.jobs.naming import NAME_EACH
+from jobqueue.jobs.options.turns import to_expiry
+from jobqueue.model.body import header_of
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME, Envelope, to_priority
@@ -89,6 +90,11 @@ def make_envelope(
             f"{job!r:.80} is not a job. Pass an instance of a Job subclass, "
             "such as SendMail(to=address)."
         )
+    if definition.has_lost_name:
+        raise ConfigError(
+            f"A later job has taken the name {definition.name!r}, and would run in place of this "
+            f"one. {NAME_EACH}"
+        )
     queue, options = placement
     queue, header = _destination(definition, queue)
     payload, secrets = definition.codec.dump(job, max_payload)
@@ -99,8 +105,6 @@ def make_envelope(
         carried = _carried(id, definition.name, queue, secrets)
     if options or not definition.is_plain:
         options = _with_class_options(job, options)
-        if not FOR_NEW_WORKERS.isdisjoint(options.get("state", ())):
-            header = for_new_workers(header)
     envelope = Envelope(id, queue, b"\n".join((header, carried, payload)), options)
     if cipher:
         definition.refuse_secrets_in_names(job)

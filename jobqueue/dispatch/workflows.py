@@ -9,7 +9,6 @@ from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.jobs.job import Job
-from jobqueue.model.body import for_new_workers
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id
@@ -171,5 +170,4 @@ def _keeping(results: str | None, envelope: Envelope) -> Envelope:
         return envelope
     id, queue, body, options = envelope
     state = options.get("state", {}) | {"results": results}
-    # A worker of 0.1.0 would run the job and drop its result.
-    return Envelope(id, queue, body and for_new_workers(body), options | {"state": state})
+    return Envelope(id, queue, body, options | {"state": state})

@@ -141,14 +141,18 @@ class Attempt:
         """Run `function` and store its result; later tries get the stored result instead.
 
         The result must be plain JSON data, or of the type that `returns` or the function's
-        annotation gives.
+        annotation gives. A name that comes twice in one run fails the job.
         """
         name = str(name)
         journal, codec = self.journal(), _step_codec(name, function, returns)
         if (stored := journal.recall_step(name)) is not None:
             return codec.load(stored)  # type: ignore[no-any-return]
         with watching_step() as waits_for_commit:
-            result = function()
+            try:
+                result = function()
+            except BaseException:
+                journal.forget_step(name)
+                raise
             if inspect.iscoroutine(result):
                 result.close()
                 raise Fail(f"The step {name!r} is async. Use `await` and `astep`.")
@@ -170,8 +174,12 @@ class Attempt:
         if (stored := await journal.arecall_step(name)) is not None:
             return codec.load(stored)
         with watching_step() as waits_for_commit:
-            if inspect.isawaitable(result := function()):
-                result = await result
+            try:
+                if inspect.isawaitable(result := function()):
+                    result = await result
+            except BaseException:
+                journal.forget_step(name)
+                raise
             dumped = _dump_step(codec, result)
             if not waits_for_commit(_step_note(journal, name, dumped)):
                 await journal.arecord_step(name, dumped)
@@ -221,7 +229,7 @@ def _dump_step(codec: ValueCodec, result: object) -> bytes:
 
 
 def _step_note(journal: Journal, name: str, result: bytes) -> Note:
-    """While its transaction lasts, this try remembers the step and does not repeat it."""
+    """A step that waits for its transaction, and counts only if that commits."""
     return Note(
         store=partial(journal.record_step, name, result),
         hold=partial(journal.remember_step, name, result),

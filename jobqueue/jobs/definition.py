@@ -1,10 +1,8 @@
 """A job class, checked and digested: its stored name, its options and its codec."""
 
 import inspect
-import sys
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +11,7 @@ from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import middleware
 from jobqueue.jobs.guards import Guard, in_asking_order
 from jobqueue.jobs.middleware import Layer
+from jobqueue.jobs.naming import NAME_EACH, check_name, default_name, import_under_way
 from jobqueue.jobs.options import unreserved
 from jobqueue.jobs.options.partitioning import Partitioning, SharedName
 from jobqueue.jobs.options.turns import Turns, key_template
@@ -34,8 +33,11 @@ class Definition:
     def __init__(self, job_class: Any, base: type[BaseModel]) -> None:
         self.job_class = job_class
         self._base = base
-        self.name = _check_name(vars(job_class).get("job_name") or _default_name(job_class))
-        self.aliases = [_check_name(a) for a in _listed(vars(job_class).get("job_aliases", ()))]
+        self.name = check_name(vars(job_class).get("job_name") or default_name(job_class))
+        self.aliases = [check_name(a) for a in _listed(vars(job_class).get("job_aliases", ()))]
+        self._made_by = import_under_way()
+        self.has_lost_name = False
+        """Whether a later class from the same factory has taken its place in the registry."""
         self.is_runnable = job_class.handle is not vars(base)["handle"]
         self.is_async = inspect.iscoroutinefunction(job_class.handle)
         self.has_failure_hook = job_class.failed is not vars(base)["failed"]
@@ -127,7 +129,7 @@ class Definition:
     def refuse_secrets_in_names(self, job: BaseModel) -> None:
         """For an encrypted dispatch, of which these digests would be the one readable trace.
 
-        Without encryption they are allowed: 0.1.0 names guards so, and shares their state by name.
+        Without encryption they are allowed, since Redis then holds the secret itself.
         """
         for guard in self.guards:
             guard.name.refuse_secrets(job)
@@ -138,16 +140,28 @@ class Definition:
         """A module that is imported again, or also run as a script, replaces its own classes."""
         for name in (self.name, *self.aliases):
             other = registry.get(name)
-            if other and _default_name(other.job_class) != _default_name(self.job_class):
-                raise ConfigError(
-                    f"the name {name!r} already belongs to {_default_name(other.job_class)}. "
-                    "Give one of the two another job_name."
-                )
+            if other:
+                self._check_can_replace(other, name)
         if self.partitioning.shares_state:
             for other in set(registry.values()):
                 if other.name != self.name:
                     self.partitioning.check_against(other.partitioning)
+        if (other := registry.get(self.name)) and not self._made_by and "<locals>" in self.name:
+            # A test that runs twice may do this, so it is an error only to dispatch the first.
+            other.has_lost_name = True
         registry.update(dict.fromkeys((self.name, *self.aliases), self))
+
+    def _check_can_replace(self, other: "Definition", name: str) -> None:
+        if default_name(other.job_class) != default_name(self.job_class):
+            raise ConfigError(
+                f"the name {name!r} already belongs to {default_name(other.job_class)}. "
+                "Give one of the two another job_name."
+            )
+        if self._made_by and other._made_by and not self._made_by.is_repeat_of(other._made_by):
+            raise ConfigError(
+                f"the name {name!r} already belongs to a job that {other._made_by.module} has "
+                f"defined, so a worker would run one in place of the other. {NAME_EACH}"
+            )
 
     def _check_methods(self) -> None:
         handle = self.job_class.handle
@@ -234,24 +248,3 @@ def _positive(value: Any, what: str) -> float | None:
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set) else [value] if value else []
-
-
-def _check_name(name: object) -> str:
-    if not (isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()) or (
-        set(name) & set('"\\')
-    ):
-        raise ConfigError(f'{name!r} is not a job name. Use 1 to 200 characters, without " or \\.')
-    return name
-
-
-def _default_name(job_class: type) -> str:
-    """A script's classes are named as a worker would see them when it imports the script."""
-    module = job_class.__module__
-    main = sys.modules.get(module) if module in ("__main__", "__mp_main__") else None
-    if spec := getattr(main, "__spec__", None):
-        module = spec.name
-    elif (path := Path(getattr(main, "__file__", "")).absolute()).is_file():
-        module = path.stem
-        while ((path := path.parent) / "__init__.py").exists():
-            module = f"{path.name}.{module}"
-    return f"{module}.{job_class.__qualname__}"

@@ -19,6 +19,8 @@ class Journal:
     def __init__(self) -> None:
         self.cursor: bytes | None = None
         self._results: dict[str, str] = {}
+        self._begun: dict[str, object] = {}
+        """The names of the steps that this run has begun."""
 
     @property
     def stopping(self) -> bool:
@@ -26,6 +28,13 @@ class Journal:
 
     def recall_step(self, name: str) -> str | None:
         """The stored result. A new step that could not be stored is refused before it runs."""
+        # `setdefault` is atomic, so of two threads only one gets the name.
+        if self._begun.setdefault(name, call := object()) is not call:
+            raise Fail(
+                f"The step {name!r:.200} comes twice in one run, and the second would be skipped. "
+                "Put what tells them apart in the name, as in "
+                f'f"{name:.60}:{{who}}" for a loop over `who`.'
+            )
         names = self._step_names()
         if name in names:
             return self._step_result(name)
@@ -48,7 +57,9 @@ class Journal:
         self._results[name] = result.decode()
 
     def forget_step(self, name: str) -> None:
+        """It has raised, or was rolled back, so this run may try it again."""
         self._results.pop(name, None)
+        self._begun.pop(name, None)
 
     async def arecall_step(self, name: str) -> str | None:
         return self.recall_step(name)

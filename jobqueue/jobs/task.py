@@ -22,7 +22,7 @@ from jobqueue.jobs import context
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, current_attempt
 from jobqueue.jobs.classes import generated, habits
 from jobqueue.jobs.classes.metaclass import unknown_option
-from jobqueue.jobs.classes.parameters import Parameters
+from jobqueue.jobs.classes.parameters import Parameters, WrappedParameters
 from jobqueue.jobs.guards import Guard
 from jobqueue.jobs.job import Job, JobRef, stand_in_attempt
 from jobqueue.model.backoff import BackoffSpec, StepsSpec
@@ -77,7 +77,8 @@ class Task(Generic[_P, _R]):
         self, function: Callable[_P, _R], options: TaskOptions, local_names: Mapping[str, Any]
     ) -> None:
         _check(function, options)
-        self._parameters = Parameters(function, local_names)
+        kind = WrappedParameters if hasattr(function, "__wrapped__") else Parameters
+        self._parameters = kind(function, local_names)
         self.job_class = _job_class(self._parameters, options)
         if "failed" in options:
             self.failed(options["failed"])
@@ -113,10 +114,13 @@ class Task(Generic[_P, _R]):
     def job(self, /, *args: _P.args, **kwargs: _P.kwargs) -> "Call[_R]":
         """The call as a `Job`: to dispatch with options, or for a workflow or a schedule."""
         try:
-            return self._validate(self._parameters.bind(args, kwargs))  # type: ignore[no-any-return]
+            job: Call[_R] = self._validate(self._parameters.bind(args, kwargs))
         except ValidationError:
             self._parameters.bind_strictly(args, kwargs)  # A wrong call is a TypeError.
             raise
+        if type(self._parameters) is WrappedParameters:
+            job.model_fields_set.update(self._parameters.marks(args, kwargs))
+        return job
 
     def failed(self, hook: _Hook) -> _Hook:
         """Decorates the function of `(job, error)` that is called when a job fails for good."""
@@ -205,6 +209,7 @@ def _job_class(parameters: Parameters, options: TaskOptions) -> type[Job]:
 
     body = {name: value for name, value in options.items() if name not in ("base", "failed")}
     body |= {name: getattr(function, name) for name in ("__module__", "__qualname__", "__doc__")}
+    body["__has_wrapper__"] = isinstance(parameters, WrappedParameters)
     base = options.get("base", Job)
     return generated.generate(function.__name__, {**body, "handle": handle}, fields, base)
 
@@ -215,7 +220,7 @@ def _handle_for(parameters: Parameters) -> Callable[[Job], Any]:
     def handle(job: Job) -> Any:
         if parameters.takes_keywords:
             return function(**job.__dict__)
-        return parameters.call(job.__dict__)
+        return parameters.call(job.__dict__, job.model_fields_set)
 
     async def ahandle(job: Job) -> Any:
         return await handle(job)

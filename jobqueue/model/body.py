@@ -22,7 +22,7 @@ from jobqueue.model.masking import MASK, leaves
 
 BODY_VERSION = 1
 NEWEST_VERSION = 2
-"""Marks a body that a 0.1.0 worker must not run. That worker puts it back for a newer one."""
+"""Bodies of versions 1 and 2 are alike. A later version is left to a newer worker."""
 
 TAB = ord("\t")
 """Compact JSON has none. One stands before `_unset`, which is so found without any parsing."""
@@ -50,17 +50,12 @@ def header_of(name: str, queue: str, history: bool = True) -> bytes:
     return to_json([BODY_VERSION, name, queue]) + (b"" if history else b"\t")
 
 
-def for_new_workers(body: bytes) -> bytes:
-    """The same body, or header, with a version that 0.1.0 does not run."""
-    return b"[%d,%s" % (NEWEST_VERSION, body.partition(b",")[2])
-
-
 def seal_body(body: bytes, cipher: Cipher) -> bytes:
     """The header stays in the clear, so that jobs can be placed and listed without a key."""
     if not cipher:
         return body
     header, _, rest = body.partition(b"\n")
-    return b"%s\n\n%s" % (for_new_workers(header), cipher.seal(rest))
+    return b"%s\n\n%s" % (header, cipher.seal(rest))
 
 
 def is_sealed_body(body: bytes) -> bool:

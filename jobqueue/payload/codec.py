@@ -16,7 +16,7 @@ from jobqueue.model.body import TAB, Path, split_unset, with_unset
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
 from jobqueue.payload.comparison import Comparison, Difference, same_simple_fields
-from jobqueue.payload.notes import Restorer
+from jobqueue.payload.notes import Restorer, call_marks
 from jobqueue.payload.parts import Steps, parts_of
 from jobqueue.payload.secrets import revealed, secret_paths
 
@@ -38,6 +38,7 @@ class Codec:
         self._model = model
         self._serializer = model.__pydantic_serializer__
         self._validate = model.__pydantic_validator__.validate_json
+        self._has_wrapper = getattr(model, "__has_wrapper__", False)
 
     def load(self, data: bytes) -> Any:
         notes = None
@@ -65,7 +66,7 @@ class Codec:
             raise self._too_large(data, limit)
         try:
             back = self._validate(data, by_alias=False, by_name=True)
-            if same_simple_fields(value, back):
+            if same_simple_fields(value, back) and not self._has_wrapper:
                 return data, []
             comparison = Comparison()
             comparison.check(value, back)
@@ -81,6 +82,8 @@ class Codec:
             remedy = "Let each validator accept the value that it returns"
             raise self._refusal(value, Difference((), problem, remedy)) from error
         secrets = list(secret_paths(back, from_json(data))) if comparison.has_secrets else []
+        if self._has_wrapper and (marks := call_marks(value.model_fields_set)):
+            comparison.notes.append(([], marks))
         if comparison.notes:
             data = with_unset(data, comparison.notes)
             if len(data) > limit:

@@ -2,7 +2,8 @@
 
 A note is an address within the payload, and some names. At a nested model they are the fields that
 nobody set, and that JSON would make look set. At a datetime or a time, the one name is its zone's.
-Release 0.1.0 looks for notes only at models, and so passes over the zones.
+At the root of a wrapped function's payload they are the arguments of the call, each after a mark
+that says how it was given. A job in memory has those among its `model_fields_set`.
 """
 
 from collections.abc import Iterable, MutableMapping, MutableSequence
@@ -18,6 +19,12 @@ from jobqueue.payload.parts import CLOCK_TIMES, SCALARS, SETS, Steps, parts_of
 from jobqueue.payload.templates import digest
 
 Note = tuple[Path, list[str]]
+
+BY_POSITION, BY_KEYWORD = "*", "="
+
+
+def call_marks(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name.startswith((BY_POSITION, BY_KEYWORD)))
 
 
 def note_at(steps: Steps, names: list[str]) -> Note:
@@ -58,6 +65,7 @@ class Restorer:
             return _in_zone(value, ZoneInfo(names[0])) if names else value
         if isinstance(value, BaseModel):
             value.model_fields_set.difference_update(names)
+            value.model_fields_set.update(call_marks(names))
         changes = {}
         for step, part in (parts_of(value) or {}).items():
             if type(part) not in SCALARS:

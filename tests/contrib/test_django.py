@@ -315,7 +315,7 @@ class PlaceOrder(jobqueue.Job):
     def handle(self):
         with transaction.atomic():
             self.step("charge", self.charge)
-            assert self.step("order", self.create) == self.step("order", self.create)
+            self.step("order", self.create)
             if self.attempt.number == 1:
                 raise ConnectionError
         if self.attempt.number == 2:

@@ -6,13 +6,10 @@ from itertools import accumulate
 
 import pytest
 
-from jobqueue import Client, State
-from jobqueue.engine.transitions import dispatching
+from jobqueue import Client
 from jobqueue.jobs import events
-from jobqueue.model.body import for_new_workers
 from jobqueue.testing import Drainer
-from tests.faults.common import SHORT_LEASE, assert_all_succeed, await_log
-from tests.support.envelopes import envelope_of
+from tests.faults.common import SHORT_LEASE, assert_all_succeed
 from tests.support.waiting import wait_until
 
 APP = """
@@ -210,22 +207,3 @@ def test_debounced_dispatches_of_both_releases_make_one_run(project, app, old, o
     assert len(ids) == 1
     assert [job.label for job in Drainer(store).drain().succeeded] == [str(number)]
     assert project.leftovers() == []
-
-
-def test_an_old_worker_finds_new_queues_and_leaves_version_2_to_a_new_one(project, app, old):
-    worker = old.worker()
-    project.await_records("up")
-    envelope = envelope_of(project.client, app.Plain(label="version 2"))
-    envelope = envelope._replace(body=for_new_workers(envelope.body))
-    dispatching.dispatch(project.client.store, [envelope])
-    app.Plain(label="version 1").dispatch(queue="never-seen")
-
-    await_log(worker, "put back for another worker: its format is version 2")
-    project.await_records("done", label="version 1")
-    assert worker.stop() == 0
-    assert project.client.job(envelope.id).status() in (State.READY, State.DELAYED)
-    project.drain()
-    assert (done(project, by="old"), done(project, by="new")) == (
-        {"version 1": 1},
-        {"version 2": 1},
-    )

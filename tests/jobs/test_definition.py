@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 import sys
 from decimal import Decimal
@@ -150,10 +149,10 @@ def test_handle_can_be_called_without_a_worker():
     class Charge(Job):
         def handle(self):
             self.progress(1, 2)
-            return self.attempt.number, self.step("a", lambda: 1), self.step("a", lambda: 2)
+            return self.attempt.number, self.step("a", lambda: 1), self.step("b", lambda: 2)
 
     job = Charge()
-    assert job.handle() == (1, 1, 1)
+    assert job.handle() == (1, 1, 2)
     assert job.attempt.job_id == job.attempt.job_id
 
 
@@ -167,20 +166,26 @@ def test_a_step_past_a_limit_is_refused_before_it_runs():
     assert [job.step(n, lambda: 1) for n in range(1000)] == [1] * 1000
     with pytest.raises(Fail, match="one more than the 1,000"):
         job.step("next", lambda: ran.append(1))
-    assert (job.step("999", lambda: 2), ran) == (1, [])
+    assert ran == []
 
 
-def test_a_steps_result_keeps_its_declared_type_or_fails_the_job():
+def test_a_steps_result_keeps_its_declared_type_or_fails_the_job(jobs):
     def price() -> Decimal:
         return Decimal("1.10")
 
     async def fetch():
         return [1]
 
-    job = define()()
-    assert [job.step("annotated", price) for _ in range(2)] == [Decimal("1.10")] * 2
-    assert [job.step("given", lambda: (1,), returns=tuple[int]) for _ in range(2)] == [(1,)] * 2
-    assert asyncio.run(job.astep("async", fetch)) == job.step("async", list) == [1]
+    class Priced(Job):
+        async def handle(self):
+            given = self.step("given", lambda: (1,), returns=tuple[int])
+            got.append((self.step("annotated", price), given, await self.astep("async", fetch)))
+            raise OSError
+
+    job, got = Priced(), []
+    job.dispatch()
+    jobs.drain(allow_failures=True)
+    assert got == [(Decimal("1.10"), (1,), [1])] * 3
     with pytest.raises(Fail, match=r"'vague'.* would arrive as str, not Decimal"):
         job.step("vague", lambda: Decimal(1))
     with pytest.raises(Fail, match="astep"):

@@ -1,17 +1,18 @@
 """A function's parameters as the fields of a payload, and back."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
-from pydantic import PydanticUserError
+from pydantic import PydanticSchemaGenerationError, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import MISSING
 
 from jobqueue.model.errors import PayloadError
 from jobqueue.payload.codec import ValueCodec
+from jobqueue.payload.notes import BY_KEYWORD, BY_POSITION
 from jobqueue.payload.untyped import Untyped, with_untyped
 
 _LARGEST_DEFAULT = 64 * 1024
@@ -63,7 +64,8 @@ class Parameters:
                 remedy = " A dispatch's options go in .job(...).dispatch(delay=...)."
             raise TypeError(f"{self.function.__qualname__}(): {error}.{remedy}") from None
 
-    def call(self, fields: Mapping[str, Any]) -> Any:
+    def call(self, fields: Mapping[str, Any], marks: Collection[str]) -> Any:
+        """`marks` matter only to a wrapper."""
         given = {name: value for name, value in fields.items() if value is not MISSING}
         bound = inspect.BoundArguments(self.signature, given)
         bound.apply_defaults()
@@ -95,6 +97,76 @@ class Parameters:
             self.has_unknown_names = True
             return Untyped
         return with_untyped(hints["value"])
+
+
+class WrappedParameters(Parameters):
+    """Those of a function under a decorator, which has to see the call as it was written.
+
+    The decorator may look at `args`, or supply an argument that is missing.
+    """
+
+    def fields(self) -> dict[str, FieldInfo]:
+        self.takes_keywords = False
+        return super().fields()
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self.signature.bind_partial(*args, **kwargs).arguments
+        except TypeError:
+            return self.bind_strictly(args, kwargs)
+
+    def marks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+        """How each argument was given; see payload/notes.py."""
+        by_position = self.signature.bind_partial(*args).arguments
+        by_keyword = kwargs.keys() & self.signature.parameters.keys()
+        return [BY_POSITION + name for name in by_position] + [BY_KEYWORD + n for n in by_keyword]
+
+    def call(self, fields: Mapping[str, Any], marks: Collection[str]) -> Any:
+        """An argument with no mark, as after an edit, goes by name unless it is the default."""
+        parameters = list(self.signature.parameters.values())
+        given = {p.name: fields[p.name] for p in parameters if _is_given(p, fields[p.name], marks)}
+        positional = [
+            count
+            for count, each in enumerate(parameters, 1)
+            if each.name in given and _goes_by_position(each, marks)
+        ]
+        args: list[Any] = []
+        for each in parameters[: max(positional, default=0)]:
+            value = given.pop(each.name, each.default)
+            args += value if each.kind is each.VAR_POSITIONAL else [value]
+        if parameters and parameters[-1].kind is Parameter.VAR_KEYWORD:
+            given |= given.pop(parameters[-1].name, {})
+        return self.function(*args, **given)
+
+    def _field(self, parameter: Parameter) -> FieldInfo:
+        """One that has no type, or a type such as a session, may be the decorator's to supply."""
+        kind = self._resolve(parameter.annotation)
+        is_single = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        is_open = kind is Untyped and parameter.default is parameter.empty
+        if is_single and (is_open or not _is_data(kind)):
+            return FieldInfo.from_annotated_attribute(Untyped, MISSING)
+        return super()._field(parameter)
+
+
+def _is_given(parameter: Parameter, value: Any, marks: Collection[str]) -> bool:
+    if value is MISSING or (parameter.kind is parameter.VAR_POSITIONAL and not value):
+        return False
+    is_default = type(value) is type(parameter.default) and value == parameter.default
+    return not is_default or any(way + parameter.name in marks for way in (BY_POSITION, BY_KEYWORD))
+
+
+def _goes_by_position(parameter: Parameter, marks: Collection[str]) -> bool:
+    if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+        return BY_POSITION + parameter.name in marks
+    return parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL)
+
+
+def _is_data(kind: Any) -> bool:
+    try:
+        TypeAdapter(kind)
+    except PydanticSchemaGenerationError:
+        return False
+    return True
 
 
 def _is_storable(default: Any, kind: Any) -> bool:

@@ -9,9 +9,6 @@ from jobqueue.model.envelope import to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.payload.templates import Template
 
-FOR_NEW_WORKERS = frozenset({"order", "tenant", "start_within"})
-"""The fields of a state record whose promise a 0.1.0 worker would break."""
-
 
 class Turns:
     def __init__(self, option: Callable[[str], Any], owner: str, fields: Collection[str]) -> None:

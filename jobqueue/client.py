@@ -5,10 +5,10 @@ from typing import Any, Self, Unpack
 
 from jobqueue import settings
 from jobqueue.admin.doctor import DoctorActions
-from jobqueue.admin.failures import FailureActions
 from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.health import HealthActions
 from jobqueue.admin.insight import InsightActions
+from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
 from jobqueue.admin.scheduling import ScheduleActions
@@ -26,7 +26,8 @@ from jobqueue.partitions.namespace import Namespace
 
 class Client(
     Producer,
-    FailureActions,
+    SelectionActions,
+    JobActions,
     DoctorActions,
     FleetActions,
     HealthActions,

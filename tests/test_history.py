@@ -2,6 +2,9 @@
 
 import json
 import unicodedata
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from click.testing import CliRunner
@@ -9,7 +12,6 @@ from pydantic import BaseModel, SecretStr
 
 import jobqueue
 from jobqueue import ConfigError, Job, PayloadError, WrongState, batch, chain
-from jobqueue.admin.filters import pinned
 from jobqueue.cli import main
 from jobqueue.engine.queries.fleet_queries import throughput
 from jobqueue.engine.transitions.holder import Holder, Report
@@ -208,14 +210,56 @@ def test_bulk_actions_take_the_same_filters_and_only_what_was_counted(client):
     assert [ref.status() for ref in failed] == ["cancelled", "ready", "failed"]
 
     early = [Receipt(order_id=5).dispatch(delay=delay) for delay in (None, "1h")]
-    counted = pinned(client.store, {"payload": {"order_id": 5}})
+    counted = client.select(payload={"order_id": 5}).pinned()
     late = [Receipt(order_id=5).dispatch(delay=delay) for delay in (None, "1h")]
-    assert client.cancel_all(**counted) == 2
+    assert counted.cancel() == 2
     assert [ref.status() for ref in early + late] == ["cancelled"] * 2 + ["ready", "delayed"]
     command("run", late[1].id)
     with pytest.raises(WrongState, match="not delayed: it is ready"):
         client.run(late[1].id)
     assert "Cancelled 2 jobs" in command("cancel", "all", "--payload", "order_id=5")
+
+
+@jobqueue.task(tries=1)
+def refund(order, more=None):
+    assert order == Decimal("9.90") and type(order) is Decimal
+
+
+@pytest.mark.parametrize(
+    ("value", "other", "typed"),
+    [
+        (UUID(int=0xABC), UUID(int=1), "00000000-0000-0000-0000-000000000ABC"),
+        (Decimal("9.90"), Decimal("19.90"), "9.90"),
+        (date(2027, 1, 31), date(2027, 1, 3), "2027-01-31"),
+        (datetime(2027, 1, 31, 9, tzinfo=UTC), date(2027, 1, 31), "2027-01-31T09:00:00+00:00"),
+        (timedelta(seconds=5), timedelta(days=5), "PT5S"),
+    ],
+)
+def test_a_value_is_found_though_no_annotation_gives_its_type(client, value, other, typed):
+    ref = refund.dispatch(value, more=({"inner": value},))
+    spared = refund.dispatch(other, more=({"inner": other},))
+    for payload in ({"order": value}, {"order": typed}, {"more.inner": value}):
+        assert ids(client.jobs(payload=payload)) == [ref.id]
+    assert "Cancelled 1 job" in command("cancel", "all", "--payload", f"order={typed}")
+    assert (ref.status(), spared.status()) == ("cancelled", "ready")
+    assert ids(client.jobs(payload={"order": value})) == [ref.id]
+
+
+def test_a_mended_value_keeps_the_type_that_no_annotation_gives(client):
+    ref = refund.dispatch(Decimal(1))
+    work(client)
+    with pytest.raises(PayloadError):
+        client.retry(ref.id, set={"order": "much"})
+    command("retry", ref.id, "--set", "order=9.90")
+    work(client)
+    assert ref.status() == "succeeded"
+
+
+def test_a_selection_of_ids_holds_no_other_job(client):
+    first, second = client.dispatch_many([Receipt(order_id=1)] * 2)
+    assert client.cancel_all(ids=[]) == client.flush(ids=[first.id]) == 0
+    assert client.cancel_all(ids=[first.id.upper(), first.id]) == 1
+    assert [job.state for job in client.jobs(ids=[second.id, first.id])] == ["ready", "cancelled"]
 
 
 def test_a_mended_job_is_checked_and_keeps_its_place_in_its_workflow(client):

@@ -1,17 +1,11 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
-from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
-from jobqueue.model.overview import Status
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
 from jobqueue.partitions import fanout
-
-IN_GENERAL = (
-    "A job that is part of a chain takes the later links with it, whatever their queue, "
-    "and one in a batch prevents the batch's `then` job."
-)
 
 
 def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
@@ -34,16 +28,19 @@ def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
     return sentences
 
 
-def of_deleting_many(store: Store) -> list[str]:
+def of_deleting_many(store: Store, are_failed: bool) -> list[str]:
     """For more jobs than can be looked at one by one."""
-    return [IN_GENERAL] if next(job_queries.workflows(store), None) else []
-
-
-def of_deleting_many_failed(status: Status) -> list[str]:
-    """What goes for failed jobs beside `of_deleting_many`."""
-    if any(queue.blocked_keys for queue in status.queues.values()):
-        return ["A job that holds up an ordering key releases that key, so its later jobs run."]
-    return []
+    sentences = []
+    if next(job_queries.workflows(store), None):
+        sentences.append(
+            "A job that is part of a chain takes the later links with it, whatever their queue, "
+            "and one in a batch prevents the batch's `then` job."
+        )
+    if are_failed and any(q.blocked_keys for q in fleet_queries.overview(store).queues.values()):
+        sentences.append(
+            "A job that holds up an ordering key releases that key, so its later jobs run."
+        )
+    return sentences
 
 
 def _position(store: Store, member: JobRecord | WorkflowRecord) -> int:

@@ -12,13 +12,14 @@ from pydantic_core import to_json, to_jsonable_python
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store, milliseconds
-from jobqueue.model import clock
 from jobqueue.model.body import SealedBody, open_body
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.failure import Reason
 from jobqueue.model.masking import leaves
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import JobRecord, State
+from jobqueue.payload.untyped import plain
 
 SEARCHED = (
     *(State.WAITING, State.DELAYED, State.READY, State.RUNNING),
@@ -26,6 +27,9 @@ SEARCHED = (
 )
 """In the order in which jobs move on, so that a search meets one that does further along."""
 
+PENDING = (State.READY, State.DELAYED, State.WAITING)
+
+_IMPLIED_STATES = {"cause": State.FAILED, "reason": State.FAILED, "waiting_for": State.WAITING}
 _CLOCK_DIFFERENCE = 300
 """Seconds by which a caller's "now" may be ahead of Redis's."""
 
@@ -34,6 +38,8 @@ class Filters(TypedDict, total=False):
     """Text is compared in any letter case and Unicode form."""
 
     state: State | str | Sequence[State | str] | None
+    ids: Sequence[str] | None
+    """Only these jobs. An empty list selects none."""
     queue: str | None
     job: str | None
     """A class name, with or without its module."""
@@ -45,6 +51,8 @@ class Filters(TypedDict, total=False):
     """Part of the last error's type or message."""
     cause: str | None
     """The id of a `Cause`."""
+    reason: Reason | str | None
+    """Why it has failed."""
     since: Duration | datetime | None
     """This and `older_than` go by when a job entered its present state."""
     older_than: Duration | datetime | None
@@ -79,25 +87,6 @@ def to_age_or_time(text: str) -> float | datetime:
         ) from None
 
 
-def pinned(store: Store, filters: Filters) -> Filters:
-    """The filters of an action, with fixed times, so that no job can come to match them later."""
-    now = store.now()
-    since = _moment(filters.get("since"), now, "since")
-    until = _moment(filters.get("older_than"), now, "older_than")
-    if until is not None and until > now + _CLOCK_DIFFERENCE:
-        raise ConfigError(
-            f"{moment(until * 1000):%Y-%m-%d %H:%M} UTC is in the future, so every job is older "
-            "than that. Give a past time, or leave the filter out to take them all."
-        )
-    until = now if until is None else min(until, now)
-    clock.sleep(0.001)  # More jobs may yet fail in the present millisecond, so it has to be over.
-    return {
-        **filters,
-        "since": None if since is None else moment(since * 1000),
-        "older_than": moment(until * 1000),
-    }
-
-
 def to_state(text: str) -> State:
     name = str(text).strip().lower().replace("canceled", "cancelled")
     if name not in SEARCHED:
@@ -108,6 +97,13 @@ def to_state(text: str) -> State:
 def to_states(given: str | Sequence[str]) -> list[State]:
     named = set(map(to_state, given.split(",") if isinstance(given, str) else given))
     return [state for state in SEARCHED if state in named]
+
+
+def to_reason(text: str) -> Reason:
+    try:
+        return Reason(re.sub(r"[ -]", "_", str(text).strip().lower()))
+    except ValueError:
+        raise ConfigError(f"{text!r:.80} is not a reason. Use {', '.join(Reason)}.") from None
 
 
 def to_fields(pairs: Iterable[str]) -> dict[str, str | None]:
@@ -126,15 +122,25 @@ def to_fields(pairs: Iterable[str]) -> dict[str, str | None]:
 class Query:
     """Filters, checked and ready to be applied."""
 
-    def __init__(self, store: Store, filters: Filters) -> None:
+    def __init__(self, store: Store, filters: Filters, as_of: datetime | None) -> None:
         _check(filters)
         given: dict[str, Any] = {name: v for name, v in filters.items() if v not in (None, {})}
         self.given = given.keys()
         """The names of the filters that are set."""
-        self._cipher, self.now = store.cipher, store.now()
+        self._cipher, self._as_of = store.cipher, as_of
+        self.now = as_of.timestamp() if as_of else store.now()
         # Like `now`, these are seconds since 1970 on Redis's clock.
         self.since = _moment(given.get("since"), self.now, "since")
-        self.until = _moment(given.get("older_than"), self.now, "older_than")
+        self._older_than = _moment(given.get("older_than"), self.now, "older_than")
+        self.until = self.now if self._older_than is None else min(self.now, self._older_than)
+        """No later failure matches, so a pass over failures ends even if jobs keep failing."""
+        if as_of and self._older_than and self._older_than > self.now + _CLOCK_DIFFERENCE:
+            raise ConfigError(
+                f"{moment(self._older_than * 1000):%Y-%m-%d %H:%M} UTC is in the future, so every "
+                "job is older than that. Give a past time, or leave it out to take them all."
+            )
+        self.ids = list(dict.fromkeys(map(to_id, given["ids"]))) if "ids" in given else None
+        self.reason = to_reason(given["reason"]) if "reason" in given else None
         self.queue = to_queue(given["queue"]) if "queue" in given else None
         self.cause = given.get("cause", "").strip().lower() or None
         self._workflow = to_id(given["workflow"]) if "workflow" in given else ""
@@ -149,7 +155,7 @@ class Query:
         }
         self.reads_payloads = bool(self._text or self._error or self._payload)
         self.states = to_states(given.get("state", SEARCHED))
-        for name, only in (("cause", State.FAILED), ("waiting_for", State.WAITING)):
+        for name, only in _IMPLIED_STATES.items():
             if name in given:
                 self.states = [state for state in self.states if state is only]
         # JSON escapes no letter or digit, so a match has these words in its stored text.
@@ -165,8 +171,9 @@ class Query:
             with suppress(SealedBody):
                 body = open_body(body, self._cipher)
         stored = id + _fold((body + rest).decode(errors="replace"))
-        # Encrypted errors may hold the words.
-        if not (all(word in stored for word in self.words) or b"encrypted:" in rest):
+        # Encrypted errors may hold the words, and a value with its type may be written otherwise.
+        is_plain = b"encrypted:" not in rest and not (self._payload and b'"$type"' in body)
+        if is_plain and not all(word in stored for word in self.words):
             return False
         # A value as short as 7 is somewhere in the text of nearly every job.
         return not self._payload or self._fits(job_queries.shown_payload(body, self._cipher)[0])
@@ -175,7 +182,9 @@ class Query:
         """A record's secrets are masked, so no guess at one can match."""
         errors = [job.error] if job.error else []
         return (
-            self.includes(job.queue, job.job)
+            job.state in self.states
+            and self.includes(job.queue, job.job)
+            and self.reason in (None, job.reason)
             and self._is_in_time(job)
             and (not self._workflow or self._is_within(job.workflow))
             and self._waiting_for in ("", _fold(job.waiting_for or ""))
@@ -198,10 +207,11 @@ class Query:
     def _is_in_time(self, job: JobRecord) -> bool:
         if job.state is State.RUNNING:
             # Redis does not keep when a run began.
-            return self.until is None or self.until >= self.now - _CLOCK_DIFFERENCE
+            return self.until >= self.now - _CLOCK_DIFFERENCE
         at = milliseconds(job.since.timestamp()) if job.since else 0
         is_too_old = self.since is not None and at < milliseconds(self.since)
-        return not is_too_old and (self.until is None or at <= milliseconds(self.until))
+        until = self.until if self._as_of else self._older_than
+        return not is_too_old and (until is None or at <= milliseconds(until))
 
 
 def _check(filters: Filters) -> None:
@@ -215,6 +225,10 @@ def _check(filters: Filters) -> None:
             raise ConfigError(f"The {name} filter is {value!r:.80}. Give it as text.")
         if value is not None and not value.strip():
             raise ConfigError(f"The {name} filter is empty. Give it some text, or leave it out.")
+    if isinstance(ids := filters.get("ids"), str):
+        raise ConfigError(f"ids is {ids!r:.80}. Pass a list of ids.")
+    if ids is not None and filters.get("cause"):
+        raise ConfigError("ids and cause were both given. Give one of the two.")
     if not isinstance(payload := filters.get("payload") or {}, Mapping):
         raise ConfigError(f'payload is {payload!r:.80}. Pass fields, as in {{"order_id": 7}}.')
 
@@ -235,6 +249,8 @@ def _spellings(value: object) -> tuple[str, ...]:
 
 
 def _values_at(data: object, path: str) -> Iterator[object]:
+    for value in plain(data):
+        yield from _values_at(value, path)
     if not path:
         yield data
     if isinstance(data, list):

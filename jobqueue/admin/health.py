@@ -52,6 +52,5 @@ class HealthActions:
 
 
 def _is_working(worker: WorkerStatus, within: float) -> bool:
-    # A worker of 0.1.0 does not say.
-    not_working_for = worker.details.get("not_working_for", 0)
+    not_working_for = worker.details.get("not_working_for")
     return not_working_for is not None and not_working_for <= within

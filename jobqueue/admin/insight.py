@@ -24,6 +24,9 @@ class InsightActions:
         """Retries, failures and operators' actions, newest first, back to the cursor `after`."""
         return fleet_queries.log(self.store, most, after)
 
+    def history_counts(self) -> dict[State, int]:
+        return history_queries.counts(self.store)
+
     def throughput(self) -> dict[datetime, dict[str, int]]:
         """How tries ended in the last hour, in steps of ten seconds. Quiet steps are absent."""
         return fleet_queries.throughput(self.store)

@@ -40,10 +40,8 @@ class ReloadActions:
             for worker in self._serving_workers():
                 if worker.id not in ids:
                     continue
-                latest = worker.details.get("reload")
-                if latest is None:
-                    problem = "It runs jobqueue 0.1.0, and needs `jobqueue restart`."
-                elif latest["asked_at"] < asked_at or "error" not in latest:
+                latest = worker.details["reload"]
+                if latest["asked_at"] < asked_at or "error" not in latest:
                     is_pending = True
                     problem = f"It has not started the new code within {format_duration(seconds)}."
                 else:

@@ -8,31 +8,27 @@ cursor is a source and a position in it, so any process can go on from there.
 import base64
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from jobqueue.admin.filters import SEARCHED, Filters, Query
-from jobqueue.admin.selection import Selection
+from jobqueue.admin.failure_index import FailureIndex
+from jobqueue.admin.filters import SEARCHED, Query
 from jobqueue.engine.queries import failure_queries, fleet_queries, job_queries, listing
 from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store
-from jobqueue.engine.transitions import operating
 from jobqueue.history import history_queries
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import Page
-from jobqueue.model.names import to_id
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State
 from jobqueue.partitions import fanout
 
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
-
-_T = TypeVar("_T")
 
 _SIFTED_AT_ONCE, _READ_AT_ONCE = 500, 100
 """Sifting looks for the query's words in a job's stored text. Only what passes is read."""
@@ -46,52 +42,6 @@ class _Source(NamedTuple):
     """Its state's position in `SEARCHED`."""
     partition: int
     key: str
-
-
-class SearchActions:
-    store: Store
-
-    def jobs(
-        self,
-        *,
-        limit: int | None = None,
-        progress: Progress | None = None,
-        **filters: Unpack[Filters],
-    ) -> Iterator[JobRecord]:
-        """The matching jobs in any state, found as you iterate. History comes last."""
-        return islice(find(self.store, Query(self.store, filters), progress), limit)
-
-    def count_jobs(self, *, progress: Progress | None = None, **filters: Unpack[Filters]) -> int:
-        query = Query(self.store, filters)
-        if _is_counted(self.store, query):
-            return _total(self.store, query)
-        return sum(1 for _ in find(self.store, query, progress, detail=False))
-
-    def search(self, cursor: str | None = None, most: int = 50, **filters: Unpack[Filters]) -> Page:
-        """One bounded step of `jobs`. Pass the page's cursor, and the same filters, to go on."""
-        return _step(self.store, Query(self.store, filters), cursor, most, detail=True)
-
-    def count_step(self, cursor: str | None = None, **filters: Unpack[Filters]) -> Page:
-        """The same for `count_jobs`."""
-        query = Query(self.store, filters)
-        if cursor is None and _is_counted(self.store, query):
-            total = _total(self.store, query)
-            return Page([], total, None, total, total)
-        return replace(_step(self.store, query, cursor, _READ_IN_A_STEP, detail=False), jobs=[])
-
-    def find(self, ids: Sequence[str]) -> list[JobRecord]:
-        """Those of the jobs that are stored or in history, in the order asked for."""
-        ids = [to_id(id) for id in ids]
-        stored = {job.id: job for job in job_queries.read_jobs(self.store, ids, detail=True)}
-        found = (stored.get(id) or history_queries.read_job(self.store, id) for id in ids)
-        return [job for job in found if job]
-
-    def count_to_search(self, **filters: Unpack[Filters]) -> int:
-        """About how many jobs a search would examine, for a progress bar."""
-        return _total(self.store, Query(self.store, filters))
-
-    def history_counts(self) -> dict[State, int]:
-        return history_queries.counts(self.store)
 
 
 def find(
@@ -113,14 +63,10 @@ def find(
         progress(examined % _SIFTED_AT_ONCE)
 
 
-def pages_of(jobs: Iterable[_T]) -> Iterator[list[_T]]:
-    """As many as one call of a bulk action takes."""
-    jobs = iter(jobs)
-    while page := list(islice(jobs, operating.BATCH)):
-        yield page
-
-
-def _step(store: Store, query: Query, cursor: str | None, most: int, detail: bool) -> Page:
+def step(
+    store: Store, query: Query, cursor: str | None, most: int = _READ_IN_A_STEP, detail: bool = True
+) -> Page:
+    """Up to `most` matches after the cursor, found with a bounded amount of work."""
     jobs: list[JobRecord] = []
     examined, read, following = 0, 0, None
     try:
@@ -139,7 +85,7 @@ def _step(store: Store, query: Query, cursor: str | None, most: int, detail: boo
         if examined or not cursor:
             raise
         raise ConfigError(f"{cursor!r:.40} is no cursor. Start from the first page.") from None
-    return Page(jobs, len(jobs), following, examined, _total(store, query))
+    return Page(jobs, len(jobs), following, examined, estimate(store, query))
 
 
 def _walk(
@@ -147,13 +93,16 @@ def _walk(
 ) -> Iterator[tuple[_Source, Any, JobRecord | None]]:
     """Every job after `start`, with its source and position. None is one that cannot match."""
     first, after = (tuple(start[0]), start[1]) if start is not None else ((), None)
+    if query.ids is not None:
+        yield from _named(store, query.ids, after or 0)
+        return
     for source, partition in _sources(store, query, first):
         state = SEARCHED[source.stage]
         position = after if source == first else None
         jobs: Iterator[tuple[Any, JobRecord | None]]
         listed: Iterator[listing.Listed]
         if state is State.FAILED:
-            found = Selection.of(store, query).positions(store, newest_first, position)
+            found = FailureIndex.of(store, query).positions(store, newest_first, position)
             listed = ((each, failure_queries.id_at(each), 0) for each in found)
             jobs = _read(store, query, state, listed, detail)
         elif state in COUNTED_STATES:
@@ -163,6 +112,14 @@ def _walk(
             jobs = _ended(store, query, state, position or {})
         for position, job in jobs:
             yield source, position, job
+
+
+def _named(
+    store: Store, ids: list[str], after: int
+) -> Iterator[tuple[_Source, int, JobRecord | None]]:
+    stored = {job.id: job for job in job_queries.read_jobs(store, ids[after:], detail=True)}
+    for position, id in enumerate(ids[after:], after + 1):
+        yield _Source(0, 0, "ids"), position, stored.get(id) or history_queries.read_job(store, id)
 
 
 def _sources(store: Store, query: Query, first: tuple[Any, ...]) -> Iterator[tuple[_Source, Store]]:
@@ -219,20 +176,22 @@ def _read(
             yield position, job
 
 
-def _is_counted(store: Store, query: Query) -> bool:
-    """Whether every job that `_total` counts is a match."""
+def is_counted(store: Store, query: Query) -> bool:
+    """Whether every job that `estimate` counts is a match."""
     if query.states == [State.FAILED]:
-        return Selection.of(store, query).is_indexed
+        return FailureIndex.of(store, query).is_exact
     has_history = any(state not in COUNTED_STATES for state in query.states)
     return query.given <= ({"state"} if has_history else {"state", "queue"})
 
 
-def _total(store: Store, query: Query) -> int:
+def estimate(store: Store, query: Query) -> int:
     """About how many jobs a search examines."""
+    if query.ids is not None:
+        return len(query.ids)
     queues, total = fleet_queries.overview(store).queues, 0
     for state in query.states:
         if state is State.FAILED:
-            total += Selection.of(store, query).count(store)
+            total += FailureIndex.of(store, query).count(store)
         elif state in COUNTED_STATES:
             total += sum(getattr(q, state) for n, q in queues.items() if query.queue in (None, n))
         else:

@@ -1,93 +1,187 @@
-"""The search's shortcut for failed jobs, which Redis indexes by time and by cause.
+"""A selection: the jobs that match filters. It is listed, counted, retried, deleted or cancelled.
 
-Where the index answers a whole query, counts and bulk actions read no job. Otherwise it narrows
-down the jobs that search.py reads.
+`Client`, the commands and the dashboard all go through it, so a filter means the same everywhere.
 """
 
-import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
 from itertools import islice
+from typing import TypeVar
 
-from jobqueue.admin.filters import Query
+from jobqueue.admin import consequences, search
+from jobqueue.admin.failure_index import FailureIndex
+from jobqueue.admin.filters import PENDING, Filters, Query, to_states
+from jobqueue.admin.search import Progress
 from jobqueue.engine.queries import failure_queries
-from jobqueue.engine.queries.failure_queries import Span, stored_ids
+from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
+from jobqueue.model import clock
+from jobqueue.model.durations import Rate, to_rate
+from jobqueue.model.errors import ConfigError
+from jobqueue.model.findings import Page
 from jobqueue.model.overview import Cause
+from jobqueue.model.records import JobRecord, State
 
-_CAUSES_READ, _CAUSES_MERGED = 2000, 100
-"""Past these, reading each failure is cheaper than answering from the causes."""
-_SMALLEST_PAGE = 25
-_IN_THE_INDEX = {"state", "since", "older_than", "cause"}
-_IN_A_CAUSE = {"queue", "job"}
+_T = TypeVar("_T")
+
+WHY_NOT_RETRIED = {
+    "unique": "an unfinished job has the same unique key. Retry when it has ended",
+    "workflow": "the workflow has been cancelled. Dispatch the work anew if it is needed",
+}
+
+
+@dataclass
+class Retried:
+    count: int = 0
+    blocked: dict[str, str] = field(default_factory=dict)
+    """The ids of the jobs that stay failed, each with the reason."""
+    seconds: float = 0
+    """The time over which the jobs are spread."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The failures that match filters. Later failures are not in it, so a pass over it ends."""
+    store: Store
+    filters: Filters
+    as_of: datetime | None = None
+    """Jobs that arrive or fail after this time are not in it, and durations count back from it."""
 
-    span: Span
-    query: Query = field(compare=False)
-    cause_ids: tuple[str, ...] | None = None
-    """A cause has one queue and one job, so these stand in for those two filters."""
-
-    @classmethod
-    def of(cls, store: Store, query: Query) -> "Selection":
-        until = query.now if query.until is None else min(query.now, query.until)
-        selection = cls(Span(query.since, until, query.cause), query)
-        return selection._by_causes(store) if query.given & _IN_A_CAUSE else selection
-
-    @property
-    def is_indexed(self) -> bool:
-        """Whether the index alone answers it, without reading each failure."""
-        by_causes = set() if self.cause_ids is None else _IN_A_CAUSE
-        return self.query.given <= _IN_THE_INDEX | by_causes
-
-    def positions(
-        self, store: Store, newest_first: bool, after: str | None = None
-    ) -> Iterator[str]:
-        """What the index has for it, all of which matches only if it `is_indexed`."""
-        spans = self._spans()
-        # Merging reads a page of every span before it gives its first position.
-        page_size = max(_SMALLEST_PAGE, operating.BATCH // max(1, len(spans)))
-        each = (
-            failure_queries.positions(store, span, newest_first, after, page_size) for span in spans
-        )
-        return heapq.merge(*each, reverse=newest_first)
-
-    def count(self, store: Store) -> int:
-        """How many `positions` there are."""
-        return sum(failure_queries.count(store, span) for span in self._spans())
-
-    def causes(self, store: Store, most: int | None = None) -> list[Cause]:
-        """The most common first. With `most`, only so many of the largest causes are counted."""
-        if self.span.cause:
-            # Any of its failures names the cause, however many other causes there are.
-            ids = list(map(failure_queries.id_at, islice(self.positions(store, True), 1)))
-            found = failure_queries.tally(store, [ids]) if ids else []
-            named = [replace(cause, id=self.span.cause) for cause in found]
-        else:
-            known = filter(self._includes, failure_queries.causes(store))
-            named = list(islice(known, most))
-        counted = (
-            replace(cause, count=failure_queries.count(store, self.span._replace(cause=cause.id)))
-            for cause in {cause.id: cause for cause in named}.values()
-        )
-        return sorted((cause for cause in counted if cause.count), key=lambda cause: -cause.count)
-
-    def _by_causes(self, store: Store) -> "Selection":
-        if (causes := failure_queries.all_causes(store, _CAUSES_READ)) is None:
+    def pinned(self) -> "Selection":
+        """As it is now, so that an action takes no more than was counted, and comes to an end."""
+        if self.as_of:
             return self
-        ids = {self.span.cause or cause.id for cause in causes if self._includes(cause)}
-        return replace(self, cause_ids=tuple(sorted(ids))) if len(ids) <= _CAUSES_MERGED else self
+        now = server_now(self.store)
+        clock.sleep(0.001)  # Jobs may yet arrive in the present millisecond, so it has to be over.
+        return replace(self, as_of=now)
 
-    def _spans(self) -> list[Span]:
-        if self.cause_ids is None:
-            return [self.span]
-        return [self.span._replace(cause=id) for id in self.cause_ids]
+    def failed(self) -> "Selection":
+        """The part that can be retried or deleted."""
+        return self._within([State.FAILED], "`jobqueue cancel all` deletes unfinished ones.")
 
-    def _includes(self, cause: Cause) -> bool:
-        if self.span.cause and stored_ids(self.span.cause).isdisjoint(stored_ids(cause.id)):
-            return False
-        return self.query.includes(cause.queue, cause.job)
+    def pending(self) -> "Selection":
+        """The part that can be cancelled."""
+        return self._within(PENDING, "`jobqueue flush` deletes failed ones.")
+
+    def jobs(
+        self, limit: int | None = None, progress: Progress | None = None, detail: bool = True
+    ) -> Iterator[JobRecord]:
+        """Found as you iterate. Without `detail` they may lack payloads and tracebacks."""
+        return islice(search.find(self.store, self._query, progress, detail), limit)
+
+    def count(self, progress: Progress | None = None) -> int:
+        if search.is_counted(self.store, self._query):
+            return self.estimate()
+        return sum(1 for _ in self.jobs(progress=progress, detail=False))
+
+    def estimate(self) -> int:
+        """About how many jobs a search examines."""
+        return search.estimate(self.store, self._query)
+
+    def page(self, cursor: str | None = None, most: int = 50) -> Page:
+        """One bounded step of `jobs`. Pass the page's cursor to go on."""
+        return search.step(self.store, self._query, cursor, most)
+
+    def count_page(self, cursor: str | None = None) -> Page:
+        """The same for `count`."""
+        if cursor is None and search.is_counted(self.store, self._query):
+            total = self.estimate()
+            return Page([], total, None, total, total)
+        return replace(search.step(self.store, self._query, cursor, detail=False), jobs=[])
+
+    def causes(self, limit: int | None = None) -> list[Cause]:
+        """Its failed jobs grouped by cause, the most common first."""
+        failed = self.failed()
+        index = FailureIndex.of(self.store, failed._query)
+        if index.is_exact:
+            return index.causes(self.store, limit)
+        return failure_queries.tally(self.store, _batches(failed._failed_ids()))[:limit]
+
+    def consequences(self) -> list[str]:
+        """What else goes if its jobs are deleted or cancelled, in sentences."""
+        if self._query.ids is None:
+            return consequences.of_deleting_many(self.store, State.FAILED in self._query.states)
+        each = (line for job in self.jobs() for line in consequences.of_deleting(self.store, job))
+        return list(dict.fromkeys(each))
+
+    def retry(self, rate: str | Rate | None = "100/s", progress: Progress | None = None) -> Retried:
+        """Its failed jobs, oldest first, spread at `rate`. None queues them at once."""
+        failed = self.failed().pinned()
+        interval = 0 if rate is None else 1 / to_rate(rate).per_second
+        blocked, due = dict[str, str](), 0.0
+
+        def revive(ids: list[str]) -> int:
+            nonlocal due
+            # A slow search must not let the jobs that it finds late start all at once.
+            due = max(due, self.store.now())
+            revived, left = operating.revive(self.store, ids, failed._query.until, due, interval)
+            due += revived * interval
+            blocked.update({id: WHY_NOT_RETRIED[why] for id, why in left.items()})
+            return revived
+
+        count = self._apply(revive, failed._failed_ids(), progress, "failed job", "retried")
+        return Retried(count, blocked, max(0, count - 1) * interval)
+
+    def delete(self, progress: Progress | None = None) -> int:
+        """Deletes its failed jobs, and returns how many there were."""
+        failed = self.failed().pinned()
+
+        def forget(ids: list[str]) -> int:
+            return operating.forget(self.store, ids, failed._query.until)
+
+        return self._apply(forget, failed._failed_ids(), progress, "failed job", "deleted")
+
+    def cancel(self, progress: Progress | None = None) -> int:
+        """Deletes its ready, delayed and waiting jobs, and returns how many there were."""
+        jobs = [job for job in self.pending().pinned().jobs(detail=False) if job.queue != "?"]
+
+        def cancel(jobs: list[JobRecord]) -> int:
+            return operating.cancel_jobs(self.store, jobs)
+
+        return self._apply(cancel, jobs, progress, "job", "cancelled")
+
+    @cached_property
+    def _query(self) -> Query:
+        return Query(self.store, self.filters, self.as_of)
+
+    def _within(self, states: Sequence[State], remedy: str) -> "Selection":
+        named = to_states(self.filters.get("state") or states)
+        if not (left := [state for state in named if state in states]):
+            raise ConfigError(
+                f"state is {', '.join(named)}, and this takes only {' or '.join(states)} jobs. "
+                + remedy
+            )
+        return replace(self, filters={**self.filters, "state": left})
+
+    def _failed_ids(self) -> Iterator[str]:
+        """The oldest first."""
+        index = FailureIndex.of(self.store, self._query)
+        if index.is_exact:
+            return map(failure_queries.id_at, index.positions(self.store, newest_first=False))
+        jobs = search.find(self.store, self._query, detail=False, newest_first=False)
+        return (job.id for job in jobs)
+
+    def _apply(
+        self,
+        action: Callable[[list[_T]], int],
+        jobs: Iterable[_T],
+        progress: Progress | None,
+        noun: str,
+        done: str,
+    ) -> int:
+        """Calls the action for one batch after another, and logs how many jobs it has taken."""
+        count = 0
+        for batch in _batches(jobs):
+            count += action(batch)
+            if progress:
+                progress(len(batch))
+        operating.conclude(self.store, count, noun, done)
+        return count
+
+
+def _batches(jobs: Iterable[_T]) -> Iterator[list[_T]]:
+    jobs = iter(jobs)
+    while batch := list(islice(jobs, operating.BATCH)):
+        yield batch

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from jobqueue.admin import consequences
+from jobqueue.admin.selection import Selection
 from jobqueue.cli.common import location
 from jobqueue.cli.output import say
 from jobqueue.client import Client
@@ -36,21 +36,17 @@ def ask_about_others(
     with suppress(NotFound):
         record = client.show(id)
         if isinstance(record, WorkflowRecord) or record.state in states:
-            others = consequences.of_deleting(client.store, record)
+            others = client.consequences(record)
     if others and should_ask(yes):
         confirm(" ".join([*others, f"{verb} {to_id(id)}?"]))
     return others
 
 
-def ask_about_many(client: Client, verb: str, jobs: str, dry_run: bool) -> None:
+def ask_about_many(client: Client, chosen: Selection, verb: str, jobs: str, dry_run: bool) -> None:
     """Asks as in "Delete 3 jobs?". A dry run says "Would delete 3 jobs." instead."""
-    mention_workflows(client)
+    for sentence in chosen.consequences():
+        say(sentence)
     if dry_run:
         say(f"Would {verb.lower()} {jobs} at {location(client)}.")
     else:
         confirm(f"{verb} {jobs} at {location(client)}?")
-
-
-def mention_workflows(client: Client) -> None:
-    for sentence in consequences.of_deleting_many(client.store):
-        say(sentence)

@@ -5,9 +5,8 @@ from typing import Unpack
 
 import click
 
-from jobqueue.admin import consequences
-from jobqueue.admin.failures import Retried
-from jobqueue.admin.filters import Filters, pinned
+from jobqueue.admin.filters import Filters
+from jobqueue.admin.selection import Retried, Selection
 from jobqueue.cli import output
 from jobqueue.cli.asking import (
     ask_about_many,
@@ -28,7 +27,6 @@ from jobqueue.cli.filters import any_given, fields_option, filter_options
 from jobqueue.cli.jobs import TABLE_ROWS, limit_option
 from jobqueue.cli.output import Column, say, warn
 from jobqueue.client import Client
-from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.failure import ErrorInfo
@@ -56,12 +54,13 @@ _JOB, _QUEUE = Column("JOB", 16), Column("QUEUE", 8)
 def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[Filters]) -> None:
     """List failed jobs, newest first."""
     client = connect()
+    chosen = client.select(**filters).failed()
     if as_json:
-        find = client.causes if by_cause else client.failed
-        listed = output.show_json_lines(find(limit=limit, **filters))
+        listed = output.show_json_lines(chosen.causes(limit) if by_cause else chosen.jobs(limit))
+    elif by_cause:
+        listed = _list_causes(chosen, limit or TABLE_ROWS)
     else:
-        print_table = _list_causes if by_cause else _list_jobs
-        listed = print_table(client, filters, limit or TABLE_ROWS)
+        listed = _list_jobs(client, chosen, limit or TABLE_ROWS)
     if not listed:
         output.remark(_nothing(client, filters), as_json)
     elif sys.stdout.isatty() and not as_json:
@@ -69,12 +68,12 @@ def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[F
         say(_AFTER_CAUSES if by_cause else _AFTER_JOBS)
 
 
-def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
+def _list_jobs(client: Client, chosen: Selection, limit: int) -> int:
     """Returns how many match, listed or not."""
     with output.progress("Searching", counts=False):
-        jobs = list(client.failed(limit=limit, detail=False, **filters))
-        total = max(limit, client.count_failed(**filters)) if len(jobs) == limit else len(jobs)
-    now = server_now(client.store)
+        jobs = list(chosen.jobs(limit, detail=False))
+        total = max(limit, chosen.count()) if len(jobs) == limit else len(jobs)
+    now = client.now()
     rows = [
         (
             job.id,
@@ -93,9 +92,9 @@ def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
     return total
 
 
-def _list_causes(client: Client, filters: Filters, limit: int) -> int:
+def _list_causes(chosen: Selection, limit: int) -> int:
     with output.progress("Searching", counts=False):
-        causes = client.causes(limit=limit + 1, **filters)
+        causes = chosen.causes(limit + 1)
     if shown := causes[:limit]:
         head, *rows = output.table(
             [Column("CAUSE"), Column("JOBS", right=True), _JOB, _QUEUE],
@@ -164,7 +163,7 @@ def retry(
         with output.progress("Retrying") as advance:
             retried = client.retry_all(rate=pace, progress=advance, **filters)
         _report(retried, pace, _nothing(client, filters))
-    elif total := _list_jobs(client, pinned(client.store, filters), TABLE_ROWS):
+    elif total := _list_jobs(client, client.select(**filters).failed().pinned(), TABLE_ROWS):
         say(f"Would retry {counted(total, 'job')}{_spread(total, pace)}.")
     else:
         say(_nothing(client, filters))
@@ -239,17 +238,15 @@ def flush(hours: float | None, dry_run: bool, yes: bool, **filters: Unpack[Filte
             raise click.UsageError("Give either --hours or --older-than.")
         filters["older_than"] = hours
     client = connect(to_change=not dry_run)
-    chosen, total = pinned(client.store, filters), None
+    chosen, total = client.select(**filters).failed().pinned(), None
     if dry_run or should_ask(yes):
-        if not (total := client.count_failed(**chosen)):
+        if not (total := chosen.count()):
             say(_nothing(client, filters))
             return
-        _list_causes(client, chosen, _CAUSES_ASKED_ABOUT)
-        for sentence in consequences.of_deleting_many_failed(client.status()):
-            say(sentence)
-        ask_about_many(client, "Delete", counted(total, "failed job"), dry_run)
+        _list_causes(chosen, _CAUSES_ASKED_ABOUT)
+        ask_about_many(client, chosen, "Delete", counted(total, "failed job"), dry_run)
     if dry_run:
         return
     with output.progress("Deleting", total) as advance:
-        deleted = client.flush(progress=advance, **chosen)
+        deleted = chosen.delete(advance)
     say(f"Deleted {counted(deleted, 'failed job')}." if deleted else _nothing(client, filters))

@@ -6,9 +6,17 @@ from typing import Any, TypeVar
 
 import click
 
-from jobqueue.admin.filters import SEARCHED, Filters, to_age_or_time, to_fields, to_states
+from jobqueue.admin.filters import (
+    SEARCHED,
+    Filters,
+    to_age_or_time,
+    to_fields,
+    to_reason,
+    to_states,
+)
 from jobqueue.cli.common import Parsed
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.failure import Reason
 from jobqueue.model.names import to_queue
 from jobqueue.model.text import printable
 
@@ -36,6 +44,7 @@ def filter_options(command: _Command) -> _Command:
         (["--older-than"], _WHEN, "In its state for this long, or since before this time."),
         (["--since"], _WHEN, "Entered its state within this duration, or since this ISO time."),
         (["--cause"], Parsed("id", _cause), "A cause's id, from `failed --by-cause`."),
+        (["--reason"], Parsed("reason", to_reason), f"Why it failed: {', '.join(Reason)}."),
         (["--error"], str, "Text in the error's type or message."),
         (["--text"], str, "Text in a payload value, the id, the class or an error."),
         (["--job"], str, "A job class, with or without its module."),

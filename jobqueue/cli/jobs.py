@@ -8,12 +8,12 @@ from typing import Unpack
 import click
 
 from jobqueue.admin.filters import Filters
+from jobqueue.admin.selection import Selection
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, for_each, json_option, location
 from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.output import Column, say
 from jobqueue.client import Client
-from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import format_duration
 from jobqueue.model.findings import Percentiles
 from jobqueue.model.names import to_id
@@ -46,25 +46,26 @@ def jobs(limit: int | None, as_json: bool, **filters: Unpack[Filters]) -> None:
     Ctrl-C stops the search, and lists what it has found.
     """
     client = connect()
+    chosen = client.select(**filters)
     if as_json:
-        listed = output.show_json_lines(client.jobs(limit=limit, **filters))
+        listed = output.show_json_lines(chosen.jobs(limit))
     else:
-        listed = _list_jobs(client, filters, limit or TABLE_ROWS)
+        listed = _list_jobs(client, chosen, limit or TABLE_ROWS)
     fanout.require_all(client.store)
     if not listed:
         match = "match " if any_given(filters) else ""
         output.remark(f"No jobs {match}at {location(client)}.", as_json)
 
 
-def _list_jobs(client: Client, filters: Filters, limit: int) -> int:
+def _list_jobs(client: Client, chosen: Selection, limit: int) -> int:
     """Returns how many it has listed."""
     found: list[JobRecord] = []
     try:
-        with output.progress("Searching", client.count_to_search(**filters)) as advance:
-            for job in client.jobs(limit=limit + 1, progress=advance, **filters):
+        with output.progress("Searching", chosen.estimate()) as advance:
+            for job in chosen.jobs(limit + 1, advance):
                 found.append(job)
     finally:
-        show_jobs(found[:limit], server_now(client.store))
+        show_jobs(found[:limit], client.now())
     if len(found) > limit:
         say("… and more. To see them, filter or use `jobs --json`.")
     return min(len(found), limit)

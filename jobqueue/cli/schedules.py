@@ -11,7 +11,6 @@ from jobqueue.cli.common import connect, connection_options, json_option, locati
 from jobqueue.cli.dispatch import read_job, say_id
 from jobqueue.cli.output import Column, say, table, warn
 from jobqueue.client import Client
-from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.overview import ScheduleStatus
 from jobqueue.model.wording import relative, short_name
 
@@ -34,7 +33,7 @@ def schedules(text: str, limit: int | None, as_json: bool) -> None:
     """
     client = connect()
     limit = limit or (None if as_json else _ROWS_SHOWN)
-    found, now = client.schedules(text=text, limit=limit and limit + 1), server_now(client.store)
+    found, now = client.schedules(text=text, limit=limit and limit + 1), client.now()
     if not found:
         remedy = "Workers declare theirs when they start, and `jobqueue schedule set` adds others."
         remedy = f"None has {text!r} in its name." if text else remedy
@@ -138,4 +137,4 @@ def _outlook(client: Client, name: str) -> str:
     status = client.schedule(name)
     if status.paused:
         return "It is still paused."
-    return f"It next runs {relative(status.next_at, server_now(client.store))}."
+    return f"It next runs {relative(status.next_at, client.now())}."

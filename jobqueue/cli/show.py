@@ -8,7 +8,6 @@ import click
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import block, fields
-from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
@@ -27,11 +26,11 @@ def show(id: str, as_json: bool) -> None:
     record = client.show(id)
     if isinstance(record, WorkflowRecord):
         extra: dict[str, object] = {"pending": record.pending}
-        lines = _workflow(record, server_now(client.store))
+        lines = _workflow(record, client.now())
     else:
         why, checkpoint = client.explain(record), client.checkpoint(record.id)
         extra = {"why": why, "checkpoint": checkpoint}
-        lines = _job(record, why, checkpoint, server_now(client.store))
+        lines = _job(record, why, checkpoint, client.now())
     if as_json:
         output.show_json(vars(record) | extra)
     else:

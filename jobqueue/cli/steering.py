@@ -4,15 +4,12 @@ from typing import Unpack
 
 import click
 
-from jobqueue.admin.filters import Filters
-from jobqueue.admin.fleet import PENDING
-from jobqueue.admin.search import pages_of
+from jobqueue.admin.filters import PENDING, Filters
 from jobqueue.cli import output
 from jobqueue.cli.asking import (
     ask_about_many,
     ask_about_others,
     confirm,
-    mention_workflows,
     should_ask,
     yes_option,
 )
@@ -26,10 +23,8 @@ from jobqueue.cli.common import (
 )
 from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.jobs import show_jobs
-from jobqueue.cli.output import say, warn
+from jobqueue.cli.output import say
 from jobqueue.client import Client
-from jobqueue.engine.queries.job_queries import read_jobs
-from jobqueue.engine.queries.reading import server_now
 from jobqueue.model.names import to_id
 from jobqueue.model.records import State
 from jobqueue.model.wording import counted
@@ -81,19 +76,14 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
     client = connect(to_change=True)
 
     def act(queue: str) -> str:
-        total, counted_ids = client.count_pending(queue), None
+        chosen = client.select_queue(queue).pinned()
+        total = chosen.count()
         if total and should_ask(yes):
-            with output.progress("Counting", counts=False):
-                counted_ids = client.pending_ids(queue)
-            total = len(counted_ids)
-            mention_workflows(client)
+            for sentence in chosen.consequences():
+                say(sentence)
             confirm(f"Clear {queue} at {location(client)}? It has {counted(total, 'job')} to run.")
-        deleted = 0
-        if total or remove:
-            with output.progress("Deleting", total) as advance:
-                deleted = client.clear(queue, only=counted_ids, progress=advance)
-        fanout.require_all(client.store)
-        told = f"Deleted {counted(deleted, 'job')} from {queue}."
+        with output.progress("Deleting", total) as advance:
+            told = f"Deleted {counted(chosen.cancel(advance), 'job')} from {queue}."
         if not remove:
             return told
         say(told)
@@ -138,19 +128,22 @@ def cancel(
 
 
 def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> None:
-    with output.progress("Searching") as advance:
-        ids = client.cancellable(progress=advance, **filters)
-    if not ids:
-        fanout.require_all(client.store)
-        say(f"No ready, delayed or waiting jobs match at {location(client)}.")
-        return
+    chosen, total = client.select(**filters).pending().pinned(), None
+    nothing = f"No ready, delayed or waiting jobs match at {location(client)}."
     if dry_run or should_ask(yes):
-        show_jobs(read_jobs(client.store, ids[:_JOBS_ASKED_ABOUT], True), server_now(client.store))
-        ask_about_many(client, "Cancel", counted(len(ids), "job"), dry_run)
+        with output.progress("Searching") as advance:
+            total = chosen.count(advance)
+        if not total:
+            fanout.require_all(client.store)
+            say(nothing)
+            return
+        show_jobs(chosen.jobs(_JOBS_ASKED_ABOUT), client.now())
+        ask_about_many(client, chosen, "Cancel", counted(total, "job"), dry_run)
     if dry_run:
         return
-    with output.progress("Cancelling", len(ids)) as advance:
-        say(f"Cancelled {counted(client.cancel_pages(pages_of(ids), advance), 'job')}.")
+    with output.progress("Cancelling", total) as advance:
+        cancelled = chosen.cancel(advance)
+    say(f"Cancelled {counted(cancelled, 'job')}." if cancelled else nothing)
 
 
 @click.command()
@@ -176,8 +169,6 @@ def reload(wait: float | None) -> None:
         say(f"Reloaded {counted(len(workers), 'worker')}.")
     else:
         say(f"Asked {counted(len(workers), 'worker')} to reload.")
-        if old := [worker for worker in workers if "reload" not in worker.details]:
-            warn(f"Warning: run `jobqueue restart` for {counted(len(old), 'worker')} of 0.1.0.")
 
 
 @click.command()

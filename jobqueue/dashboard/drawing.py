@@ -39,7 +39,7 @@ def draw(client: Client, flow: WorkflowRecord, page: int | None, only_failed: bo
         failed = _first_failed(client, failed.workflow)
     drawn = [*members[:PAGE], *chain.from_iterable(inner.values()), *filter(None, [failed])]
     ids = [*(member.id for member in drawn if member.job), *flow.callbacks.values()]
-    jobs = {job.id: job for job in client.find(ids)}
+    jobs = {job.id: job for job in client.jobs(ids=ids)}
     failure = jobs.get(failed.id) if failed else None
     return Drawing(members[:PAGE], inner, jobs, failure, page, has_more=len(members) > PAGE)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from jobqueue.admin.fleet import PENDING
+from jobqueue.admin.filters import PENDING
 from jobqueue.dashboard import chart, drawing, timeline
 from jobqueue.dashboard.search import PAGE, STATES, Search
 from jobqueue.dashboard.visit import Visit

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from jobqueue.admin import consequences
 from jobqueue.client import Client
 from jobqueue.dashboard import editing
 from jobqueue.dashboard.visit import Visit
@@ -45,7 +44,7 @@ def ask(visit: Visit) -> Response:
 
 def _cancel(client: Client, id: str) -> Question:
     record = client.show(id)
-    others = consequences.of_deleting(client.store, record)
+    others = client.consequences(record)
     if isinstance(record, WorkflowRecord):
         text = (
             f"Of its {counted(record.pending, 'unfinished member')}, those that have not started "
@@ -70,7 +69,7 @@ def _stop(client: Client, id: str) -> Question:
         f"Stop {short_name(record.job)} {record.id}?",
         "It is stopped as at a timeout: its `finally` blocks run, and it is not retried.",
         "Stop job",
-        consequences.of_deleting(client.store, record),
+        client.consequences(record),
     )
 
 

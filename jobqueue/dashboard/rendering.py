@@ -21,6 +21,7 @@ FILTER_LABELS = {
     "older_than": "Older than",
     "error": "Error",
     "cause": "Cause",
+    "reason": "Reason",
     "waiting_for": "Waiting for",
     "workflow": "Workflow",
     "worker": "Worker",

@@ -7,9 +7,10 @@ known so far, so a search needs no memory here, and stops when the browser stops
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
-from jobqueue.admin.filters import Filters, to_fields, to_state
+from jobqueue.admin.filters import to_fields, to_state
+from jobqueue.admin.selection import Selection
 from jobqueue.dashboard.rendering import FILTER_LABELS
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.findings import Page
@@ -63,11 +64,11 @@ class Search:
         return {name: text for name in FILTER_LABELS if (text := self.visit.text(name))}
 
     @cached_property
-    def filters(self) -> Filters:
+    def selection(self) -> Selection:
         filters: dict[str, Any] = {**self.terms, "state": self.state}
         if "payload" in filters:
             filters["payload"] = to_fields([filters["payload"]])
-        return cast("Filters", filters)
+        return self.visit.client.select(**filters)
 
     def address(self, **changes: object) -> str:
         """Of this search's first page, with the changes."""
@@ -79,11 +80,9 @@ class Search:
     def listing(self) -> Listing:
         visit = self.visit
         earlier = visit.text("found").split()[: PAGE - 1]
-        step = visit.client.search(
-            visit.text("cursor") or None, PAGE - len(earlier), **self.filters
-        )
-        found = [*visit.client.find(earlier), *step.jobs]
-        jobs = list({job.id: job for job in found if self.state in (None, job.state)}.values())
+        step = self.selection.page(visit.text("cursor") or None, PAGE - len(earlier))
+        found = [*visit.client.jobs(ids=earlier, state=self.state), *step.jobs]
+        jobs = list({job.id: job for job in found}.values())
         page = visit.number("page") or 1
         if step.cursor is None:
             return Listing(jobs, None, None, len(jobs) if page == 1 else self._indexed_count)
@@ -100,13 +99,13 @@ class Search:
             return []
         if self._indexed_count is None:
             return []
-        return self.visit.client.causes(limit=most, **self.filters)
+        return self.selection.causes(most)
 
     @cached_property
     def _indexed_count(self) -> int | None:
         if self.terms.keys() & {"text", "payload", "error"}:
             return None
-        step = self.visit.client.count_step(**self.filters)
+        step = self.selection.count_page()
         return step.count if step.cursor is None else None
 
 

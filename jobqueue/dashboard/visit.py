@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -65,6 +66,14 @@ class Visit:
         if not (text.isascii() and text.isdigit() and len(text) <= 13):
             raise ConfigError(f"{name} is {text!r:.40}. Use a whole number of up to 13 digits.")
         return int(text)
+
+    def time(self, name: str) -> datetime | None:
+        try:
+            return (
+                datetime.fromisoformat(text).astimezone(UTC) if (text := self.text(name)) else None
+            )
+        except (ValueError, OverflowError):
+            raise ConfigError(f"{name} is {text!r:.40}. Write it like 2027-01-31T09:00Z.") from None
 
     def url(self, path: str, **query: object) -> str:
         """The address of one of the dashboard's paths, wherever the dashboard is mounted."""

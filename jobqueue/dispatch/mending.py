@@ -27,6 +27,7 @@ from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
+from jobqueue.payload.untyped import plain
 
 
 def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload: int) -> Envelope:
@@ -53,6 +54,7 @@ def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
         for (*steps, last), value in values.items():
             container = reduce(getitem, steps, payload)
             before = container.get(last) if isinstance(container, dict) else container[last]
+            value = _with_type_of(before, value)
             container[last] = _parsed(value, before) if parse_text else value
         return with_unset(to_json(payload), unset) if unset else to_json(payload)
 
@@ -106,6 +108,13 @@ def _still_unset(
 
 def _revealed(value: Any) -> Any:
     return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+
+
+def _with_type_of(old: Any, value: Any) -> Any:
+    """Where no annotation says that text stands for a UUID or a Decimal, the old value does."""
+    is_tagged_text = plain(old) and isinstance(old.get("value"), str)
+    is_bare_text = isinstance(value, str) and not value.lstrip().startswith(("{", '"', "null"))
+    return old | {"value": value} if is_tagged_text and is_bare_text else value
 
 
 def _parsed(value: Any, old: Any) -> Any:

@@ -60,7 +60,7 @@ class WorkerStatus:
     started_at: datetime
     seen_at: datetime
     details: dict[str, Any]
-    """Further facts, of which a 0.1.0 worker gives none."""
+    """Further facts, such as how its last reload went."""
 
     def serves(self, queue: str) -> bool:
         return not self.stopping and (self.queues is None or queue in self.queues)

@@ -7,13 +7,15 @@ JSON data is stored as it is. Anything else is stored with its type's name, as i
 import base64
 from collections import abc
 from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 from uuid import UUID
 
-from pydantic_core import core_schema
+from pydantic_core import core_schema, to_jsonable_python
 
 _TAG = "$type"
 _AS_THEY_ARE = frozenset({int, float, str, bool, NoneType})
@@ -78,6 +80,19 @@ def _untagged(data: Any) -> Any:
         return _BY_NAME[data[_TAG]].read(data["value"])
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise ValueError(f"{_TAG} must be one of {', '.join(_BY_NAME)}, with its value") from None
+
+
+def plain(data: Any) -> list[Any]:
+    """A tagged value without its tag: as it is stored, and as an annotated field would store it.
+
+    Any other data has none.
+    """
+    if not isinstance(data, dict) or _TAG not in data:
+        return []
+    forms = [data["value"]] if isinstance(data.get("value"), str) else []
+    with suppress(ValueError):
+        forms.append(to_jsonable_python(_untagged(deepcopy(data))))
+    return forms
 
 
 JSON_SCHEMA = {"format": "untyped"}

@@ -181,7 +181,7 @@ def test_clear_takes_queues_as_work_does(app, cli):
 def test_cancelling_a_link_says_what_else_goes(app, cli, project, terminal):
     links = jobqueue.chain(app.Mail(), app.Report(), app.Report())
     flow = jobqueue.batch([links], then=app.Report()).dispatch()
-    [id] = project.client.pending_ids("mail")
+    [id] = (job.id for job in project.client.jobs(queue="mail"))
     cancel = terminal("cancel", id)
     cancel.expect("loses its 2 later links too")
     cancel.type("n")

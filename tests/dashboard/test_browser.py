@@ -126,6 +126,23 @@ def test_a_filtered_selection_is_deleted_and_an_outage_is_outlived(
     expect(page.locator("#live")).to_have_text("Live")
 
 
+def test_a_slash_is_typed_into_a_dialog_like_any_other_key(project, app, fail, open_page):
+    [id] = fail(app.Mail(problem="down"))
+    project.client.pause("mail")
+    page = open_page(f"show?id={id}")
+    page.get_by_role("link", name="Edit and retry").click()
+    page.get_by_label("problem").select_text()
+    page.keyboard.type("https://a/b\n", delay=70)
+    wait_until(lambda: project.client.show(id).state == "ready")
+    assert project.client.show(id).payload["problem"] == "https://a/b"
+
+    project.client.set_schedule("digest", app.Mail(), cron="0 0 * * *")
+    page.goto("ask/set-schedule?target=digest")
+    page.get_by_label("Cron", exact=True).select_text()
+    page.keyboard.type("0/5 * * * *\n")
+    wait_until(lambda: "0/5 * * * *" in project.client.schedule("digest").when)
+
+
 def test_ticks_follow_their_jobs_through_back(project, app, fail, open_page):
     ids = fail(*(app.Mail(problem="down") for _ in range(4)))
     page = open_page("failed")

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from jobqueue import Unavailable
-from jobqueue.admin import search, selection
+from jobqueue.admin import failure_index, search
 from jobqueue.dashboard import bulk
 from jobqueue.engine.transitions import operating
 from tests.dashboard.conftest import address_in, confirmed, listed, text_of, to_the_end
@@ -49,7 +49,7 @@ def test_each_filter_pages_through_its_matches_once_newest_first(
     }
     # With too many causes to answer from, each failure is read instead.
     for causes_read in (2000, 1):
-        monkeypatch.setattr(selection, "_CAUSES_READ", causes_read)
+        monkeypatch.setattr(failure_index, "_CAUSES_READ", causes_read)
         for query, matching in expected.items():
             newest_first = sorted(matching, key=lambda id: (times[id], id), reverse=True)
             assert through_all_pages(web, f"/failed?{query}") == newest_first, query

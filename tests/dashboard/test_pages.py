@@ -96,7 +96,7 @@ def test_a_job_says_why_it_is_not_running_and_can_be_cancelled(project, app, web
 
 def test_a_question_names_its_target_and_what_else_goes(project, app, web):
     flow = jobqueue.chain(app.Mail(), app.Charge(), app.Charge()).dispatch()
-    [id] = project.client.pending_ids("mail")
+    [id] = (job.id for job in project.client.jobs(queue="mail"))
     question = text_of(web.get(f"/ask/cancel?target={id}"))
     assert f"Cancel Mail {id}?" in question
     assert f"The chain {flow.id} loses its 2 later links too" in question

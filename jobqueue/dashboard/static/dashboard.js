@@ -165,7 +165,8 @@ function listen() {
     $(isStopped ? "main [data-more]" : "#stop")?.focus();
   });
   document.addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target.matches("input[type=search], select")) return;
+    const isTyping = dialog.open || event.target.matches("input:not([type=checkbox]), textarea, select");
+    if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     ($("main input[type=search]") ?? $(".find input")).focus();
   });

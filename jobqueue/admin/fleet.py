@@ -25,7 +25,7 @@ class FleetActions:
         return server_now(self.store)
 
     def status(self) -> Status:
-        overview = fleet_queries.overview(self.store)
+        overview, missing = fleet_queries.overview(self.store), self.missing_partitions()
         return Status(
             connection=self.store.link.label,
             namespace=self.store.namespace,
@@ -34,8 +34,12 @@ class FleetActions:
             queues=overview.queues,
             workers=fleet_queries.workers(self.store, overview.now),
             guards=fleet_queries.guards(self.store, overview.now),
-            missing_partitions=fanout.missing(self.store),
+            missing_partitions=sorted({*missing, *self.missing_partitions()}),
         )
+
+    def missing_partitions(self) -> list[int]:
+        """Those that the last query had to leave out."""
+        return fanout.missing(self.store)
 
     def pause(self, queue: str, *, create: bool = False) -> None:
         """Workers take no more jobs from the queue. Dispatching goes on.

@@ -18,7 +18,6 @@ from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongSta
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.model.wording import describe_missing, did_you_mean
-from jobqueue.partitions import fanout
 from jobqueue.worker.ending import end_process
 
 if TYPE_CHECKING:
@@ -137,7 +136,7 @@ def connect(*, to_change: bool = False) -> "Client":
 
 
 def _warn_of_missing_partitions(client: "Client") -> None:
-    if missing := fanout.missing(client.store):
+    if missing := client.missing_partitions():
         warn(f"Warning: {describe_missing(missing)}")
 
 

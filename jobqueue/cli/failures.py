@@ -122,7 +122,7 @@ def _rate(text: str) -> Rate:
 
 
 @click.command()
-@click.argument("ids", nargs=-1, metavar="ID... | all")
+@click.argument("targets", nargs=-1, metavar="ID... | all")
 @filter_options
 @click.option(
     "--rate", type=Parsed("rate", _rate), help=f"The pace for `all`.  [default: {_DEFAULT_RATE}]"
@@ -132,7 +132,7 @@ def _rate(text: str) -> Rate:
 @click.option("--dry-run", is_flag=True, help="Say what would be retried, and change nothing.")
 @connection_options
 def retry(
-    ids: tuple[str, ...],
+    targets: tuple[str, ...],
     rate: Rate | None,
     set: dict[str, str] | None,
     now: bool,
@@ -144,8 +144,8 @@ def retry(
     `retry all` takes every job that the filters match. It returns at once, and the jobs fall due
     one after another at --rate.
     """
-    everything = split_targets(ids) == ["all"]
-    if not ids or ("all" in split_targets(ids) and not everything):
+    everything = split_targets(targets) == ["all"]
+    if not targets or ("all" in split_targets(targets) and not everything):
         raise click.UsageError("Give either the ids of failed jobs, or the word `all`.")
     if not everything and (rate or any_given(filters)):
         raise click.UsageError("Filters and --rate go with `retry all`, not with ids.")
@@ -157,7 +157,8 @@ def retry(
     pace = None if now else rate or _DEFAULT_RATE
     if not everything:
         for_each(
-            ids, lambda id: _rehearse_one(client, id) if dry_run else _retry_one(client, id, set)
+            targets,
+            lambda id: _rehearse_one(client, id) if dry_run else _retry_one(client, id, set),
         )
     elif not dry_run:
         with output.progress("Retrying") as advance:

@@ -94,7 +94,7 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
 
 
 @click.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID... | all")
+@click.argument("targets", nargs=-1, required=True, metavar="ID... | all")
 @click.option("--running", is_flag=True, help="Also stop jobs that have started.")
 @state_option
 @filter_options
@@ -102,15 +102,15 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
 @yes_option
 @connection_options
 def cancel(
-    ids: tuple[str, ...], running: bool, dry_run: bool, yes: bool, **filters: Unpack[Filters]
+    targets: tuple[str, ...], running: bool, dry_run: bool, yes: bool, **filters: Unpack[Filters]
 ) -> None:
     """Delete ready, delayed or waiting jobs; stop workflows.
 
     `cancel all` takes every such job that the filters match. On a terminal it asks first, as it
     does if other jobs of a workflow go with one.
     """
-    if "all" in split_targets(ids):
-        if running or len(split_targets(ids)) > 1:
+    if "all" in split_targets(targets):
+        if running or len(split_targets(targets)) > 1:
             raise click.UsageError("`cancel all` takes filters, and neither ids nor --running.")
         _cancel_all(connect(to_change=not dry_run), filters, dry_run, yes)
         return
@@ -124,7 +124,7 @@ def cancel(
         client.cancel(id, running=running)
         return " ".join([f"Cancelled {to_id(id)}.", *others])
 
-    for_each(ids, act)
+    for_each(targets, act)
 
 
 def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> None:

@@ -44,9 +44,9 @@ class _Choice:
         chosen = search.selection if ticked is None else visit.client.select(ids=ticked)
         chosen = chosen.pending() if action == "cancel" else chosen.failed()
         chosen = replace(chosen, as_of=visit.time("until")).pinned()
-        return cls(
-            action, search if action == "cancel" else Search(visit, State.FAILED), ticked, chosen
-        )
+        if action != "cancel":
+            search = Search(visit, State.FAILED)
+        return cls(action, search, ticked, chosen)
 
     @property
     def noun(self) -> str:

@@ -32,15 +32,18 @@ class _Fleet(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._depths()
         yield self._due()
-        yield self._outcomes()
-        yield from self._by_class()
+        counters = [self._outcomes(), *self._by_class()]
+        # A sum that lacks a partition would fall, which Prometheus takes for a restart from zero.
+        missing = {*self._status.missing_partitions, *self._client.missing_partitions()}
+        if not missing:
+            yield from counters
         yield from self._outbox()
         yield self._breakers()
         yield GaugeMetricFamily("jobqueue_workers", "Living workers.", len(self._status.workers))
         yield GaugeMetricFamily(
             "jobqueue_partitions_missing",
-            "Partitions that cannot be reached, and are left out of the other metrics.",
-            len(self._status.missing_partitions),
+            "Partitions that cannot be reached. Gauges leave them out, and counters pause.",
+            len(missing),
         )
 
     def _outbox(self) -> Iterator[Metric]:
@@ -92,7 +95,7 @@ class _Fleet(Collector):
 
     def _by_class(self) -> Iterator[Metric]:
         """lua/core/statistics.lua bounds the number of classes."""
-        labels = ["queue", "job"]
+        labels = ["queue", "job_name"]
         outcomes = CounterMetricFamily(
             "jobqueue_job_outcomes", "How tries have ended, by class.", labels=[*labels, "outcome"]
         )

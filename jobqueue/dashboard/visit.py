@@ -68,10 +68,10 @@ class Visit:
         return int(text)
 
     def time(self, name: str) -> datetime | None:
+        if not (text := self.text(name)):
+            return None
         try:
-            return (
-                datetime.fromisoformat(text).astimezone(UTC) if (text := self.text(name)) else None
-            )
+            return datetime.fromisoformat(text).astimezone(UTC)
         except (ValueError, OverflowError):
             raise ConfigError(f"{name} is {text!r:.40}. Write it like 2027-01-31T09:00Z.") from None
 

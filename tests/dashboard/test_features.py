@@ -5,8 +5,8 @@ import re
 
 from jobqueue import Client
 from jobqueue.dashboard import create_app
-from jobqueue.engine import namespace
 from jobqueue.model.encryption import new_key
+from jobqueue.partitions import namespace
 from tests.dashboard.conftest import APP, PASSWORD, address_in, confirmed, listed, text_of, visitor
 from tests.support.waiting import wait_until
 
@@ -81,6 +81,26 @@ def test_every_page_names_the_partitions_that_it_leaves_out(project, web, monkey
     monkeypatch.setattr(namespace, "_answers", lambda partition: partition.number != 2)
     for path in ("", "jobs", "failed", "classes", "workflows", "schedules", "workers", "guards"):
         assert "1 partition cannot be reached (2)" in text_of(web.get(f"/{path}")), path
+
+
+def test_no_counter_goes_down_while_a_partition_is_left_out(project, app, web, monkeypatch):
+    def counters():
+        return re.findall(
+            r"^(jobqueue_\w+(?:_total|_count)\{.*) (\S+)$", web.get("/metrics").text, re.M
+        )
+
+    project.client.set_partitions(3)
+    for _ in range(30):
+        app.Mail().dispatch()
+    project.drain()
+    before = counters()
+    assert ('jobqueue_run_seconds_count{job_name="app.Mail",queue="mail"}', "30.0") in before
+    monkeypatch.setattr(namespace, "TRUST_FOR", 0)
+    with monkeypatch.context() as outage:
+        outage.setattr(namespace, "_answers", lambda partition: partition.number != 2)
+        assert "jobqueue_partitions_missing 1.0" in web.get("/metrics").text
+        assert counters() == []
+    assert counters() == before
 
 
 def test_reload_starts_new_code_and_shows_why_it_could_not(project, app, web):

@@ -43,6 +43,7 @@ class Outgoing:
 
     def envelope(self, job: "Job", placement: Placement) -> Envelope:
         envelope = make_envelope(job, placement, self._max_payload, self.store.cipher)
+        object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
             self._unannounced[envelope.id] = job
         if events.listeners["dispatching"]:

@@ -36,6 +36,7 @@ class Workflow:
             raise ConfigError(f"results is {results!r:.80}. Use True or False.")
         self.kind = kind
         self.keeps_results = results
+        self.is_dispatched = False
         self.members: Iterable[Job | Workflow] | None = members
         self.callbacks = {name: job for name, job in callbacks.items() if job is not None}
 
@@ -64,6 +65,7 @@ class Workflow:
             raise ConfigError(f"This {self.kind}'s iterator has been used up. Pass a list instead.")
         if isinstance(members, Iterator):
             self.members = None
+        self.is_dispatched = True
         return members
 
 

@@ -50,7 +50,7 @@ else:
 class Job(_Model):
     """Annotated names are the payload, and plain assignments are options. Define `handle`."""
 
-    __slots__ = ("__attempt__",)
+    __slots__ = ("__attempt__", "__dispatched__")
     # Unknown fields are refused, so that an old worker leaves a newer job to a newer worker.
     model_config = ConfigDict(extra="forbid", validate_default=True) | JSON_CONFIG
 

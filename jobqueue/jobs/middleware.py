@@ -19,6 +19,8 @@ from jobqueue.model.on_demand import asyncio
 
 Layer = Callable[..., Any]
 Call = Callable[[], Any]
+Layers = list[tuple[Layer, bool]]
+"""From the innermost, each with whether it is async."""
 _Layer = TypeVar("_Layer", bound=Layer)
 
 everywhere: list[Layer] = []
@@ -33,12 +35,16 @@ def use(middleware: _Layer) -> _Layer:
     return middleware
 
 
-def around(job: Any, on_loop: events.OnLoop) -> Call:
-    """The job's `handle` within its layers, of which the first is the outermost."""
+def layers_of(definition: Any) -> Layers:
+    return [(layer, is_async_callable(layer)) for layer in reversed(definition.middleware)]
+
+
+def around(job: Any, layers: Layers, on_loop: events.OnLoop) -> Call:
+    """The job's `handle` within its layers."""
     call: Call = job.handle
     is_async = job.__definition__.is_async
-    for layer in reversed(job.__definition__.middleware):
-        if is_async_callable(layer) == is_async:
+    for layer, is_async_layer in layers:
+        if is_async_layer == is_async:
             call = partial(layer, job, call)
         elif is_async:
             call = _SyncLayer(partial(layer, job), call).run

@@ -254,3 +254,16 @@ def test_progress_is_visible_while_a_job_runs(project):
     project.open_gate("end")
     project.await_idle()
     assert project.leftovers() == []
+
+
+def test_a_listener_that_is_added_while_a_worker_runs_hears_of_the_next_job(project):
+    app = project.app("""
+        class Adds(Job):
+            n: int
+            def handle(self):
+                if self.n == 0:
+                    on("started", lambda job: record("started", n=job.n))
+    """)
+    jobqueue.dispatch_many(app.Adds(n=n) for n in range(3))
+    project.drain("--concurrency", 1)
+    assert [each.n for each in project.records("started")] == [1, 2]

@@ -1,59 +1,59 @@
-"""A job's run, from its stored body to its outcome. `Executor.perform` shows it whole.
+"""A job's run, from its stored body to its outcome. `_pipeline` lists its stages in order.
 
-The steps are coroutines so that sync and async jobs share them. For a sync job none of them ever
-suspends, and `drive` runs them on the job's own thread with no event loop.
-
-Most runs need only two of the steps, decoding and `handle`. A worker's slots make those one timed
-call, in `perform_sync` and `perform_async`, and leave whatever else turns up to `perform`.
+A class's pipeline is put together when its first job arrives, from only the stages that the class
+needs. Stages are coroutines, so that sync and async jobs share them. For a sync job none of them
+ever suspends, and `drive` runs them on the job's own thread with no event loop.
 """
 
-import asyncio
 import math
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack
-from dataclasses import replace
 from functools import partial
-from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 from jobqueue import settings
-from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
+from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import decoding, events, middleware
 from jobqueue.jobs.attempt import current_attempt
-from jobqueue.model.backoff import exponential
+from jobqueue.jobs.definition import Definition
+from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody
-from jobqueue.model.error_rules import ErrorRules
-from jobqueue.model.errors import HandedBack, JobCancelled, JobTimeout, PayloadError
-from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import Cancelled, Errored, Released, Skipped, decide, expired
-from jobqueue.model.signals import Fail, Skip
+from jobqueue.model.outcomes import Policy
 from jobqueue.worker import logs
-from jobqueue.worker.execution import guarding, hooks
+from jobqueue.worker.execution import guarding, hooks, stages
+from jobqueue.worker.execution.errors import end_with_error
 from jobqueue.worker.execution.journals import RunningJournal
-from jobqueue.worker.execution.run import (
-    HOOK_TIMEOUT,
-    NO_HISTORY,
-    Plan,
-    Run,
-    Runner,
-    describe_by_type,
-    timeout_error,
-)
-from jobqueue.worker.execution.unreadable import handle_unreadable
+from jobqueue.worker.execution.run import HOOK_TIMEOUT, NO_HISTORY, Pipeline, Plan, Run, Runner
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _SHORTEST_SIDE_TIMEOUT = 5.0
-_SKIPPED_RESULT = b'\n{"value":null}'
-"""It names no class, so it is read as plain JSON, whatever `handle` is declared to return."""
-_started, _succeeded = events.listeners["started"], events.listeners["succeeded"]
-_wrappers = events.wrappers
+_ADDED_BY_THE_APP: list[list[Any]] = [
+    events.listeners["started"],
+    events.wrappers,
+    middleware.everywhere,
+]
+"""What the app puts into every pipeline. It may change these at any time."""
 
 
-def drive(steps: Coroutine[Any, Any, None]) -> None:
-    """Runs steps that never suspend."""
-    for _ in steps.__await__():
-        raise RuntimeError("a sync job's steps tried to suspend")
+def _pipeline(definition: Definition, policy: Policy, has_record: bool) -> Pipeline:
+    """`has_record` is for a job of which Redis has more than the body, as after a failed try."""
+    needed: list[tuple[stages.Stage, object]] = [
+        (stages.resume, has_record),
+        (stages.ask_guards, has_record or definition.guards),
+        (stages.tell_started_listeners, events.listeners["started"]),
+        *((partial(stages.enter_wrapper, wrapper), True) for wrapper in events.wrappers),
+        (stages.record_start, has_record or not policy.idempotent),
+        (stages.keep_result, has_record or definition.keep_result),
+    ]
+    chosen = [stage for stage, is_needed in needed if is_needed]
+    # With nothing in between and one time limit for both, `handle` does the decoding too.
+    if chosen or policy.timeout != _side_timeout(policy):
+        chosen.insert(0, stages.decode)
+    pipeline: Pipeline = stages.handle
+    for stage in reversed(chosen):
+        pipeline = partial(stage, pipeline)
+    return pipeline
 
 
 class Executor:
@@ -72,6 +72,9 @@ class Executor:
         self.logs_successes = True
         """A worker clears it while they would not be shown, to spare each job the check."""
         self._plans: dict[bytes, Plan] = {}
+        """By the first line of a body."""
+        self._planned_with: list[list[Any]] = []
+        self._success_listeners = events.listeners["succeeded"]
         holder.keep_history(settings.current().history, settings.current().history_size)
         holder.declare_guards(" ".join(sorted(settings.current().app)), guarding.declared_guards())
 
@@ -80,18 +83,18 @@ class Executor:
 
         Call it before `perform`. It runs none of the app's code.
         """
+        if self._planned_with != _ADDED_BY_THE_APP:
+            self._plans, self._planned_with = {}, [list(each) for each in _ADDED_BY_THE_APP]
         header = run.body[: run.body.find(b"\n")]
-        plan = self._plans.get(header) or self._make_plan(header)
-        if plan is None:
-            run.job_name, run.is_last = "?", True
-            return
-        run.plan = plan
-        run.job_name = plan.definition.name
+        run.plan = plan = self._plans.get(header) or self._plan_for(header)
+        run.job_name = plan.job_name
         run.is_last = run.number >= plan.last_try
         if run.history is NO_HISTORY:
-            run.is_async, run.is_plain = plan.definition.is_async, plan.is_plain
-        elif not run.is_hook_job:
-            run.is_async = plan.definition.is_async
+            run.pipeline, run.is_async = plan.without_record, plan.definition.is_async
+        elif run.is_hook_job:
+            run.pipeline = partial(hooks.announce, self._holder)
+        else:
+            run.pipeline, run.is_async = plan.with_record, plan.definition.is_async
 
     async def perform(self, run: Run, runner: Runner) -> None:
         """Takes a run as far as it can go. Raises nothing, whatever the app's code does.
@@ -101,256 +104,61 @@ class Executor:
         """
         current_attempt.set(run)
         if run.is_overrun and run.error is not None:
-            await self._end_with(run.error, run, runner)
+            await end_with_error(run.error, run, runner)
             return
+        began = clock.monotonic()
         try:
-            # 1. Decode the payload. If that fails, the job is put back or fails as unreadable.
-            if run.job is None:
-                self._decode(run, runner)
-                if run.decision is not None:
-                    return
-            # 2. A job with a past may be a hook job, or may have ended before it starts.
-            if run.history is not NO_HISTORY:
-                if run.is_hook_job:
-                    await hooks.announce(run, runner, self._holder)
-                    return
-                if self._has_ended_already(run):
-                    return
-                if run.history.has_checkpoint:
-                    await _load_cursor(run)
-            # 3. Guards are asked in the next exchange. The slot is free meanwhile.
-            plan = run.plan
-            if (plan.definition.guards or run.history.admitted_by) and not run.is_admitted:
-                run.guard_request = guarding.guard_request(run)
-                if run.guard_request is not None:
-                    return
-            # 4. Call `handle`.
-            if _started:
-                await hooks.fire(run, runner, "started")
-                run.go_no_further_if_replaced()
-            run.started_at, began = self._now(), perf_counter()
-            try:
-                if not plan.is_bare or _wrappers or run.history.passes_result:
-                    await self._handle_with_extras(run, runner)
-                elif run.is_async:
-                    await runner.acall(run.job.handle, plan.policy.timeout)
-                else:
-                    runner.call(run.job.handle, plan.policy.timeout)
-            except Skip:
-                run.decision = Skipped()
-            finally:
-                run.seconds = perf_counter() - began
+            await run.pipeline(run, runner)
         except BaseException as error:
-            # 5. After an error, decide whether it waits, is retried, fails or is cancelled.
-            await self._end_with(error, run, runner)
-        else:
+            if run.started_at:
+                run.seconds = clock.monotonic() - began
+            await end_with_error(error, run, runner)
+            return
+        if run.started_at:
+            run.seconds = clock.monotonic() - began
             if self.logs_successes:
                 logs.succeeded(run.seconds)
-            if _succeeded:
+            if self._success_listeners:
                 await hooks.fire(run, runner, "succeeded")
 
-    def perform_sync(self, run: Run, runner: Runner) -> None:
-        if not run.is_plain or _started or _succeeded or _wrappers:
-            drive(self.perform(run, runner))
-            return
-        current_attempt.set(run)
-        run.started_at, began = self._now(), perf_counter()
+    def _plan_for(self, header: bytes) -> Plan:
         try:
-            runner.call(run.decode_and_handle, run.plan.side_timeout)
-        except BaseException as error:
-            drive(self._after_plain_error(error, run, runner, perf_counter() - began))
-        else:
-            run.seconds = perf_counter() - began
-            if self.logs_successes:
-                logs.succeeded(run.seconds)
-
-    async def perform_async(self, run: Run, runner: Runner) -> None:
-        if not run.is_plain or _started or _succeeded or _wrappers:
-            await self.perform(run, runner)
-            return
-        current_attempt.set(run)
-        run.started_at, began = self._now(), perf_counter()
-        try:
-            await runner.acall(run.decode_and_handle, run.plan.side_timeout)
-        except BaseException as error:
-            await self._after_plain_error(error, run, runner, perf_counter() - began)
-        else:
-            run.seconds = perf_counter() - began
-            if self.logs_successes:
-                logs.succeeded(run.seconds)
-
-    async def _after_plain_error(
-        self, error: BaseException, run: Run, runner: Runner, seconds: float
-    ) -> None:
-        if run.job is None and issubclass(type(error), Exception):
-            await self.perform(run, runner)  # It cannot be decoded.
-            return
-        run.seconds = seconds
-        if issubclass(type(error), Skip):
-            run.decision = Skipped()
-            logs.succeeded(seconds)
-        else:
-            await self._end_with(error, run, runner)
-
-    def _make_plan(self, header: bytes) -> Plan | None:
-        try:
-            definition = decoding.definition_for(header)
-            policy, load = definition.policy(self._defaults), definition.codec.load
+            plan = self._plans[header] = self._plan(decoding.definition_for(header))
+            return plan
         except (UnreadableBody, CorruptBody):
-            return None
+            pass
         except Exception:
             log.exception("a job's class cannot be used")
-            return None
-        is_bare = policy.idempotent and not (definition.middleware or definition.keep_result)
-        side_timeout = max(
-            _SHORTEST_SIDE_TIMEOUT, min(policy.timeout or HOOK_TIMEOUT, HOOK_TIMEOUT)
-        )
-        plan = self._plans[header] = Plan(
+        return self._plan(decoding.UnreadableJob.__definition__)
+
+    def _plan(self, definition: Definition) -> Plan:
+        policy, is_known = definition.policy(self._defaults), definition.is_runnable
+        return Plan(
             definition=definition,
+            job_name=definition.name if is_known else "?",
             policy=policy,
-            load=load,
-            last_try=policy.tries or math.inf,
-            is_bare=is_bare,
-            is_plain=is_bare and not definition.guards and side_timeout == policy.timeout,
-            side_timeout=side_timeout,
+            last_try=(policy.tries or math.inf) if is_known else 0,
+            side_timeout=_side_timeout(policy),
+            without_record=_pipeline(definition, policy, has_record=False),
+            with_record=_pipeline(definition, policy, has_record=True),
+            load=definition.codec.load if is_known else _refuse_to_load,
+            layers=middleware.layers_of(definition),
             first_guard_request=guarding.first_guard_request(definition, policy),
-            open_journal=self._open_journal,
-            cipher=self._holder.store.cipher or None,
+            open_journal=partial(RunningJournal, holder=self._holder, loop=self._loop),
+            now=self._now,
+            cipher=self._holder.store.cipher or NO_CIPHER,
         )
-        return plan
-
-    def _open_journal(self, run: Run) -> RunningJournal:
-        return RunningJournal(run, self._holder, self._loop)
-
-    def _decode(self, run: Run, runner: Runner) -> None:
-        """Leaves `run.job` or `run.decision` set, or raises what has interrupted a validator."""
-        try:
-            runner.call(run.decode, run.plan.side_timeout)
-        except Exception:
-            if run.history.cancelling:
-                raise JobCancelled from None
-            handle_unreadable(run, runner, self._now(), self._holder.store.cipher)
-        except BaseException:
-            if not run.is_hook_job:
-                raise
-            hooks.use_stand_in(run)
-
-    def _has_ended_already(self, run: Run) -> bool:
-        history, policy = run.history, run.plan.policy
-        if history.cancelling:
-            raise JobCancelled
-        if history.timed_out:
-            raise timeout_error(policy.timeout, ", and its process was killed")
-        if history.has_run and history.expires and self._now() > history.expires:
-            info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
-            run.decision = expired(info, policy, history)
-        if history.start_by and self._now() > history.start_by:
-            info = ErrorInfo("Expired", "It did not start before it expired.")
-            run.decision = Errored(info, reason=Reason.EXPIRED, spends_try=False)
-        return run.decision is not None
-
-    async def _handle_with_extras(self, run: Run, runner: Runner) -> None:
-        """With integrations' wrappers, middleware, and the notes that Redis needs around a try."""
-        if _wrappers:
-            async with AsyncExitStack() as stack:
-                await hooks.enter_wrappers(stack, run.job)
-                await self._handle_with_notes(run, runner)
-        else:
-            await self._handle_with_notes(run, runner)
-        run.go_no_further_if_replaced()
-
-    async def _handle_with_notes(self, run: Run, runner: Runner) -> None:
-        definition, policy = run.plan.definition, run.plan.policy
-        handle = middleware.around(run.job, runner.on_loop)
-        if not policy.idempotent:
-            await _mark_unrepeatable(run)
-        try:
-            result = await run.call(runner, handle, policy.timeout)
-        except Skip:
-            result, run.decision = None, Skipped()
-        if definition.keep_result or run.history.passes_result:
-            kept = _SKIPPED_RESULT if run.decision else _dump_result(run, result)
-            run.keep_note(Note(run.id, "result", kept, keep=definition.keep_result or 0))
-
-    async def _end_with(self, error: BaseException, run: Run, runner: Runner) -> None:
-        if run.stand_in:
-            return
-        run.error = error
-        if run.is_cancelled or type(error) is JobCancelled:
-            run.decision = Cancelled(still_running=run.is_overrun)
-            log.info("cancelled")
-            await hooks.fire(run, runner, "cancelled")
-        elif _is_only(HandedBack, error):
-            run.decision = Released(0, keeps_place=True)
-            log.info("put back at its checkpoint")
-        elif type(error) is LeaseLost:
-            run.decision = Released(0)
-        else:
-            await self._fail(run, runner, error)
-
-    async def _fail(self, run: Run, runner: Runner, error: BaseException) -> None:
-        info, decision = self._decide(run, runner, error)
-        if run.is_overrun and isinstance(decision, Errored):
-            decision = replace(decision, still_running=True)
-        run.decision = decision
-        if isinstance(decision, Released):
-            log.info("released", wait=round(decision.wait, 3))
-        elif decision.reason:
-            log.warning("try failed", error=str(info), exception=info.traceback)
-        else:
-            log.warning("retrying", error=str(info), wait=round(decision.wait, 3))
-            await hooks.fire(run, runner, "retrying", error)
-
-    def _decide(
-        self, run: Run, runner: Runner, error: BaseException
-    ) -> tuple[ErrorInfo, Released | Errored]:
-        """The exception's own methods and the job's rules are the app's code, and may break."""
-        policy, timeout = run.plan.policy, run.plan.side_timeout
-        try:
-            info: ErrorInfo = runner.call(partial(run.describe, error), timeout)
-        except BaseException:
-            info = describe_by_type(error)
-        now = self._now()
-        try:
-            return info, runner.call(
-                partial(decide, error, info, policy, run.history, now), timeout
-            )
-        except BaseException as raised:
-            trouble = run.describe(raised).traceback
-        log.error("retry_on, fail_on or backoff raised; using the defaults", exception=trouble)
-        policy = replace(policy, rules=ErrorRules(), backoff=exponential())
-        kinds = [kind for kind in (JobTimeout, Fail) if issubclass(type(error), kind)]
-        harmless = kinds[0]() if kinds else Exception()
-        return info, decide(harmless, info, policy, run.history, now)
 
 
-def _dump_result(run: Run, result: object) -> bytes:
-    definition = run.plan.definition
-    try:
-        data = definition.result_codec.dump(result, settings.current().max_payload)
-    except PayloadError as error:
-        raise Fail(str(error)) from None
-    return b"%s\n%s" % (definition.name.encode(), data)
+def drive(steps: Coroutine[Any, Any, None]) -> None:
+    """Runs a coroutine that never suspends."""
+    for _ in steps.__await__():
+        raise RuntimeError("a sync job's stages tried to suspend")
 
 
-def _is_only(kind: type[BaseException], error: BaseException) -> bool:
-    """Whether it is of this kind, or is a task group's bundle of nothing else."""
-    if type(error) is BaseExceptionGroup:
-        return all(_is_only(kind, each) for each in error.exceptions)
-    return type(error) is kind
+def _side_timeout(policy: Policy) -> float:
+    return max(_SHORTEST_SIDE_TIMEOUT, min(policy.timeout or HOOK_TIMEOUT, HOOK_TIMEOUT))
 
 
-async def _load_cursor(run: Run) -> None:
-    journal = cast(RunningJournal, run.journal())
-    if run.is_async:
-        await asyncio.to_thread(journal.load_cursor)
-    else:
-        journal.load_cursor()
-
-
-async def _mark_unrepeatable(run: Run) -> None:
-    journal, note = cast(RunningJournal, run.journal()), Note(run.id, "unrepeatable")
-    if run.is_async:
-        await journal.astore(note)
-    else:
-        journal.store(note)
+def _refuse_to_load(_payload: bytes) -> Any:
+    raise UnreadableBody("this worker does not have its class")

@@ -1,7 +1,7 @@
 """Calls the app's listeners and failure hooks. One that raises or hangs is logged, and no more."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, cast
 
@@ -9,10 +9,11 @@ from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt, current_attempt
 from jobqueue.jobs.decoding import UnreadableJob
-from jobqueue.jobs.job import Job
 from jobqueue.model.errors import JobFailed, JobTimeout
 from jobqueue.model.failure import Reason
 from jobqueue.model.log import log
+from jobqueue.model.outcomes import Released
+from jobqueue.worker.execution import unreadable
 from jobqueue.worker.execution.journals import PastJournal
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, Run, Runner, set_attempt
 
@@ -25,13 +26,21 @@ async def fire(run: Run, runner: Runner, event: str, *arguments: object) -> None
         return  # It could not be decoded.
     for listener in events.listeners[event]:
         try:
-            await run.call(runner, events.prepared(listener, run.job, *arguments), run.side_timeout)
+            run.stop_if_timed_out()
+            call = events.prepared(listener, run.job, *arguments)
+            if run.is_async:
+                await runner.acall(call, run.plan.side_timeout)
+            else:
+                runner.call(call, run.plan.side_timeout)
         except BaseException as raised:
             _log_error(event, raised, run)
 
 
-async def announce(run: Run, runner: Runner, holder: Holder) -> None:
-    """The work of a hook job: calls the hooks for another job, which has failed for good."""
+async def announce(holder: Holder, run: Run, runner: Runner) -> None:
+    """A hook job's whole pipeline: calls the hooks for another job, which has failed for good."""
+    _decode_for_hooks(run, runner)
+    if run.decision is not None:
+        return
     failure: Any = run.history.announces
     id, number = failure["id"].encode(), max(1, failure["attempts"])
     attempt = Attempt(id, run.job_name, run.queue, number, True, run.carried)
@@ -43,8 +52,9 @@ async def announce(run: Run, runner: Runner, holder: Holder) -> None:
     for hook in _failure_hooks(run):
         try:
             call = partial(hook, announced_error(run, holder))
-            async with AsyncExitStack() as stack:
-                await enter_wrappers(stack, run.job)
+            with ExitStack() as stack:
+                for wrapper in events.wrappers:
+                    stack.enter_context(cast(AbstractContextManager[Any], wrapper(run.job)))
                 runner.call(call, HOOK_TIMEOUT)
         except BaseException as raised:
             _log_error("failed", raised, run)
@@ -68,17 +78,16 @@ def has_failure_hooks(run: Run) -> bool:
     return run.job is None or bool(_failure_hooks(run))
 
 
-def use_stand_in(run: Run) -> None:
-    """For a hook job whose payload cannot be decoded. The listeners must still hear of it."""
-    run.job = UnreadableJob(name=run.job_name, payload=run.body.split(b"\n", 2)[-1])
-
-
-async def enter_wrappers(stack: AsyncExitStack, job: Job) -> None:
-    for wrapper in events.wrappers:
-        if isinstance(manager := wrapper(job), AbstractAsyncContextManager):
-            await stack.enter_async_context(manager)
-        else:
-            stack.enter_context(manager)
+def _decode_for_hooks(run: Run, runner: Runner) -> None:
+    """Unless another worker may yet read the payload, the listeners must hear of it without."""
+    try:
+        runner.call(run.decode, run.plan.side_timeout)
+    except BaseException as error:
+        is_unreadable = issubclass(type(error), Exception)
+        if is_unreadable and isinstance(decision := unreadable.decide(run, runner), Released):
+            run.decision = decision
+            return
+        run.job = UnreadableJob(name=run.job_name, payload=run.body.split(b"\n", 2)[-1])
 
 
 def _failure_hooks(run: Run) -> list[Callable[[BaseException], Any]]:

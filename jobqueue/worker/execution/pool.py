@@ -189,7 +189,7 @@ class Pool:
         self._inboxes[slot].put(run)
 
     def _serve(self, slot: Slot) -> NoReturn:
-        perform, context, inbox = self._executor.perform_sync, self._context, self._inboxes[slot]
+        perform, context, inbox = self._executor.perform, self._context, self._inboxes[slot]
         thread, native_thread = threading.current_thread(), threading.get_native_id()
         while True:
             try:
@@ -200,7 +200,8 @@ class Pool:
             if run is None and (run := self._take_next(slot)):
                 self.wake_slots()
             while run and not run.is_async:
-                context.copy().run(perform, run, slot)
+                # This is `drive`, without the cost of calling it.
+                context.copy().run(next, perform(run, slot).__await__(), None)
                 run = self._finish(slot, run)
             if run:
                 slot.awaits_loop = True
@@ -231,7 +232,7 @@ class Pool:
 
     async def _run_task(self, slot: Slot, run: Run) -> None:
         try:
-            await self._executor.perform_async(run, slot)
+            await self._executor.perform(run, slot)
             self._to_loop(slot, self._finish(slot, run))
         except BaseException as error:
             die_of(error)

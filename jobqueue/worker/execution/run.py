@@ -11,13 +11,15 @@ from pydantic_core import from_json
 
 from jobqueue.engine.store import Request
 from jobqueue.engine.transitions.holder import Note
+from jobqueue.jobs import middleware
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.definition import Definition
+from jobqueue.jobs.events import OnLoop
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.body import Body, open_body
 from jobqueue.model.durations import format_duration
-from jobqueue.model.encryption import Cipher
+from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
@@ -51,24 +53,29 @@ class Runner(Caller, Protocol):
         """From within `call`: runs the coroutine on the event loop, and waits for its result."""
 
 
+Pipeline = Callable[["Run", Runner], Awaitable[Any]]
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """How this worker runs the jobs of one class."""
+    """How this worker runs the jobs of one class, or those of a class that it does not have."""
 
     definition: Definition
+    job_name: str
     policy: Policy
-    load: Callable[[bytes], Job]
     last_try: float
-    is_bare: bool
-    """Whether a try is nothing but a call to `handle`."""
-    is_plain: bool
-    """Whether it is bare, has no guards, and has one time limit for decoding and `handle`."""
     side_timeout: float
     """The limit for each piece of the app's code beside `handle`, such as a listener."""
+    without_record: Pipeline
+    """For a job of which Redis has only the body."""
+    with_record: Pipeline
+    load: Callable[[bytes], Job]
+    layers: middleware.Layers
     first_guard_request: Request | None
     open_journal: Callable[["Run"], Journal]
-    cipher: Cipher | None
-    """None without encryption keys."""
+    now: Callable[[], float]
+    """Reads Redis's clock."""
+    cipher: Cipher
 
 
 class Run(Attempt):
@@ -86,9 +93,9 @@ class Run(Attempt):
         "is_async",
         "is_cancelled",
         "is_overrun",
-        "is_plain",
         "job",
         "offshoots",
+        "pipeline",
         "plan",
         "ready_at",
         "seconds",
@@ -112,10 +119,9 @@ class Run(Attempt):
         self.arrived_at = 0.0
         """When it joined the line for a slot, on the monotonic clock."""
         self.plan: Plan
-        """Missing only if this worker does not know the job's class."""
+        self.pipeline: Pipeline
+        """`Executor.identify` sets this, the plan and `is_async`."""
         self.is_async = False
-        self.is_plain = False
-        """Whether its class is plain, and Redis has no record of it."""
         self.job: Any = None
         """The decoded `Job`."""
 
@@ -143,23 +149,19 @@ class Run(Attempt):
         self.started_at = 0.0
         """When `handle` was called, on Redis's clock."""
         self.seconds: float | None = None
-        """How long `handle` took, if it was called."""
+        """How long its stages took, once they have ended, and if `handle` was called."""
 
     @property
     def is_hook_job(self) -> bool:
         """Whether this is the job that runs the hooks for another job's failure."""
         return self.history.announces is not None
 
-    @property
-    def side_timeout(self) -> float:
-        return self.plan.side_timeout if hasattr(self, "plan") else HOOK_TIMEOUT
-
     def make_stand_in(self, interruption: BaseException, seconds: float) -> "Run | None":
         """A hook job gets none: it has hooks left to call, and runs again if it is killed."""
-        if self.is_hook_job or not hasattr(self, "plan"):
+        if self.is_hook_job or not self.plan.definition.is_runnable:
             return None
         stand_in = copy(self)
-        stand_in.is_plain, stand_in.offshoots = False, None
+        stand_in.offshoots = None
         has_succeeded = self.seconds is not None and self.error is None
         stand_in.is_overrun = self.decision is None and not has_succeeded
         if stand_in.is_overrun:
@@ -179,7 +181,7 @@ class Run(Attempt):
         return notes
 
     def decode(self) -> None:
-        if self.plan.cipher is not None:
+        if self.plan.cipher is not NO_CIPHER:
             self.body = open_body(self.body, self.plan.cipher)
         _, carried, payload = self.body.split(b"\n", 2)
         if carried:
@@ -187,26 +189,23 @@ class Run(Attempt):
         self.job = self.plan.load(payload)
         set_attempt(self.job, self)
 
-    def decode_and_handle(self) -> Any:
-        self.decode()
-        return self.job.handle()
+    def handle(self, on_loop: OnLoop | None = None) -> Any:
+        """`on_loop` is given if there is middleware."""
+        if self.job is None:
+            self.decode()
+        self.started_at = self.plan.now()
+        if on_loop is None:
+            return self.job.handle()
+        return middleware.around(self.job, self.plan.layers, on_loop)()
 
-    async def call(self, runner: Runner, function: Callable[[], Any], timeout: float | None) -> Any:
-        self.go_no_further_if_replaced()
-        if self.is_async:
-            return await runner.acall(function, timeout)
-        return runner.call(function, timeout)
-
-    def go_no_further_if_replaced(self) -> None:
+    def stop_if_timed_out(self) -> None:
+        """For a run that was stuck, and goes on after its stand-in has reported a timeout."""
         if self.stand_in and self.stand_in.is_overrun:
             raise JobTimeout
 
     def describe(self, error: BaseException) -> ErrorInfo:
         """With the job's secrets masked, and a traceback that begins in the app's code."""
-        frames = traceback_of(error)
-        while frames and frames.tb_frame.f_globals.get("__package__") in _OUR_PACKAGES:
-            frames = frames.tb_next
-        _TRACEBACK.__set__(error, frames)
+        _TRACEBACK.__set__(error, apps_frames(error))
         # Finding the secrets runs the app's code, and nothing may be stored without them.
         with suppress(BaseException):
             secrets = secrets_of(self.job)
@@ -224,6 +223,14 @@ class Run(Attempt):
 
 def traceback_of(error: BaseException | None) -> TracebackType | None:
     return None if error is None else _TRACEBACK.__get__(error)
+
+
+def apps_frames(error: BaseException) -> TracebackType | None:
+    """Its traceback, from where that leaves our own code."""
+    frames = traceback_of(error)
+    while frames and frames.tb_frame.f_globals.get("__package__") in _OUR_PACKAGES:
+        frames = frames.tb_next
+    return frames
 
 
 def describe_by_type(error: BaseException) -> ErrorInfo:

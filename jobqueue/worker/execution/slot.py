@@ -46,8 +46,12 @@ class Slot:
         self.began = 0.0
         """When the latest call began."""
         self.timeout: float | None = None
-        self.deadline: float | None = None
-        """None between calls, and once a call has been interrupted."""
+        self.deadline = math.inf
+        self.is_in_call = False
+        """False between calls, and once a call has been interrupted."""
+        self._is_targeted = False
+        """The watchdog sets this before it reads `is_in_call`, and a call reads it after it has
+        cleared that. So one of them sees the other, and most calls need no lock."""
         self.interrupted_at: float | None = None
         self.stuck_since: float | None = None
         self.is_replaced = False
@@ -71,15 +75,14 @@ class Slot:
     def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
         try:
             try:
-                self._start_clock(timeout)
+                self._start_clock(timeout, False)
                 result = function()
                 if result is not None and isawaitable(result):
                     result = self.on_loop(result)
             finally:
-                # From here on nothing is raised in this thread. What is on its way lands below.
-                with self.lock:
-                    self.deadline = None
-                _landing_place()
+                self.is_in_call = False
+                if self._is_targeted:
+                    self._take_interruption()
         except BaseException as error:
             if self.interrupted_at is None:
                 raise
@@ -91,14 +94,14 @@ class Slot:
     async def acall(self, function: Callable[[], Any], timeout: float | None) -> Any:
         try:
             try:
-                self._is_awaiting = True
-                self._start_clock(timeout)
+                self._start_clock(timeout, True)
                 result = function()
                 if type(result) is CoroutineType or isawaitable(result):
                     result = await result
             finally:
-                with self.lock:
-                    self.deadline, self._is_awaiting = None, False
+                self.is_in_call = False
+                if self._is_targeted:
+                    self._take_interruption()
         except BaseException as error:
             if self.interrupted_at is None:
                 raise
@@ -149,11 +152,18 @@ class Slot:
             self.stuck_since, self.is_replaced = None, False
             self._status.mark(self.index, Mark.NONE)
 
-    def _start_clock(self, timeout: float | None) -> None:
-        self.timeout = timeout
+    def _start_clock(self, timeout: float | None, is_awaiting: bool) -> None:
+        self.timeout, self._is_awaiting = timeout, is_awaiting
         self.began = now = clock.monotonic()
         self.deadline = deadline = now + (timeout or math.inf)
+        self.is_in_call = True
         self._show(deadline, self.native_thread, self.run.id)  # type: ignore[union-attr]
+
+    def _take_interruption(self) -> None:
+        """Waits for the watchdog to finish. If it has raised an exception, that lands here."""
+        with self.lock:
+            self._is_targeted = False
+        _landing_place()
 
     def _wind_up(self, raised: BaseException | None) -> NoReturn:
         if self._is_forked_copy:
@@ -201,7 +211,8 @@ class Slot:
         `owns_process` judges the subprocesses of the event loop's thread, which jobs share.
         """
         with self.lock:
-            if self.deadline is None or self.began != began:
+            self._is_targeted = True
+            if not self.is_in_call or self.began != began:
                 return
             started = offshoots.of(cast(Run, self.run))
             for process, start in offshoots.processes_started_by(self.thread, self.began).items():
@@ -210,7 +221,7 @@ class Slot:
             if self.task is None:
                 self._adopt_awaited_work(started)
             started.find_processes()
-            self.deadline, self.interrupted_at = None, clock.monotonic()
+            self.is_in_call, self.interrupted_at = False, clock.monotonic()
             self._interruption, self._interrupted_in = kind, self.traceback()
             self._status.mark(self.index, Mark.TIMED_OUT)
             if self._is_awaiting:
@@ -237,15 +248,16 @@ class Slot:
     def declare_stuck(self, run: Run, interrupted_at: float | None) -> None:
         """Does nothing if the job has moved on since the watchdog looked."""
         with self.lock:
-            if self.run is run and self.deadline is None and self.interrupted_at == interrupted_at:
+            if self.run is run and not self.is_in_call and self.interrupted_at == interrupted_at:
                 self.stuck_since = clock.monotonic()
                 self._status.mark(self.index, Mark.TIMED_OUT)
                 if self.interrupted_at is None:
-                    self._interruption, self.timeout = JobTimeout, run.side_timeout
+                    self._interruption, self.timeout = JobTimeout, run.plan.side_timeout
 
     def extend(self, seconds: float) -> None:
         with self.lock:
-            if self.deadline is not None and self.run:
+            self._is_targeted = True
+            if self.is_in_call and self.run:
                 self.deadline += seconds
                 self._show(self.deadline, self.native_thread, self.run.id)
 

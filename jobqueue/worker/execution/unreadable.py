@@ -6,11 +6,9 @@ from functools import partial
 from jobqueue.jobs import decoding
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, SealedBody, UnreadableBody, open_body, read_header
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Errored, Released
-from jobqueue.worker.execution.hooks import use_stand_in
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, Run, Runner
 
 UNREADABLE_FOR = 600
@@ -20,11 +18,11 @@ _KEEP_OFFERING_FOR = 1.0
 _LONGEST_REASON = 300
 
 
-def handle_unreadable(run: Run, runner: Runner, now: float, cipher: Cipher) -> None:
+def decide(run: Run, runner: Runner) -> Released | Errored:
     """Another worker may have the code for it, so it waits a while before it fails."""
     problem: Exception = UnreadableBody("it could be read only on a second attempt")
     try:
-        run.body = open_body(run.body, cipher)
+        run.body = open_body(run.body, run.plan.cipher)
         runner.call(partial(decoding.decode, run.body), HOOK_TIMEOUT)
     except (UnreadableBody, CorruptBody) as error:
         problem = error
@@ -32,7 +30,7 @@ def handle_unreadable(run: Run, runner: Runner, now: float, cipher: Cipher) -> N
         problem = UnreadableBody(f"decoding it raised {type(error).__name__}")
     with suppress(UnreadableBody, CorruptBody):
         run.job_name = read_header(run.body.partition(b"\n")[0])[0]
-    history = run.history
+    history, now = run.history, run.plan.now()
     waited = now - (history.unreadable_since or now)
     announces_it = history.announces and history.announces["reason"] == Reason.UNREADABLE
     # A hook job cannot fail and be retried, so it waits for an encryption key however long.
@@ -40,12 +38,9 @@ def handle_unreadable(run: Run, runner: Runner, now: float, cipher: Cipher) -> N
     if isinstance(problem, UnreadableBody) and may_wait and not announces_it:
         if history.unreadable_since is None:
             log.warning(f"put back for another worker: {problem}")
-        run.decision = Released(_wait(waited), unreadable=str(problem)[:_LONGEST_REASON])
-    elif run.is_hook_job:
-        use_stand_in(run)
-    else:
-        info = ErrorInfo("Unreadable", ErrorInfo.capture(problem).message)
-        run.decision = Errored(info, reason=Reason.UNREADABLE, spends_try=False)
+        return Released(_wait(waited), unreadable=str(problem)[:_LONGEST_REASON])
+    info = ErrorInfo("Unreadable", ErrorInfo.capture(problem).message)
+    return Errored(info, reason=Reason.UNREADABLE, spends_try=False)
 
 
 def _wait(waited: float) -> float:

@@ -69,7 +69,7 @@ class Watchdog:
                 slot.extend(elapsed)
             if slot.stuck_since is not None:
                 self._handle_stuck(slot, run, now - slot.stuck_since, busy, blocker)
-            elif slot.deadline is not None:
+            elif slot.is_in_call:
                 self._watch_call(slot, run, on_loop, blocker)
             elif (interrupted_at := slot.interrupted_at) is None:
                 self._watch_between_calls(slot, run, elapsed, blocker)
@@ -111,7 +111,7 @@ class Watchdog:
         kind: type[BaseException] = JobTimeout
         if run.is_cancelled and run.seconds is None and run.error is None:
             kind = JobCancelled
-        elif deadline is None or clock.monotonic() < deadline:
+        elif clock.monotonic() < deadline:
             return
         elif interrupting.is_in_debugger(slot.thread):
             slot.extend(slot.timeout or 0)
@@ -134,7 +134,7 @@ class Watchdog:
         # The first sighting counts for nothing, and a frozen process for one tick.
         seconds = 0 if began != slot.began or is_excused else seconds + min(elapsed, 2 * TICK)
         self._between_calls[slot] = slot.began, seconds
-        if seconds > run.side_timeout:
+        if seconds > run.plan.side_timeout:
             slot.declare_stuck(run, None)
 
     def _handle_stuck(

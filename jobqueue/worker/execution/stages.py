@@ -1,0 +1,139 @@
+"""The stages of a run, in their order. `_pipeline` in executor.py says who needs which.
+
+Each is given `rest`, the stages after it, and returns what `handle` has returned. To end the run
+early, a stage raises, or returns without calling `rest`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any, cast
+
+from jobqueue import settings
+from jobqueue.engine.transitions.holder import Note
+from jobqueue.jobs import events
+from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError
+from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.outcomes import Errored, Skipped, expired
+from jobqueue.model.signals import Fail, Skip
+from jobqueue.worker.execution import guarding, hooks
+from jobqueue.worker.execution.journals import RunningJournal
+from jobqueue.worker.execution.returned import refuse_undone_work
+from jobqueue.worker.execution.run import Pipeline, Run, Runner, timeout_error
+
+Stage = Callable[[Pipeline, Run, Runner], Awaitable[Any]]
+
+_SKIPPED_RESULT = b'\n{"value":null}'
+"""It names no class, so it is read as plain JSON, whatever `handle` is declared to return."""
+
+
+async def decode(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """Validators are the app's code, so this has a time limit."""
+    if run.job is None:  # A job that its guards have admitted has been here before.
+        runner.call(run.decode, run.plan.side_timeout)
+    return await rest(run, runner)
+
+
+async def resume(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """Acts on the job's record, which may say that it is over before it starts."""
+    history, policy, now = run.history, run.plan.policy, run.plan.now()
+    if history.cancelling:
+        raise JobCancelled
+    if history.timed_out:
+        raise timeout_error(policy.timeout, ", and its process was killed")
+    if history.start_by and now > history.start_by:
+        info = ErrorInfo("Expired", "It did not start before it expired.")
+        run.decision = Errored(info, reason=Reason.EXPIRED, spends_try=False)
+        return None
+    if history.has_run and history.expires and now > history.expires:
+        info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
+        run.decision = expired(info, policy, history)
+        return None
+    if history.has_checkpoint and run.is_async:
+        await asyncio.to_thread(_journal(run).load_cursor)
+    elif history.has_checkpoint:
+        _journal(run).load_cursor()
+    return await rest(run, runner)
+
+
+async def ask_guards(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """The question goes with the next exchange, and the slot is free meanwhile."""
+    if (run.plan.definition.guards or run.history.admitted_by) and not run.is_admitted:
+        run.guard_request = guarding.guard_request(run)
+        if run.guard_request is not None:
+            return None
+    return await rest(run, runner)
+
+
+async def tell_started_listeners(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    await hooks.fire(run, runner, "started")
+    return await rest(run, runner)
+
+
+async def enter_wrapper(wrapper: events.Wrapper, rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """An integration's context manager, such as Django's care of its connections."""
+    manager: Any = wrapper(run.job)
+    if run.is_async and isinstance(manager, AbstractAsyncContextManager):
+        async with manager:
+            result = await rest(run, runner)
+    else:
+        with manager:
+            result = await rest(run, runner)
+    run.stop_if_timed_out()
+    return result
+
+
+async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """Redis must know that a job has started, if it may not be repeated after a crash."""
+    run.stop_if_timed_out()
+    if not run.plan.policy.idempotent:
+        note = Note(run.id, "unrepeatable")
+        if run.is_async:
+            await _journal(run).astore(note)
+        else:
+            _journal(run).store(note)
+    return await rest(run, runner)
+
+
+async def keep_result(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """For `keep_result`, or for the job's workflow. It goes to Redis with the outcome."""
+    result, definition = await rest(run, runner), run.plan.definition
+    if definition.keep_result or run.history.passes_result:
+        kept = _SKIPPED_RESULT if run.decision else _dump_result(run, result)
+        run.keep_note(Note(run.id, "result", kept, keep=definition.keep_result or 0))
+    return result
+
+
+async def handle(run: Run, runner: Runner) -> Any:
+    """The last stage: the job's `handle` within its middleware, under the job's timeout."""
+    if run.stand_in:
+        raise JobTimeout  # It got stuck in an earlier stage, and its timeout is recorded.
+    plan = run.plan
+    call = partial(run.handle, runner.on_loop) if plan.layers else run.handle
+    try:
+        if run.is_async:
+            result = await runner.acall(call, plan.policy.timeout)
+        else:
+            result = runner.call(call, plan.policy.timeout)
+    except Skip:
+        if run.job is None:
+            raise  # From a validator.
+        run.decision = Skipped()
+        return None
+    if result is not None:
+        refuse_undone_work(result, run)
+    return result
+
+
+def _journal(run: Run) -> RunningJournal:
+    return cast(RunningJournal, run.journal())
+
+
+def _dump_result(run: Run, result: object) -> bytes:
+    definition = run.plan.definition
+    try:
+        data = definition.result_codec.dump(result, settings.current().max_payload)
+    except PayloadError as error:
+        raise Fail(str(error)) from None
+    return b"%s\n%s" % (definition.name.encode(), data)

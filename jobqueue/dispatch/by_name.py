@@ -1,6 +1,6 @@
 """Making a job from its name and its payload, in a process that may not have its class."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +13,8 @@ from jobqueue.jobs.definition import registry
 from jobqueue.jobs.job import Job
 from jobqueue.model.errors import ConfigError, NotFound, PayloadError
 from jobqueue.model.wording import closest
+from jobqueue.payload.codec import UNKNOWN_FIELD, Misfit, Problem
+from jobqueue.payload.parts import parts_of
 from jobqueue.payload.templates import Template
 
 _KEY_OPTIONS = ("unique", "ordered_by", "fair_by", "partition_by")
@@ -24,16 +26,13 @@ def job_named(store: Store, name: str, payload: Mapping[str, Any] | bytes) -> Jo
     job_class = class_named(store, name)
     if not isinstance(payload, Mapping | bytes):
         raise ConfigError(f'The payload is {payload!r:.80}. Pass fields, as in {{"order_id": 7}}.')
-    codec, validator = job_class.__definition__.codec, job_class.__pydantic_validator__
+    codec = job_class.__definition__.codec
     try:
-        if isinstance(payload, bytes):
-            job: Job = codec.load(payload)
-        else:
-            job = validator.validate_python(
-                dict(payload), strict=False, by_alias=False, by_name=True
-            )
+        job: Job = codec.load(payload) if isinstance(payload, bytes) else codec.build(payload)
     except ValidationError as error:
-        raise _refusal(job_class, error) from None
+        raise _refusal(job_class, [(each["loc"], each["msg"]) for each in error.errors()]) from None
+    except Misfit as error:
+        raise _refusal(job_class, error.problems) from None
     _check_keys(job)
     return job
 
@@ -70,17 +69,17 @@ def _full_name(name: str, published: Collection[str]) -> str:
     raise NotFound(f"No worker has published a job named {name!r:.200}. {remedy}")
 
 
-def _refusal(job_class: type[Job], error: ValidationError) -> PayloadError:
+def _refusal(job_class: type[Job], found: list[Problem]) -> PayloadError:
     """It quotes no value, since any may be a secret."""
     fields, problems = job_class.__pydantic_fields__, []
-    for problem in error.errors()[:_MOST_PROBLEMS]:
-        place = ".".join(map(str, problem["loc"])) or "the payload"
-        if problem["type"] == "extra_forbidden":
+    for steps, message in found[:_MOST_PROBLEMS]:
+        place = ".".join(map(str, steps)) or "the payload"
+        if message == UNKNOWN_FIELD:
             close = closest(place, fields)
             guess = f" (did you mean {close!r}?)" if close else ""
             problems.append(f"there is no field {place!r:.200}{guess}")
         else:
-            problems.append(f"{place:.200}: {problem['msg']}")
+            problems.append(f"{place:.200}: {message}")
     return PayloadError(
         f"The payload does not fit {job_class.__definition__.name}: {'; '.join(problems)}. "
         f"Its fields are: {', '.join(fields) or 'none'}."
@@ -93,12 +92,25 @@ def _check_keys(job: Job) -> None:
     if definition.name in registry:
         return
     keys = [key for option in _KEY_OPTIONS if (key := definition.option(option))]
-    for name, value in vars(job).items():
-        if value is MISSING and any(key is True or key_uses(key, name) for key in keys):
+    used = [field for key in keys if key is not True for field in Template(key, "A key").fields]
+    for place in _left_to_the_worker(vars(job)):
+        if True in keys or any(_overlap(place, field) for field in used):
             raise PayloadError(
-                f"A key of {definition.name} is made from {name!r}, whose default only a "
+                f"A key of {definition.name} is made from {place!r}, whose default only a "
                 "worker knows. Give that field a value."
             )
+
+
+def _left_to_the_worker(value: Any, within: str = "") -> Iterator[str]:
+    for name, part in (parts_of(value) or {}).items():
+        if part is MISSING:
+            yield f"{within}{name}"
+        yield from _left_to_the_worker(part, f"{within}{name}.")
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether they name the same field, or a field and a part of it."""
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 
 def key_uses(key: str, field: str) -> bool:

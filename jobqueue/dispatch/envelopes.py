@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic_core import to_json
 
@@ -10,7 +10,7 @@ from jobqueue.dispatch.sealing import seal_envelope
 from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
-from jobqueue.jobs.definition import Definition
+from jobqueue.jobs.definition import DefinedJob, Definition
 from jobqueue.jobs.naming import NAME_EACH
 from jobqueue.jobs.options.turns import to_expiry
 from jobqueue.model.body import header_of
@@ -19,9 +19,6 @@ from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id, to_queue
-
-if TYPE_CHECKING:
-    from jobqueue.jobs.job import Job
 
 
 class DispatchOptions(TypedDict, total=False):
@@ -81,7 +78,12 @@ def timing_of(delay: Duration | None, at: datetime | None) -> dict[str, Any]:
 
 
 def make_envelope(
-    job: "Job", placement: Placement, max_payload: int, cipher: Cipher, *, with_context: bool = True
+    job: DefinedJob,
+    placement: Placement,
+    max_payload: int,
+    cipher: Cipher,
+    *,
+    with_context: bool = True,
 ) -> Envelope:
     """Envelopes may share one `options`, so nothing changes that in place."""
     definition = getattr(type(job), "__definition__", None)
@@ -97,14 +99,14 @@ def make_envelope(
         )
     queue, options = placement
     queue, header = _destination(definition, queue)
-    payload, secrets = definition.codec.dump(job, max_payload)
+    payload, secrets, as_stored = definition.codec.dump(job, max_payload)
     id, carried = new_id(), b""
     if not with_context:
         carried = to_json({"secrets": secrets}) if secrets else b""
     elif secrets or events.context_sources or context.in_force():
         carried = _carried(id, definition.name, queue, secrets)
     if options or not definition.is_plain:
-        options = _with_class_options(job, options)
+        options = _with_class_options(job, as_stored, options)
     envelope = Envelope(id, queue, b"\n".join((header, carried, payload)), options)
     if cipher:
         definition.refuse_secrets_in_names(job)
@@ -135,11 +137,17 @@ def _carried(id: str, name: str, queue: str, secrets: list[Any]) -> bytes:
     return to_json(entries) if entries else b""
 
 
-def _with_class_options(job: "Job", given: dict[str, Any]) -> dict[str, Any]:
+def _with_class_options(
+    job: DefinedJob, as_stored: object, given: dict[str, Any]
+) -> dict[str, Any]:
     """Where both set something, the dispatch's argument beats the class's option."""
     definition = job.__definition__
     options = dict(given)
     state = definition.initial_state(job) | options.pop("state", {})
+    if definition.is_unique:
+        state["unique"], *former_keys = dict.fromkeys(definition.unique_keys(job, as_stored))
+        if former_keys:
+            options["former_keys"] = former_keys
     if state.get("priority") == 0:
         del state["priority"]  # The default, which needs no state record.
     if (partition := definition.partitioning.number(job)) is not None:
@@ -148,8 +156,6 @@ def _with_class_options(job: "Job", given: dict[str, Any]) -> dict[str, Any]:
             state["partition"] = partition  # `jobqueue partitions` must not move its key.
     if state:
         options["state"] = state
-    if definition.is_unique and definition.aliases:
-        options["former_keys"] = [definition.unique_key(job, name) for name in definition.aliases]
     if definition.debounce:
         options["debounce"] = milliseconds(definition.debounce)
     return options

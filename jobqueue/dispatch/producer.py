@@ -2,18 +2,16 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from jobqueue import settings
 from jobqueue.dispatch.envelopes import DispatchOptions, placement_of
 from jobqueue.dispatch.refs import JobRef, JobRefs
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.engine.store import Store
+from jobqueue.jobs.definition import DefinedJob
 from jobqueue.model.errors import ConfigError
 from jobqueue.partitions.namespace import Namespace
-
-if TYPE_CHECKING:
-    from jobqueue.jobs.job import Job
 
 
 class Producer:
@@ -23,37 +21,41 @@ class Producer:
         self.store = store
         self.max_payload = max_payload
 
-    def dispatch(self, job: "Job", **options: Unpack[DispatchOptions]) -> JobRef:
+    def dispatch(self, job: DefinedJob, **options: Unpack[DispatchOptions]) -> JobRef:
         outgoing, ref = self._one(job, options)
         outgoing.submit()
         return ref
 
-    async def adispatch(self, job: "Job", **options: Unpack[DispatchOptions]) -> JobRef:
+    async def adispatch(self, job: DefinedJob, **options: Unpack[DispatchOptions]) -> JobRef:
         outgoing, ref = self._one(job, options)
         await outgoing.asubmit()
         return ref
 
-    def dispatch_many(self, jobs: Iterable["Job"], **options: Unpack[DispatchOptions]) -> JobRefs:
+    def dispatch_many(
+        self, jobs: Iterable[DefinedJob], **options: Unpack[DispatchOptions]
+    ) -> JobRefs:
         """Queue jobs in chunks. A collection is checked whole before any of it is sent."""
         outgoing, refs = self._many(jobs, options)
         outgoing.submit(check_first=isinstance(jobs, Collection))
         return refs
 
     async def adispatch_many(
-        self, jobs: Iterable["Job"], **options: Unpack[DispatchOptions]
+        self, jobs: Iterable[DefinedJob], **options: Unpack[DispatchOptions]
     ) -> JobRefs:
         outgoing, refs = self._many(jobs, options)
         await outgoing.asubmit(check_first=isinstance(jobs, Collection))
         return refs
 
-    def _one(self, job: "Job", options: DispatchOptions) -> tuple[Outgoing, JobRef]:
+    def _one(self, job: DefinedJob, options: DispatchOptions) -> tuple[Outgoing, JobRef]:
         outgoing = Outgoing(self.store, self.max_payload)
         envelope = outgoing.envelope(job, placement_of(options))
         outgoing.envelopes = [envelope]
         outgoing.ref = ref = JobRef(envelope.id, self.store)
         return outgoing, ref
 
-    def _many(self, jobs: Iterable["Job"], options: DispatchOptions) -> tuple[Outgoing, JobRefs]:
+    def _many(
+        self, jobs: Iterable[DefinedJob], options: DispatchOptions
+    ) -> tuple[Outgoing, JobRefs]:
         # A job is iterable too, over its fields, and one without any would pass for no jobs.
         if hasattr(jobs, "__definition__"):
             raise ConfigError(
@@ -98,10 +100,10 @@ def replaced_by(producer: Producer) -> Iterator[None]:
         _replacement = previous
 
 
-def dispatch_many(jobs: Iterable["Job"], **options: Unpack[DispatchOptions]) -> JobRefs:
+def dispatch_many(jobs: Iterable[DefinedJob], **options: Unpack[DispatchOptions]) -> JobRefs:
     """Queue any number of jobs, in chunks. If it raises, the error's `queued` has those sent."""
     return default().dispatch_many(jobs, **options)
 
 
-async def adispatch_many(jobs: Iterable["Job"], **options: Unpack[DispatchOptions]) -> JobRefs:
+async def adispatch_many(jobs: Iterable[DefinedJob], **options: Unpack[DispatchOptions]) -> JobRefs:
     return await default().adispatch_many(jobs, **options)

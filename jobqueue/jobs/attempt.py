@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from jobqueue import settings
 from jobqueue.jobs.journal import Journal
@@ -18,9 +18,6 @@ from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
 from jobqueue.payload.codec import ValueCodec, return_type
 from jobqueue.payload.untyped import Untyped
-
-if TYPE_CHECKING:
-    from jobqueue.dispatch.refs import WorkflowRef
 
 _T = TypeVar("_T")
 
@@ -73,8 +70,8 @@ class Attempt:
         return None if tick is None else datetime.fromtimestamp(tick / 1000, UTC)
 
     @property
-    def workflow(self) -> "WorkflowRef | Any":
-        """The workflow that the job is a member or a callback of, or None."""
+    def workflow(self) -> Any:
+        """The `WorkflowRef` of the workflow that the job is a member or callback of, or None."""
         return self.journal().workflow_ref()
 
     @property

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import BaseModel
 
@@ -27,6 +27,14 @@ from jobqueue.payload.templates import Template, digest
 
 registry: dict[str, "Definition"] = {}
 """By stored name and alias. A worker runs only what is here; a payload never causes an import."""
+
+
+class DefinedJob(Protocol):
+    """What dispatch/ needs of a `Job`. It cannot import that class, whose methods call it."""
+
+    __definition__: ClassVar["Definition"]
+
+    def model_copy(self) -> Self: ...
 
 
 class Definition:
@@ -111,22 +119,31 @@ class Definition:
     def is_unique(self) -> bool:
         return self.job_class.unique is not False
 
-    def initial_state(self, job: BaseModel) -> dict[str, Any]:
+    def initial_state(self, job: object) -> dict[str, Any]:
         state = self.turns.state(job)
         if self.retry_for:
             state["retry_for"] = milliseconds(self.retry_for)
-        if self.is_unique:
-            state["unique"] = self.unique_key(job, self.name)
         if self.partitioning.key and (self.is_unique or self.turns.ordered_by):
             # For partitions/changed_keys.py to compare with what workers have published.
             state["partition_by"] = self.partitioning.key.text
         return state
 
-    def unique_key(self, job: BaseModel, name: str) -> str:
+    def unique_keys(self, job: object, as_stored: object) -> list[str]:
+        """The job's key, and then the others under which an equal job may be queued.
+
+        A default such as `ratio: float = 1` is an int until it has been stored. Jobs that 0.2.0
+        has queued hold the key that was made of the int.
+        """
+        forms = [job] if as_stored is job else [as_stored, job]
+        return [
+            self._unique_key(form, name) for form in forms for name in (self.name, *self.aliases)
+        ]
+
+    def _unique_key(self, job: object, name: str) -> str:
         """Keys are per class: two classes that both say "order:{id}" do not swallow each other."""
         return digest([name, self._unique.values(job) if self._unique else job])
 
-    def refuse_secrets_in_names(self, job: BaseModel) -> None:
+    def refuse_secrets_in_names(self, job: object) -> None:
         """For an encrypted dispatch, of which these digests would be the one readable trace.
 
         Without encryption they are allowed, since Redis then holds the secret itself.

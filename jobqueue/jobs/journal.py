@@ -1,16 +1,21 @@
 """Where a job records its steps, its progress and its checkpoint."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator
+from typing import Any, Protocol
 
+from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
-
-if TYPE_CHECKING:
-    from jobqueue.dispatch.refs import WorkflowRef
-    from jobqueue.dispatch.results import WorkflowReader
 
 MAX_STEPS = 1000
 MAX_STEP_NAME = 200
+
+
+class WorkflowView(Protocol):
+    """What a job may know of the others in its workflow."""
+
+    def previous(self) -> Any: ...
+    def results(self) -> Iterator[Any]: ...
+    def failures(self) -> Iterator[JobRecord]: ...
 
 
 class Journal:
@@ -73,10 +78,10 @@ class Journal:
     def record_progress(self, done: float, total: float) -> None:
         """Nobody watches a job outside a worker."""
 
-    def workflow_ref(self) -> "WorkflowRef | None":
+    def workflow_ref(self) -> Any:
         return None
 
-    def workflow_reader(self) -> "WorkflowReader | None":
+    def workflow_reader(self) -> WorkflowView | None:
         return None
 
     def _step_names(self) -> Collection[str]:

@@ -5,7 +5,7 @@ validator or a serializer could change it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, get_type_hints
 
@@ -29,6 +29,19 @@ _STAR = _MASKED[0]  # Searching for one byte is several times quicker.
 _DUMP: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
 
 
+UNKNOWN_FIELD = "Extra inputs are not permitted"
+"""Pydantic's message."""
+
+Problem = tuple[Steps, str]
+
+
+class Misfit(Exception):
+    """A payload does not fit its schema. No problem quotes a value, since any may be a secret."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+
+
 class Codec:
     """Writes and reads the values of one model."""
 
@@ -50,8 +63,13 @@ class Codec:
             value = self._load_with_defaults(data, error)
         return Restorer(notes).restore(value) if notes else value
 
-    def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
-        """The JSON, and the paths of the secrets in it."""
+    def build(self, fields: Mapping[str, Any]) -> Any:
+        """From Python's values, which are converted where the types call for it."""
+        validator = self._model.__pydantic_validator__
+        return validator.validate_python(dict(fields), strict=False, by_alias=False, by_name=True)
+
+    def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path], Any]:
+        """The JSON, the paths of the secrets in it, and the value as that JSON gives it."""
         try:
             data: bytes = self._serializer.to_json(
                 value, by_alias=False, round_trip=True, warnings=False
@@ -67,7 +85,7 @@ class Codec:
         try:
             back = self._validate(data, by_alias=False, by_name=True)
             if same_simple_fields(value, back) and not self._has_wrapper:
-                return data, []
+                return data, [], value
             comparison = Comparison()
             comparison.check(value, back)
         except ValidationError as error:
@@ -88,7 +106,7 @@ class Codec:
             data = with_unset(data, comparison.notes)
             if len(data) > limit:
                 raise self._too_large(data, limit)
-        return data, secrets
+        return data, secrets, back if comparison.has_widened else value
 
     def _load_with_defaults(self, data: bytes, error: ValidationError) -> Any:
         """Pydantic checks a default as if it were JSON, which a `SecretStr` or a path is not."""

@@ -62,6 +62,8 @@ class Comparison:
     """One pass, which also notes what has to be stored beside the values."""
 
     has_secrets = False
+    has_widened = False
+    """Whether an int has arrived as a float."""
 
     def __init__(self) -> None:
         self.notes: list[Note] = []
@@ -72,6 +74,7 @@ class Comparison:
         if kind is not type(got):
             # Only a field declared as float turns an int into one, and Python takes them as alike.
             if kind is int and type(got) is float and sent == got:
+                self.has_widened = True
                 return
             raise Difference(steps, f"would arrive as {type(got).__name__}, not {kind.__name__}")
         if len(steps) > MAX_NESTING:

@@ -1,61 +1,25 @@
-"""A payload's types as JSON Schema, and back, for a process that cannot import the job's class.
+"""A payload's types as JSON Schema, for a process that cannot import the job's class.
 
-The types that are read back check a payload as far as a schema can. They write the same JSON as
-the real ones, have their secrets in the same places, and give the same keys.
+Beyond what it takes to check a payload, the schema says what described.py needs in order to find
+the same secrets and make the same keys as the class would.
 """
 
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from enum import Enum
-from typing import Annotated, Any, ForwardRef, Literal, Union
-from uuid import UUID, uuid4
+import re
+from enum import Flag
+from typing import Any
+from uuid import uuid4
 
-from pydantic import (
-    AnyUrl,
-    BaseModel,
-    ConfigDict,
-    Field,
-    Secret,
-    SecretBytes,
-    SecretStr,
-    create_model,
-)
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, EncodedBytes, EncodedStr
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import MISSING, PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, core_schema, from_json, to_json
 
-from jobqueue.payload.codec import JSON_CONFIG
 from jobqueue.payload.secrets import has_secrets
-from jobqueue.payload.untyped import JSON_SCHEMA, Untyped
+from jobqueue.payload.untyped import JSON_SCHEMA
 
 Schema = dict[str, Any]
 
-_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
-_FORMATS = {
-    **dict.fromkeys(("uuid", "uuid1", "uuid4", "uuid7"), UUID),
-    **dict.fromkeys(("base64url", "binary"), bytes),
-    "date-time": datetime,
-    "date": date,
-    "time": time,
-    "duration": timedelta,
-    "decimal": Decimal,
-    "uri": AnyUrl,
-    JSON_SCHEMA["format"]: Untyped,
-}
-_SECRET_OF = {str: SecretStr, bytes: SecretBytes}
-_CONSTRAINTS = {
-    "minimum": "ge",
-    "maximum": "le",
-    "exclusiveMinimum": "gt",
-    "exclusiveMaximum": "lt",
-    "multipleOf": "multiple_of",
-    "minLength": "min_length",
-    "maxLength": "max_length",
-    "minItems": "min_length",
-    "maxItems": "max_length",
-    "pattern": "pattern",
-}
-_FACTORIES: dict[str, Any] = {f.__name__: f for f in (list, dict, set, frozenset, tuple, uuid4)}
+FACTORIES: dict[str, Any] = {f.__name__: f for f in (list, dict, set, frozenset, tuple, uuid4)}
+"""The default factories that any process can call."""
 
 
 def schema_of(model: type[BaseModel], *, with_defaults: bool = True) -> Schema:
@@ -78,27 +42,62 @@ class _Writer(GenerateJsonSchema):
             return {"x-secret": written}
         if written.get("format") == "password":
             is_text = "'type': 'bytes'" not in repr(schema)
-            return {"x-secret": {"type": "string"} | ({} if is_text else {"format": "binary"})}
+            inner = core_schema.str_schema() if is_text else core_schema.bytes_schema()
+            return {"x-secret": self.generate_inner(inner)}
+        if schema.get("type") == "function-after" and _decodes(schema["function"]["function"]):
+            around = self.generate_inner(schema["schema"]).get("format", "text")
+            return {"type": "string", "format": f"{written.get('format')} in {around}"}
+        if "properties" in written:
+            written.setdefault("additionalProperties", False)  # A misspelt field would be dropped.
         return written
+
+    def model_schema(self, schema: Any) -> Schema:
+        written = super().model_schema(schema)
+        return {"x-root": written} if schema.get("root_model") else written
+
+    def dict_schema(self, schema: Any) -> Schema:
+        keys = self.generate_inner(schema.get("keys_schema") or core_schema.any_schema())
+        written = super().dict_schema(schema) | {"x-keys": keys}
+        written.pop("propertyNames", None)  # It would check a key's text as if that were a number.
+        return written
+
+    def str_schema(self, schema: Any) -> Schema:
+        written = super().str_schema(schema)
+        try:
+            re.compile(written.get("pattern", ""))
+        except re.error:
+            del written["pattern"]  # It is in the dialect of pydantic's own engine.
+        return written
+
+    def bytes_schema(self, schema: Any) -> Schema:
+        """Without a limit on its length, which is not that of its text."""
+        return super().bytes_schema(core_schema.bytes_schema())
 
     def decimal_schema(self, schema: Any) -> Schema:
         return {"type": "string", "format": "decimal"}
 
     def enum_schema(self, schema: Any) -> Schema:
-        shown = {member.name: format(member) for member in schema["members"]}
+        kind, members = schema["cls"], schema["members"]
+        if issubclass(kind, Flag):  # Any combination of its members is a value too.
+            bits = {} if issubclass(kind, int) else {each.name: each.value for each in kind}
+            return {"type": "integer", "title": kind.__name__, "x-flags": bits}
+        shown = {member.name: format(member) for member in members}
         return super().enum_schema(schema) | {"x-members": shown}
 
     def default_schema(self, schema: Any) -> Schema:
         """A default that JSON would change, or give away, is left to the worker."""
         factory, default = schema.get("default_factory"), schema.get("default")
         written = self.generate_inner(schema["schema"])
-        if factory in _FACTORIES.values():
+        if factory in FACTORIES.values():
             return written | {"x-factory": factory.__name__}
-        if has_secrets(default) or not self.with_defaults:
-            return written
-        if JSON_SCHEMA["format"] in repr(written) and not _is_json(default):
-            return written
-        return super().default_schema(schema)
+        is_changed = JSON_SCHEMA["format"] in repr(written) and not _is_json(default)
+        if self.with_defaults and not is_changed and not has_secrets(default):
+            written = super().default_schema(schema)
+        return written if "default" in written else written | {"x-worker-default": True}
+
+    def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
+        """An enum's names have to stay in the order of its values."""
+        return value
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {}
@@ -107,102 +106,12 @@ class _Writer(GenerateJsonSchema):
         """Whatever cannot be described is simply left unchecked."""
 
 
+def _decodes(validator: Any) -> bool:
+    return isinstance(getattr(validator, "__self__", None), EncodedBytes | EncodedStr)
+
+
 def _is_json(value: Any) -> bool:
     try:
         return bool(from_json(to_json(value)) == value)
     except PydanticSerializationError:
         return False
-
-
-class Reader:
-    """Makes types from one schema."""
-
-    def __init__(self, schema: Schema) -> None:
-        self._definitions = schema.get("$defs", {})
-        self._root = self._definitions[_name_in(schema)] if "$ref" in schema else schema
-        self.named: dict[str, Any] = {}
-        """The types that have been made from definitions, which forward references mean."""
-
-    def fields(self, schema: Schema | None = None) -> dict[str, FieldInfo]:
-        """Of the root, or of another object."""
-        schema = schema or self._root
-        return {
-            name: self._field(part, name in schema.get("required", ()))
-            for name, part in schema.get("properties", {}).items()
-        }
-
-    def _field(self, schema: Schema, is_required: bool) -> FieldInfo:
-        kind = self._type(schema)
-        if is_required:
-            return FieldInfo.from_annotation(kind)
-        if factory := _FACTORIES.get(schema.get("x-factory", "")):
-            default = Field(default_factory=factory, validate_default=True)
-        elif "default" in schema:
-            default = Field(schema["default"], validate_default=True)
-        else:
-            default = Field(MISSING, validate_default=False)
-        return FieldInfo.from_annotated_attribute(kind, default)
-
-    def _type(self, schema: Schema | bool) -> Any:
-        if isinstance(schema, bool):
-            return Any
-        if "$ref" in schema:
-            return self._defined(_name_in(schema))
-        if "x-secret" in schema:
-            kind = self._type(schema["x-secret"])
-            return _SECRET_OF.get(kind) or Secret[kind]  # type: ignore[valid-type]
-        if choices := schema.get("anyOf") or schema.get("oneOf"):
-            return Union[tuple(map(self._type, choices))]  # noqa: UP007
-        if "x-members" in schema:
-            return _enum(schema)
-        if "enum" in schema or "const" in schema:
-            return Literal[tuple(schema.get("enum") or [schema["const"]])]
-        if schema.get("format") in _FORMATS:
-            return _FORMATS[schema["format"]]
-        if schema.get("type") == "object":
-            return self._object(schema)
-        kind = (
-            self._array(schema)
-            if schema.get("type") == "array"
-            else _SCALARS.get(schema.get("type", ""), Any)
-        )
-        constraints = {name: schema[key] for key, name in _CONSTRAINTS.items() if key in schema}
-        return Annotated[kind, Field(**constraints)] if constraints and kind is not Any else kind
-
-    def _defined(self, name: str) -> Any:
-        identifier = f"Type{list(self._definitions).index(name)}"
-        if identifier not in self.named:
-            self.named[identifier] = ForwardRef(identifier)  # It may contain itself.
-            self.named[identifier] = self._type(self._definitions[name])
-        return self.named[identifier]
-
-    def _array(self, schema: Schema) -> Any:
-        if "prefixItems" in schema:
-            return tuple[tuple(map(self._type, schema["prefixItems"]))]  # type: ignore[misc]
-        container: Any = frozenset if schema.get("uniqueItems") else list
-        return container[self._type(schema.get("items", True))]
-
-    def _object(self, schema: Schema) -> Any:
-        others = schema.get("additionalProperties", "properties" not in schema)
-        if "properties" not in schema:
-            others = next(iter(schema.get("patternProperties", {}).values()), others)
-            return dict[str, self._type(others)]  # type: ignore[misc]
-        config = JSON_CONFIG | ConfigDict(
-            extra="allow" if others else "forbid", frozen=True, defer_build=True
-        )
-        model = create_model(schema.get("title", "Object"), __config__=config)
-        model.__pydantic_fields__ = self.fields(schema)
-        return model
-
-
-def _name_in(reference: Schema) -> str:
-    return str(reference["$ref"]).rpartition("/")[2]
-
-
-def _enum(schema: Schema) -> Any:
-    """Its members read as the real ones do, in a key such as "plan:{plan}"."""
-    shown = schema["x-members"]
-    members = dict(zip(shown, schema["enum"], strict=True))
-    kind: Any = Enum(schema.get("title", "Choice"), members)  # type: ignore[misc]
-    kind.__format__ = lambda member, spec: format(shown[member.name], spec)  # type: ignore[method-assign,assignment]
-    return kind

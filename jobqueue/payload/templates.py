@@ -2,10 +2,10 @@
 
 import hashlib
 import string
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Context, Decimal
-from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json
@@ -18,6 +18,18 @@ from jobqueue.payload.secrets import has_secrets
 
 _LONGEST_NAME = 120
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The member of an enum that this process has not imported."""
+
+    value: Any
+    name: str
+    shown: str
+
+    def __format__(self, spec: str) -> str:
+        return format(self.shown, spec)
 
 
 class Template:
@@ -76,8 +88,12 @@ class Template:
 
 def _value(job: object, field: str) -> Any:
     """Not by `getattr` alone, since a task's parameter may have the name of a job's method."""
-    name, _, rest = field.partition(".")
-    return attrgetter(rest)(vars(job)[name]) if rest else vars(job)[name]
+    if "." not in field:
+        return vars(job)[field]
+    part: Any = vars(job)
+    for name in field.split("."):
+        part = part[name] if isinstance(part, Mapping) and name in part else getattr(part, name)
+    return part
 
 
 def digest(value: Any) -> str:
@@ -91,6 +107,8 @@ def _canonical(value: Any) -> bytes:
         return to_json(value, bytes_mode="base64")
     if isinstance(value, SECRETS):
         return _canonical(value.get_secret_value())
+    if isinstance(value, Choice):
+        return to_json(value.value)
     if isinstance(value, Decimal) and value.is_finite():
         return to_json(value.normalize(Context(prec=len(value.as_tuple().digits))))
     if isinstance(value, datetime) and value.utcoffset() is not None:

@@ -29,7 +29,9 @@ def test_a_dispatch_finds_the_unique_job_of_a_former_name(server, unique, before
     renamed = named("New", "Oldest", "Old", unique=unique)
     with Client(server.url, encryption_keys=after) as client:
         for job_class in (renamed, stand_in_for(describe(renamed.__definition__))):
-            assert client.dispatch(job_class(account=1)).id == first.id
+            assert (
+                client.dispatch(job_class.__definition__.codec.build({"account": 1})).id == first.id
+            )
         assert not client.dispatch(renamed(account=2)).duplicate
         client.cancel(first.id)
         assert [client.dispatch(renamed(account=1)).duplicate for _ in "12"] == [False, True]

@@ -1,9 +1,11 @@
 """What workers publish of their classes, and the stand-ins that other processes make from that."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 
+from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 
 from jobqueue.jobs.classes.generated import generate
@@ -11,7 +13,11 @@ from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.guards import CircuitBreaker
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.options.unreserved import UNRESERVED
+from jobqueue.model.body import CorruptBody, Path, split_unset, with_unset
 from jobqueue.payload import schemas
+from jobqueue.payload.codec import Codec, Misfit
+from jobqueue.payload.notes import Note
+from jobqueue.payload.secrets import secret_paths
 
 _DISPATCH_OPTIONS = ("unique", "debounce", "retry_for", *UNRESERVED)
 
@@ -32,9 +38,11 @@ def describe(definition: Definition, *, with_defaults: bool = True) -> bytes:
 
 @lru_cache(maxsize=256)
 def stand_in_for(description: bytes) -> type[Job]:
-    """A class whose jobs are stored just as the real one's are. It is in no registry."""
+    """A class with the real one's options and the names of its fields. It is in no registry.
+
+    It has none of their types: its jobs are made by its codec, from the schema.
+    """
     described = from_json(description)
-    reader = schemas.Reader(described["schema"])
     known = {*_DISPATCH_OPTIONS, "queue"}  # A later release may publish more.
     body = {
         **{name: value for name, value in described["options"].items() if name in known},
@@ -44,12 +52,52 @@ def stand_in_for(description: bytes) -> type[Job]:
         # Of a guard, a dispatch uses only the name.
         "guards": [CircuitBreaker(name) for name in dict.fromkeys(described["guards"])],
     }
-    fields = reader.fields()
+    schema = described["schema"]
+    root = schema["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+    fields = {name: FieldInfo.from_annotation(object) for name in root["properties"]}
     stand_in = generate(described["name"].rpartition(".")[2], body, lambda: (fields, True))
-    stand_in.model_rebuild(_types_namespace=reader.named)
     # Having no `handle` has kept it out of the registry. It is the workers that have one.
     stand_in.__definition__.is_runnable = True
+    stand_in.__definition__.codec = _SchemaCodec(stand_in, schema)
     return stand_in
+
+
+class _SchemaCodec(Codec):
+    """Each job keeps the JSON that it was read from, and where that has secrets."""
+
+    def __init__(self, stand_in: type[Job], schema: schemas.Schema) -> None:
+        super().__init__(stand_in.__name__, stand_in)
+        self._schema = schema
+
+    def load(self, data: bytes) -> Any:
+        try:
+            data, notes = split_unset(data)
+            fields = from_json(data)
+        except (ValueError, CorruptBody) as error:
+            raise Misfit([((), f"Invalid JSON: {error}")]) from None
+        return self._job(fields, notes, is_json=True)
+
+    def build(self, fields: Mapping[str, Any]) -> Any:
+        return self._job(fields, [], is_json=False)
+
+    def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path], Any]:
+        data, secrets = value.__pydantic_private__["_stored"]
+        if len(data) > limit:
+            raise self._too_large(data, limit)
+        return data, secrets, value
+
+    def _job(self, fields: Any, notes: list[Note], *, is_json: bool) -> Any:
+        from jobqueue.payload.described import Reader  # `jsonschema` is slow to import.
+
+        read = Reader(self._schema, is_json=is_json).read(fields)
+        data, notes = to_json(read.json), [*read.notes, *notes]
+        job = self._model.model_construct()
+        vars(job).update(read.value)
+        secrets = list(secret_paths(read.value, read.json))
+        job.__pydantic_private__ = {
+            "_stored": (with_unset(data, notes) if notes else data, secrets)
+        }
+        return job
 
 
 def _as_json(value: Any) -> Any:

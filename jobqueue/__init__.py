@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
     from jobqueue.jobs.job import Job
     from jobqueue.jobs.middleware import use
-    from jobqueue.jobs.schedules import schedule
     from jobqueue.jobs.task import Task, task
     from jobqueue.model.backoff import exponential, ladder
     from jobqueue.model.errors import (
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from jobqueue.model.signals import Fail, Release, Retry, Skip
     from jobqueue.resilience.failover import Failover
     from jobqueue.resilience.retrying import retrying
+    from jobqueue.schedules.declaring import schedule
     from jobqueue.settings import configure
 else:
     _NAMES_BY_MODULE = {
@@ -54,7 +54,6 @@ else:
         "jobs.guards": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
         "jobs.job": "Job",
         "jobs.middleware": "use",
-        "jobs.schedules": "schedule",
         "jobs.task": "Task task",
         "model.backoff": "exponential ladder",
         "model.errors": (
@@ -65,6 +64,7 @@ else:
         "model.signals": "Fail Release Retry Skip",
         "resilience.failover": "Failover",
         "resilience.retrying": "retrying",
+        "schedules.declaring": "schedule",
         "settings": "configure",
     }
 

@@ -11,7 +11,6 @@ from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
-from jobqueue.admin.scheduling import ScheduleActions
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
@@ -22,6 +21,7 @@ from jobqueue.model.encryption import check_keys
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
 from jobqueue.partitions.namespace import Namespace
+from jobqueue.schedules.actions import ScheduleActions
 
 
 class Client(

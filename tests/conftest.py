@@ -5,8 +5,8 @@ import pytest
 
 from jobqueue import settings
 from jobqueue.jobs import events, middleware, uncommitted
-from jobqueue.jobs.schedules import schedules
 from jobqueue.outbox import access
+from jobqueue.schedules.declaring import declarations
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -47,7 +47,7 @@ def clean_process(monkeypatch):
     yield
     for hook, items in zip(hooks, before, strict=True):
         hook[:] = items
-    schedules.clear()
+    declarations.clear()
     settings.reset()
 
 

@@ -19,9 +19,8 @@ from jobqueue.jobs.context import context
 from jobqueue.jobs.definition import registry
 from jobqueue.model.encryption import Cipher
 from jobqueue.payload.templates import digest
-from jobqueue.schedules import timetable as schedules
+from jobqueue.schedules.scheduler import RESEAL_EVERY, Scheduler
 from jobqueue.testing.drainer import Drainer
-from jobqueue.worker.scheduling.scheduler import RESEAL_EVERY, Scheduler
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -294,15 +293,16 @@ def test_workers_move_stored_schedules_to_the_first_key(project, app, with_keys,
     assert client.show(first.id).payload["text"] == "late"
 
 
-def test_a_schedule_that_is_set_while_it_is_resealed_keeps_its_new_job(app, with_keys):
+def test_a_schedule_that_is_set_while_it_is_resealed_keeps_its_new_job(app, with_keys, monkeypatch):
     client = with_keys(NEW, OLD)
     with_keys(OLD).set_schedule("weekly", app.Mail(text="old"), every="7d")
 
-    def reseal(envelope):
+    def reseal(envelope, cipher):
         client.set_schedule("weekly", app.Mail(text="new"), every="7d")
-        return reseal_envelope(envelope, client.store.cipher)
+        return reseal_envelope(envelope, cipher)
 
-    schedules.reseal_page(client.store, 0, reseal)
+    monkeypatch.setattr("jobqueue.schedules.scheduler.reseal_envelope", reseal)
+    Scheduler(client.store, 10_000, [], "app", "worker").fire_due()
     assert client.show(client.run_schedule("weekly").id).payload["text"] == "new"
 
 

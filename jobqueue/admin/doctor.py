@@ -20,7 +20,7 @@ from jobqueue.model.overview import Status
 from jobqueue.model.wording import describe_missing
 from jobqueue.outbox import access
 from jobqueue.partitions import fanout
-from jobqueue.schedules import schedule_queries
+from jobqueue.schedules import timetable
 
 _KINDS_SHOWN = 10
 _OVERDUE_AFTER = 10.0
@@ -113,9 +113,8 @@ def _bodies(store: Store) -> Iterator[tuple[str, bytes]]:
     yield from job_queries.bodies(store)
     if HOME in fanout.missing(store):
         return  # The schedules are there, and `_check_nodes` reports that it is down.
-    for schedule in schedule_queries.stored(store, schedule_queries.all_stored_names(store)):
-        for envelope in schedule_queries.envelopes(store, schedule):
-            yield f"the job of the schedule {schedule.key!r}", envelope.body
+    for name, body in timetable.bodies(store):
+        yield f"the job of the schedule {name!r}", body
 
 
 def _check_payloads(store: Store, progress: Progress | None) -> list[Finding]:

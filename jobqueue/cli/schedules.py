@@ -1,5 +1,6 @@
 """`jobqueue schedules` and `jobqueue schedule`."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -11,8 +12,9 @@ from jobqueue.cli.common import connect, connection_options, json_option, locati
 from jobqueue.cli.dispatch import read_job, say_id
 from jobqueue.cli.output import Column, say, table, warn
 from jobqueue.client import Client
-from jobqueue.model.overview import ScheduleStatus
+from jobqueue.model.errors import NotFound
 from jobqueue.model.wording import relative, short_name
+from jobqueue.schedules.actions import ScheduleStatus
 
 _ROWS_SHOWN = 200
 
@@ -65,27 +67,33 @@ def schedule() -> None:
 @schedule.command("set")
 @click.argument("name")
 @click.argument("job", required=False)
-@click.argument("payload", default="{}", metavar="[JSON]")
+@click.argument("payload", required=False, metavar="[JSON]")
 @click.option("--cron", help='Minute, hour, day, month and weekday, as in "30 2 * * mon-fri".')
-@click.option("--tz", help="The time zone of --cron, as in Europe/Berlin.  [default: UTC]")
+@click.option("--tz", help="The time zone of --cron, as in Europe/Berlin. At first, UTC.")
 @click.option("--every", help="An interval, as in 15m, in place of --cron.")
 @click.option("--queue", help="Instead of the class's own.")
 @connection_options
-def set_(name: str, job: str | None, payload: str, queue: str | None, **timing: Any) -> None:
+def set_(name: str, job: str | None, payload: str | None, queue: str | None, **timing: Any) -> None:
     """Store a schedule, or change the one called NAME.
 
-    JOB and JSON are as for `jobqueue dispatch`. Without them, only the timing changes.
+    JOB and JSON are as for `jobqueue dispatch`. In a change, what is not given stays.
     """
-    if (timing["cron"] is None) == (timing["every"] is None) or (timing["every"] and timing["tz"]):
+    client, earlier = connect(to_change=True), None
+    with suppress(NotFound):
+        earlier = client.schedule(name)
+    has_cron = timing["cron"] is not None or timing["tz"] is not None
+    if (has_cron and timing["every"]) or not (earlier or timing["cron"] or timing["every"]):
         raise click.UsageError("Give either --cron, with an optional --tz, or --every.")
-    if job is None and queue is not None:
-        raise click.UsageError("To change the queue, give the job too.")
-    client = connect(to_change=True)
-    if job is None:
-        client.retime_schedule(name, **timing)
-    else:
-        client.set_schedule(name, read_job(client, job, payload), queue=queue, **timing)
+    if job and payload is None and earlier and _is_name_of(earlier.job, job):
+        job = None  # It keeps its payload.
+    given = read_job(client, job, "{}" if payload is None else payload) if job else None
+    client.set_schedule(name, given, queue=queue, **timing)
     say(f"Set the schedule {name.strip()}. {_outlook(client, name)}")
+
+
+def _is_name_of(job: str, typed: str) -> bool:
+    """People leave out the module, and do not mind the letter case."""
+    return f".{job}".lower().endswith(f".{typed.strip()}".lower())
 
 
 @schedule.command()

@@ -66,8 +66,10 @@ def _run_schedule(visit: Visit, name: str) -> str:
 def _set_schedule(visit: Visit, name: str) -> str:
     client, given = visit.client, {key: text.strip() or None for key, text in visit.form.items()}
     cron, tz, every = given.get("cron"), given.get("tz"), given.get("every")
+    if every and not cron:
+        tz = None  # The form keeps the zone of the cron that the interval replaces.
     if name:
-        client.retime_schedule(name, cron=cron, tz=tz, every=every)
+        client.set_schedule(name, cron=cron, tz=tz, every=every)
         return f"The schedule {name} is changed."
     name = given.get("name") or ""
     if _has_schedule(client, name):

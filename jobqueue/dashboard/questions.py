@@ -8,6 +8,7 @@ from starlette.responses import Response
 from jobqueue.client import Client
 from jobqueue.dashboard import editing
 from jobqueue.dashboard.visit import Visit
+from jobqueue.model.durations import format_duration, to_seconds
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.records import State, WorkflowRecord
 from jobqueue.model.wording import counted, short_name
@@ -120,13 +121,18 @@ def _delete_schedule(client: Client, name: str) -> Question:
 
 
 def _set_schedule(client: Client, name: str) -> Question:
+    cron = zone = every = ""
+    if name:
+        schedule = client.schedule(name)
+        cron, zone = schedule.cron or "", schedule.tz or ""
+        every = _exactly(schedule.every) if schedule.every else ""
     fields = [
-        Field("cron", "Cron", example="30 2 * * mon-fri"),
-        Field("tz", "Time zone of the cron", example="UTC"),
-        Field("every", "Or an interval", example="15m"),
+        Field("cron", "Cron", cron, example="30 2 * * mon-fri"),
+        Field("tz", "Time zone of the cron", zone, example="UTC"),
+        Field("every", "Or an interval", every, example="15m"),
     ]
     if name:
-        title, text = f"Change the schedule {name}", f"Now it is: {client.schedule(name).when}."
+        title, text = f"Change the schedule {name}", f"Now it is: {schedule.when}."
     else:
         title, text = "New schedule", "The job is one of the classes that the workers run."
         fields[:0] = [
@@ -135,6 +141,12 @@ def _set_schedule(client: Client, name: str) -> Question:
             Field("payload", "Payload", example='{"customer_id": 42}'),
         ]
     return Question(title, text, "Save", fields=fields, is_destructive=False)
+
+
+def _exactly(seconds: float) -> str:
+    """Saving a form as it came must not round the interval."""
+    text = format_duration(seconds)
+    return text if to_seconds(text, "every") == seconds else f"{seconds}s"
 
 
 _QUESTIONS: dict[str, Callable[[Client, str], Question]] = {

@@ -1,4 +1,4 @@
-"""What queries return about a namespace: its queues, workers, guards, schedules and log."""
+"""What queries return about a namespace: its queues, workers, guards and log."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -97,26 +97,6 @@ class Status:
     """Those with most jobs waiting come first. Of very many, the healthy are only sampled."""
     missing_partitions: list[int]
     """Those that could not be reached, and whose jobs and guards are not counted."""
-
-
-@dataclass(frozen=True)
-class ScheduleStatus:
-    """One schedule, with its last and its next tick."""
-
-    name: str
-    job: str
-    queue: str
-    when: str
-    app: str
-    next_at: datetime
-    """It means nothing while the schedule is paused."""
-    last_at: datetime | None
-    """When its job was last queued."""
-    skipped_at: datetime | None = None
-    """The latest tick, if that queued nothing since the unique job before it had not ended."""
-    paused: bool = False
-    in_code: bool = True
-    """False for one that `set_schedule` has stored."""
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,19 @@
-"""Setting schedules, and firing their ticks. schedules/lua says how they are stored."""
+"""The schedules as Redis keeps them: reading them, changing them, and taking those that are due."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json, to_json
 
+from jobqueue.engine.queries.reading import scan_sorted
 from jobqueue.engine.store import Request, Store, milliseconds
-from jobqueue.engine.transitions.dispatching import open_former_keys
 from jobqueue.model.envelope import Envelope
-from jobqueue.model.errors import Unavailable
 from jobqueue.model.names import new_id
-from jobqueue.model.timing import Timing, timing_from
-from jobqueue.partitions.namespace import Namespace
+from jobqueue.schedules.timing import Timing, timing_from
 
-Kind = Literal["code", "stored"]
-
+NOBODY = ""
+"""The owner of a schedule that `set_schedule` has stored."""
 BATCH = 100
 HOLD = 5.0
 """How long a worker that has taken a tick has to fire it, before another may."""
@@ -24,189 +21,151 @@ HOLD = 5.0
 
 @dataclass(frozen=True)
 class Schedule:
-    """Jobs of one class and queue that are dispatched together. Most schedules have one job."""
+    """A schedule's record. Its job is stored beside it. Times are in milliseconds."""
 
-    kind: Kind
-    key: str
+    id: str
+    """It names the ticks, and stays the same when the schedule gets another name."""
+    name: str
     job: str
     queue: str
     timing: Timing
     next: int
-    """In milliseconds, like the other times here."""
-    names: list[str]
-    """What each of its jobs is listed as."""
-    app: str = ""
-    worker: str = ""
-    """The one that has declared it last."""
+    last: int | None = None
+    """When its job was last queued."""
     paused: bool = False
-    last: dict[str, int] = field(default_factory=dict)
-    """By a job's position in `names`, when it was last queued."""
-    skipped: dict[str, int] = field(default_factory=dict)
-    """The same for when it was last left out, since its unique key was taken."""
+    is_queue_chosen: bool = False
+    """Whether `queue` was given to `set_schedule`, and so stays when the job is replaced."""
+    owner: str = NOBODY
+    """For a schedule in code, the app that declares it."""
+    worker: str = ""
+    """The worker that has declared it last."""
+    fingerprint: str = ""
+    """Of the declaration. It is also the name of one that was given none."""
 
     @classmethod
-    def read(cls, kind: Kind, key: str, stored: bytes) -> Self:
-        record = from_json(stored) | {"kind": kind, "key": key}
+    def read(cls, stored: bytes) -> Self:
+        record = from_json(stored)
         record["timing"] = timing_from(record["timing"])
-        # Lua cannot tell an empty object from an empty list.
-        record["last"], record["skipped"] = record["last"] or {}, record["skipped"] or {}
-        return cls(**{known.name: record[known.name] for known in fields(cls)})
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
 
     def next_after(self, now: float) -> int:
         """Counting from now turns any number of missed ticks into one run."""
         return milliseconds(self.timing.next_after(now, self.next / 1000))
 
 
-class Sighting(NamedTuple):
-    """What `take` has found of one schedule."""
-
-    kind: Kind
-    key: str
-    record: bytes
-    """Empty if there is none."""
-    is_taken: bool
-    """Whether it was due, and is now the caller's to fire."""
-    envelopes: bytes
-
-
-class ScheduledJob(NamedTuple):
-    position: int
-    """In its schedule's `names`."""
-    envelope: Envelope
-    mark: str | None = None
-    """Only for a schedule in code. schedules/lua/marks.lua explains marks and twins."""
-
-
-class Tick(NamedTuple):
-    """One firing of a schedule."""
-
-    schedule: Schedule
-    jobs: list[ScheduledJob]
-    next: int | None
-    """None for a run by hand."""
-    twins: Sequence[str] = ()
-
-
 class Change(NamedTuple):
-    """A schedule to save, with the envelope and the mark of each of its jobs."""
+    """What is not given stays, so that a change undoes no tick or pause that came meanwhile."""
 
-    schedule: Schedule
-    envelopes: list[Envelope]
-    marks: Sequence[str] = ()
-
-
-def save(store: Store, kind: Kind, changes: Sequence[Change]) -> None:
-    """One that exists keeps its pause and its past, and its next tick if its timing is the same."""
-    records = [
-        {"key": schedule.key, "record": _record(schedule), "marks": marks}
-        for schedule, _, marks in changes
-    ]
-    bodies = [_packed(change.envelopes) for change in changes]
-    request = {"kind": kind, "set": records, "removed": [], "marks": []}
-    store.run("set_schedules", request, bodies, durable=True)
+    name: str
+    fields: dict[str, Any]
+    """Those of `Schedule`. A new `name` among them needs a `job` too."""
+    job: bytes = b""
+    """As `packed` makes it."""
+    next: int | None = None
+    """The next tick, should this change the timing or end a pause."""
+    if_new: dict[str, Any] | None = None
+    """The record to begin with if there is no such schedule. Without it, none is made."""
+    job_was: bytes | None = None
+    """Change nothing unless this is still its job."""
 
 
-def remove(store: Store, kind: Kind, keys: Sequence[str], marks: Sequence[str] = ()) -> None:
-    for start in range(0, max(len(keys), len(marks)), BATCH):
-        page = slice(start, start + BATCH)
-        request = {"kind": kind, "set": [], "removed": keys[page], "marks": marks[page]}
-        store.run("set_schedules", request, durable=True)
+def first_tick(timing: Timing, now: float) -> int:
+    return milliseconds(timing.next_after(now, now))
 
 
-def reseal_page(store: Store, cursor: int, reseal: Callable[[Envelope], Envelope]) -> int:
-    """Passes some stored schedules' jobs through `reseal`. Returns the next cursor, or 0."""
-    key = store.keys["timetable_jobs:stored"]
-    following, page = store.call("HSCAN", key, cursor, "COUNT", BATCH)
-    for name, stored in zip(page[::2], page[1::2], strict=True):
-        envelopes = unpacked(stored)
-        if (resealed := list(map(reseal, envelopes))) != envelopes:
-            request = {"name": name, "as_read": stored, "resealed": _packed(resealed)}
-            store.run("reseal_schedule", request)
-    return int(following)
+def new_record(name: str, timing: Timing, now: float) -> dict[str, Any]:
+    first = first_tick(timing, now)
+    return {"id": new_id(), "name": name, "owner": NOBODY, "timing": timing, "next": first}
 
 
-def pause(store: Store, schedule: Schedule) -> None:
-    store.run("pause_schedule", {"kind": schedule.kind, "key": schedule.key}, durable=True)
+def change(
+    store: Store,
+    changes: Sequence[Change] = (),
+    removed: Sequence[str] = (),
+    version: int | None = None,
+) -> bool:
+    """With a `version` from `version_in_code`, it does nothing and is false if that is outdated."""
+    given = [_present(each._asdict() | {"job": None}) for each in changes]
+    request = _present({"changes": given, "removed": removed, "version": version})
+    return bool(store.run("change_schedules", request, [c.job for c in changes], durable=True))
 
 
-def resume(store: Store, schedule: Schedule) -> None:
-    request = {"kind": schedule.kind, "key": schedule.key, "next": schedule.next_after(store.now())}
-    store.run("pause_schedule", request, durable=True)
+def take(store: Store, owners: Sequence[str]) -> tuple[float, float | None, list[list[bytes]]]:
+    """Returns Redis's time, when the next schedule is due, and each taken record with its job."""
+    request = {"owners": owners, "most": BATCH, "hold": milliseconds(HOLD)}
+    now, soonest, taken = store.run("take_ticks", request)
+    return now / 1000, soonest / 1000 or None, taken
 
 
-def has_stored(store: Store) -> bool:
-    return bool(store.call("EXISTS", store.keys["ticks:stored"]))
+def finish(store: Store, ticks: Sequence[Request]) -> None:
+    store.run("finish_ticks", {"ticks": list(map(_present, ticks))})
 
 
-def take(store: Store, declared: Sequence[str]) -> tuple[float, float | None, list[Sighting]]:
-    """Takes those of the `declared` schedules that are due, and some stored ones that are.
-
-    Returns Redis's time, when the next stored schedule is due, and what it has found.
-    """
-    request = {"declared": declared, "most": BATCH, "hold": milliseconds(HOLD)}
-    now, next_stored, rows = store.run("take_ticks", request)
-    sightings = [
-        Sighting(kind.decode(), key.decode(), record, bool(is_taken), envelopes)
-        for kind, key, record, is_taken, envelopes in rows
-    ]
-    return now / 1000, next_stored / 1000 or None, sightings
+def packed(envelope: Envelope) -> bytes:
+    return to_json({"queue": envelope.queue, "body": envelope.body, "options": envelope.options})
 
 
-def fire(store: Store, ticks: Sequence[Tick]) -> dict[str, str]:
-    """Maps each job that was not stored to the unique job that stands for it, or to ""."""
-    envelopes = [job.envelope for tick in ticks for job in tick.jobs]
-    groups = [{"queue": queue, "ids": [id], **options} for id, queue, _, options in envelopes]
-    open_former_keys(store, groups)
-    for group in groups:
-        if holder := _holder_away_from_home(store, group):
-            group["holder"] = holder
-    request = {"groups": groups, "ticks": [_tick(tick) for tick in ticks]}
-    return store.once("fire_ticks", request, [envelope.body for envelope in envelopes]) or {}
+def unpacked(job: bytes) -> Envelope:
+    """With a new id."""
+    stored = from_json(job)
+    return Envelope(new_id(), stored["queue"], stored["body"].encode(), stored["options"])
 
 
-def _holder_away_from_home(store: Store, group: Request) -> str | None:
-    """The job that has this one's unique key in another partition, where the script cannot look.
-
-    It only lets the tick count as skipped. The key itself is checked when the job is forwarded.
-    """
-    state = group.get("state", {})
-    if not (isinstance(store, Namespace) and "unique" in state and "partition" in state):
-        return None
-    if "debounce" in group or "unique_until_started" in state:
-        return None  # Their holder does not always stand for the next job.
-    with suppress(Unavailable):
-        routes = store.routes()
-        if number := state["partition"] % len(routes):
-            partition = routes[number].hurried
-            forms = (state["unique"], *state.get("aliases", ()))
-            holders = partition.call("HMGET", partition.keys["unique"], *forms)
-            return next((id.decode() for id in holders if id), None)
-    return None
+def find(store: Store, name: str) -> Schedule | None:
+    return next(named(store, [name]), None)
 
 
-def unpacked(stored: bytes) -> list[Envelope]:
-    """A schedule's envelopes, each with a new id."""
-    return [
-        Envelope(new_id(), job["queue"], job["body"].encode(), job["options"])
-        for job in from_json(stored)
-    ]
+def named(store: Store, names: Sequence[str]) -> Iterator[Schedule]:
+    """Those of the names that exist."""
+    for start in range(0, len(names), BATCH):
+        records = store.call("HMGET", store.keys["timetable"], *names[start : start + BATCH])
+        yield from (Schedule.read(record) for record in records if record)
 
 
-def _packed(envelopes: list[Envelope]) -> bytes:
-    return to_json([{"queue": e.queue, "body": e.body, "options": e.options} for e in envelopes])
+def job_of(store: Store, name: str) -> bytes:
+    return store.call("HGET", store.keys["timetable_jobs"], name) or b""
 
 
-def _record(schedule: Schedule) -> Mapping[str, Any]:
-    record = asdict(schedule) | {"when": str(schedule.timing)}
-    del record["kind"], record["key"]
-    return record
+def jobs_page(store: Store, cursor: int) -> tuple[int, dict[str, bytes]]:
+    """The next cursor or 0, and some schedules' jobs by name."""
+    following, page = store.call("HSCAN", store.keys["timetable_jobs"], cursor, "COUNT", BATCH)
+    return int(following), dict(zip(map(bytes.decode, page[::2]), page[1::2], strict=True))
 
 
-def _tick(tick: Tick) -> Request:
-    jobs = [
-        {"position": str(position), "mark": mark} if mark else {"position": str(position)}
-        for position, _, mark in tick.jobs
-    ]
-    schedule = tick.schedule
-    times = {} if tick.next is None else {"due": schedule.next, "next": tick.next}
-    return {"kind": schedule.kind, "key": schedule.key, "jobs": jobs, "twins": tick.twins, **times}
+def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
+    """Each schedule's name, and the body of its job."""
+    cursor = None
+    while cursor != 0:
+        cursor, jobs = jobs_page(store, cursor or 0)
+        yield from ((name, unpacked(job).body) for name, job in jobs.items())
+
+
+def owners(store: Store) -> list[str]:
+    return sorted(each.decode() for each in store.call("SMEMBERS", store.keys["schedule_owners"]))
+
+
+def names_of(store: Store, owner: str, most: int | None = None) -> list[str]:
+    """With `most`, those that run next."""
+    if most is None:
+        return sorted(set(scan_sorted(store, f"ticks:{owner}")))
+    names = store.call("ZRANGE", store.keys[f"ticks:{owner}"], 0, most - 1) if most else []
+    return [name.decode() for name in names]
+
+
+def in_code(store: Store) -> dict[str, Schedule]:
+    """They are few enough to read whole, while the others may be millions."""
+    names = [name for app in owners(store) if app != NOBODY for name in names_of(store, app)]
+    return {schedule.name: schedule for schedule in named(store, names)}
+
+
+def version_in_code(store: Store) -> int:
+    return int(store.call("HGET", store.keys["meta"], "schedules_version") or 0)
+
+
+def count(store: Store) -> int:
+    return int(store.call("HLEN", store.keys["timetable"]))
+
+
+def _present(values: Request) -> Request:
+    """In Lua, a JSON null is true."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -56,7 +56,7 @@ class RecordingStore(Store):
 
     def once(self, name: str, request: Request, bodies: Sequence[bytes] = ()) -> Any:
         reply = super().once(name, request, bodies)
-        if name in ("dispatch", "fire_ticks"):
+        if name == "dispatch":
             self._record(request, bodies, reply or {})
         return reply
 

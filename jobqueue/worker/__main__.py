@@ -9,8 +9,12 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from jobqueue import settings
+from jobqueue.engine.store import Store
 from jobqueue.engine.transitions.holder import LeaseLost
 from jobqueue.model.log import log
+from jobqueue.schedules.declaring import declarations
+from jobqueue.schedules.scheduler import Scheduler
 from jobqueue.worker import logs
 from jobqueue.worker.ending import TIME_TO_TIDY_UP
 from jobqueue.worker.loop.child import Child
@@ -22,9 +26,11 @@ from jobqueue.worker.protocol.launch import (
 )
 from jobqueue.worker.protocol.shared_status import Phase, SharedStatus
 from jobqueue.worker.publisher import keep_classes_published
-from jobqueue.worker.scheduling.thread import SchedulerThread
 from jobqueue.worker.startup import Startup
-from jobqueue.worker.threads import die_of, start_thread
+from jobqueue.worker.threads import Chore, die_of, start_thread
+
+_SCHEDULER_STANDS_BY = 0.25
+_WAIT_FOR_SCHEDULER = 5.0
 
 
 def main() -> NoReturn:
@@ -46,7 +52,7 @@ def main() -> NoReturn:
     )
     holder.when_home_is_back = key_check.pass_or_leave
     child = Child(holder, options, status, go.alone)
-    scheduler = SchedulerThread(store, go.holder, status, options)
+    scheduler = _scheduler(store, go.holder, status)
     try:
         keep_classes_published(store, key_check)
         child.start()
@@ -54,13 +60,27 @@ def main() -> NoReturn:
         # The app, or a library that it uses, may have set handlers that would end running jobs.
         _set_stop_handlers(_ignore)
         child.through_outages(key_check.make_before_work)
-        scheduler.start()
+        # For --stop-when-empty, a tick that came while no worker ran is work too.
+        scheduler.start(await_first_step=_WAIT_FOR_SCHEDULER if options.stop_when_empty else 0)
         child.run(lambda: _work_and_exit(child, scheduler, status))
     except BaseException as error:
         die_of(error)
 
 
-def _work_and_exit(child: Child, scheduler: SchedulerThread, status: SharedStatus) -> NoReturn:
+def _scheduler(store: Store, holder: str, status: SharedStatus) -> Chore:
+    """Every child has one, which acts while the parent has picked that child for it."""
+    current = settings.current()
+    app, worker = " ".join(sorted(current.app)), holder.rpartition(".")[0]
+    scheduler = Scheduler(store, current.max_payload, list(declarations.values()), app, worker)
+
+    def step() -> float:
+        is_chosen = status.fires_schedules and not status.stop_asked
+        return scheduler.step() if is_chosen else _SCHEDULER_STANDS_BY
+
+    return Chore(step, "jobqueue-scheduler")
+
+
+def _work_and_exit(child: Child, scheduler: Chore, status: SharedStatus) -> NoReturn:
     try:
         status.phase = _work_and_tidy_up(child, scheduler)
     except LeaseLost:
@@ -70,7 +90,7 @@ def _work_and_exit(child: Child, scheduler: SchedulerThread, status: SharedStatu
     os._exit(0)
 
 
-def _work_and_tidy_up(child: Child, scheduler: SchedulerThread) -> Phase:
+def _work_and_tidy_up(child: Child, scheduler: Chore) -> Phase:
     phase = child.work()
     # A stuck job may hold the loop or a lock that tidying up needs, and must end soon.
     tidying = start_thread(lambda: _tidy_up(child, scheduler), "jobqueue-exit")
@@ -113,8 +133,8 @@ def _await_the_parents_death() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _tidy_up(child: Child, scheduler: SchedulerThread) -> None:
-    scheduler.stop()
+def _tidy_up(child: Child, scheduler: Chore) -> None:
+    scheduler.stop(await_last_step=_WAIT_FOR_SCHEDULER)  # A tick's listeners may be running.
     child.wind_up()
     logs.close()
     atexit._run_exitfuncs()

@@ -14,12 +14,12 @@ from jobqueue.engine.connection.url import Login
 from jobqueue.engine.store import Store
 from jobqueue.jobs.app import load_app
 from jobqueue.jobs.definition import registry
-from jobqueue.jobs.schedules import schedules
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.partitions.changed_keys import ChangedKeys
 from jobqueue.partitions.namespace import Namespace
+from jobqueue.schedules.declaring import declarations
 from jobqueue.worker.ending import end_process
 from jobqueue.worker.key_check import KeyCheck
 from jobqueue.worker.protocol.launch import (
@@ -80,7 +80,7 @@ class Startup:
                 reached_redis=reached_redis,
                 jobs=len(definitions),
                 queues=sorted({definition.queue for definition in definitions}),
-                schedules=[declared.listed_as(store.cipher) for declared in schedules.values()],
+                schedules=[declared.listed_as(store.cipher) for declared in declarations.values()],
                 has_credentials=has_credentials,
             )
         )

@@ -18,6 +18,10 @@ def test_a_schedule_is_set_steered_and_deleted_from_the_shell(project, cli):
     assert "either --cron" in cli("schedule", "set", "bill 8", *job, exits=2).stderr
     assert "no schedule 'Bill 7'" in cli("schedule", "pause", "Bill 7", exits=1).stderr
 
+    cli("schedule", "set", "bill 7", "--tz", "asia/tokyo")
+    cli("schedule", "set", "bill 7", "invoice", "--cron", "0 1 29 2 *")
+    assert project.client.schedule("bill 7").when == "0 1 29 2 * Asia/Tokyo"
+
     project.worker(app="billing")
     cli("schedule", "set", "bill 7", "--every", "200ms")
     ticks = sorted(run.tick for run in project.await_records("ran", 3, customer=7))

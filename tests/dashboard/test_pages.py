@@ -160,6 +160,8 @@ def test_a_schedule_is_set_changed_paused_run_and_deleted(project, app, fail, we
         assert web.post(confirmed(question), data=fields).status_code == 200
 
     answer("set", cron="0 9 * * *", tz="Asia/Tokyo", every="")
+    assert 'value="Asia/Tokyo"' in web.get("/ask/set-schedule", params={"target": name}).text
+    answer("set", cron="0 9 * * *", tz="", every="")
     web.post("/do/pause-schedule", params={"target": name})
     answer("run")
     assert project.client.status().queues["mail"].ready == 1

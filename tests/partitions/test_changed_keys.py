@@ -5,9 +5,9 @@ import pytest
 import jobqueue
 from jobqueue import ConfigError, WrongState
 from jobqueue.jobs.definition import registry
-from jobqueue.jobs.schedules import schedules
 from jobqueue.partitions import resizing
-from jobqueue.worker.scheduling.scheduler import RECONCILE_EVERY, Scheduler
+from jobqueue.schedules.declaring import declarations
+from jobqueue.schedules.scheduler import RECONCILE_EVERY, Scheduler
 from tests.faults.common import await_log
 from tests.partitions.conftest import leftovers, spread, tenant_away_from_home
 from tests.support.project import Project
@@ -202,7 +202,7 @@ def test_a_worker_with_the_former_code_leaves_its_tick_until_the_keys_agree(proj
     store = project.client.store
     jobqueue.schedule(project.app(GAINS_A_KEY).Sync(tenant=1), every="1h")
     project.client.set_partitions(2)
-    scheduler = Scheduler(store, 10_000, list(schedules.values()), "shop", "worker")
+    scheduler = Scheduler(store, 10_000, list(declarations.values()), "shop", "worker")
 
     def jobs_after(seconds):
         for each in (store, *store.routes()):

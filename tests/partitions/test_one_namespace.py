@@ -168,23 +168,12 @@ def test_keys_workflows_steps_and_schedules_hold(project, app):
     for tenant in range(4):
         assert [e.n for e in project.records("in line", tenant=tenant)] == [*range(tenant, 40, 4)]
 
-    # A tick is fired at home, and must still meet the unique key in its own partition.
     wait_until(lambda: project.client.schedules()[0].skipped_at)
     by_hand = project.client.run_schedule(project.client.schedules()[0].name)
     assert (by_hand.id, by_hand.duplicate) == (blocker.id, True)
     assert project.records("tick") == []
     blocker.cancel()
     project.await_records("tick")
-
-
-def test_a_tick_that_is_forwarded_to_a_key_taken_since_is_dropped(project, app):
-    client, job = project.client, app.Unique(tenant=tenant_away_from_home(app, 2))
-    client.set_partitions(2)
-    client.set_schedule("sync", job, every="1h")
-    client.run_schedule("sync")
-    assert not job.dispatch(delay="1h").duplicate
-    project.drain()
-    assert (spread(project), project.records("done")) == ([0, 1], [])
 
 
 GAINS_A_GUARD = """

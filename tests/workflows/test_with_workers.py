@@ -1,6 +1,5 @@
 """Workflows and schedules with real workers, and real kills."""
 
-import json
 import random
 import subprocess
 import sys
@@ -95,33 +94,33 @@ def test_the_workflow_of_a_producer_that_dies_never_runs_and_is_removed(project)
     assert drainer.drain(within="2m").tries == [] and project.leftovers() == []
 
 
+TICKING = """
+class Ticking(Job):
+    def handle(self):
+        record("tick", tick=self.attempt.scheduled_for.timestamp())
+"""
+
+
 def test_five_workers_fire_each_tick_once_and_a_removed_schedule_stops(project):
-    project.write(APP + 'schedule(Part(label="tick"), every="250ms", queue="ticks")')
+    project.write(APP + TICKING + 'schedule(Ticking(), every="250ms", queue="ticks")')
     workers = [project.worker("--queue", "other") for _ in range(5)]
     wait_until(lambda: len(project.client.status().workers) == 5, 60)
 
     def ticks():
-        """How many jobs have been queued, and when the next is due, at one instant."""
-        store = project.client.store
-        script = "return {redis.call('LLEN', KEYS[1]), redis.call('HVALS', KEYS[2])[1]}"
-        keys = store.keys["queues:ticks"], store.keys["schedules"]
-        count, record = store.call("EVAL", script, 2, *keys)
-        return count, json.loads(record)["next"]
+        return project.client.status().queues["ticks"].ready
 
-    wait_until(project.client.schedules)
-    first_count, first_due = ticks()
-    wait_until(lambda: ticks()[0] >= first_count + 8)
-    count, due = ticks()
-    assert count - first_count <= (due - first_due) / 250
-
+    wait_until(lambda: "ticks" in project.client.status().queues and ticks() >= 8)
     for worker in workers:
         worker.process.terminate()
     assert [worker.wait() for worker in workers] == [0] * 5
-    count, _ = ticks()
-    project.write(APP)
+    count = ticks()
+    project.write(APP + TICKING)
     project.worker("--queue", "other")
     wait_until(lambda: not project.client.schedules(), 60)
-    assert project.client.status().queues["ticks"].ready == count
+    assert ticks() == count
+    project.worker("--queue", "ticks")
+    times = [entry.tick for entry in project.await_records("tick", count)]
+    assert len(set(times)) == count
 
 
 LISTENING = """

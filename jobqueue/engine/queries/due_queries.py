@@ -28,12 +28,13 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
     others = list(names - delayed.keys())
     trouble = store.call("ZMSCORE", keys["troubled_guards"], *others) if others else []
     offering = {queue.decode() for queue in store.call("ZRANGE", keys["offering"], 0, -1)}
+    owners = store.call("SMEMBERS", keys["schedule_owners"])
     due = {
         # The alarms that 0.1.0 has set are in one set for all queues.
         ("delayed", ""): due_in("delayed"),
         ("guard", ""): sum(score is not None for score in trouble),
         ("workflow", ""): due_in("timers"),
-        ("schedule", ""): due_in("ticks:code") + due_in("ticks:stored"),
+        ("schedule", ""): sum(due_in(f"ticks:{owner.decode()}") for owner in owners),
     }
     for name, queue in fleet_queries.overview(store).queues.items():
         counts = {

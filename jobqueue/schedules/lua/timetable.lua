@@ -1,29 +1,38 @@
--- The schedules' records, and when each is to be looked at next.
+-- The schedules' records, and when each is to be looked at next. `Schedule` in
+-- schedules/timetable.py defines a record.
 --
--- There are two kinds, in keys of their own: `code` is what workers declare, and `stored` is what
--- `set_schedule` sets. For each kind:
---   timetable:KIND       hash        key -> record; see schedules/timetable.py
---   timetable_jobs:KIND  hash        key -> its jobs' envelopes, which no script reads
---   ticks:KIND           sorted set  key, by its next tick; +inf while it is paused
+-- Each owner has a sorted set `ticks:OWNER`, so a worker never meets the schedules of another app.
+-- Those without an owner are in `ticks:`.
 
 local keys = require('base.keys')
 local records = require('base.records')
 
 local timetable = {}
 
-function timetable.read(kind, key)
-  return records.read(keys['timetable:' .. kind], key)
+function timetable.read(name)
+  return records.read(keys.timetable, name)
 end
 
-function timetable.save(kind, key, record)
-  records.write(keys['timetable:' .. kind], key, record)
-  redis.call('ZADD', keys['ticks:' .. kind], record.paused and '+inf' or record.next, key)
+-- `due` is for one that a worker has taken, and is later than its tick.
+function timetable.save(schedule, due)
+  due = schedule.paused and '+inf' or due or schedule.next
+  records.write(keys.timetable, schedule.name, schedule)
+  redis.call('ZADD', keys['ticks:' .. schedule.owner], due, schedule.name)
+  redis.call('SADD', keys.schedule_owners, schedule.owner)
 end
 
-function timetable.remove(kind, key)
-  redis.call('HDEL', keys['timetable:' .. kind], key)
-  redis.call('HDEL', keys['timetable_jobs:' .. kind], key)
-  redis.call('ZREM', keys['ticks:' .. kind], key)
+-- Leaves its job, which the caller deletes or keeps.
+function timetable.remove(schedule)
+  local ticks = keys['ticks:' .. schedule.owner]
+  redis.call('HDEL', keys.timetable, schedule.name)
+  redis.call('ZREM', ticks, schedule.name)
+  if redis.call('EXISTS', ticks) == 0 then
+    redis.call('SREM', keys.schedule_owners, schedule.owner)
+  end
+end
+
+function timetable.is_same_timing(a, b)
+  return a.seconds == b.seconds and a.expression == b.expression and a.zone == b.zone
 end
 
 return timetable

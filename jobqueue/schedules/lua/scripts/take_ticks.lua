@@ -1,51 +1,46 @@
 -- Gives due schedules to one worker for a while, so that only it makes their jobs. If it dies
--- before it has fired them, they are due again when that time is up.
+-- before it has finished with them, they are due again when that time is up.
 --
--- request  declared  the keys of the schedules in its code that it expects to be due
---          most      how many stored schedules it wants
---          hold      milliseconds
--- reply    {now, when the next stored schedule is due or 0,
---          each {kind, key, record or '', whether it is taken, a stored schedule's envelopes}}
+-- request  owners  whose schedules it may fire
+--          most    how many of each owner's it wants
+--          hold    milliseconds
+-- reply    {now, when the next of the others is due or 0, each {record, job or ''}}
 
 local call = require('base.call')
 local frame = require('base.frame')
 local keys = require('base.keys')
 
 local request = call.request
-local rows = {}
+local taken = {}
 
-local function add_row(kind, key, is_due)
-  local record = redis.call('HGET', keys['timetable:' .. kind], key)
-  local envelopes = ''
-  if kind == 'stored' then
-    envelopes = redis.call('HGET', keys['timetable_jobs:stored'], key) or ''
-  end
-  if is_due then
-    frame.even_when_full()
-    redis.call('ZADD', keys['ticks:' .. kind], call.now + request.hold, key)
-  end
-  call.budget.bytes = call.budget.bytes - #envelopes
-  rows[#rows + 1] = {kind, key, record or '', is_due and 1 or 0, envelopes}
+local function first_due(ticks)
+  local first = redis.call('ZRANGEBYSCORE', ticks, '-inf', '(+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+  return tonumber(first[2]) or math.huge
 end
 
-local function first_score(key)
-  local first = redis.call('ZRANGEBYSCORE', key, '-inf', '(+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  return tonumber(first[2]) or 0
+local function take(ticks, name)
+  local job = redis.call('HGET', keys.timetable_jobs, name) or ''
+  redis.call('ZADD', ticks, call.now + request.hold, name)
+  call.budget.bytes = call.budget.bytes - #job
+  taken[#taken + 1] = {redis.call('HGET', keys.timetable, name), job}
+end
+
+-- Returns when the next is due.
+local function take_due(ticks)
+  local first = first_due(ticks)
+  if first > call.now then return first end
+  frame.even_when_full()
+  local due = redis.call('ZRANGEBYSCORE', ticks, '-inf', call.now, 'LIMIT', 0, request.most)
+  for _, name in ipairs(due) do
+    if call.has_budget() then take(ticks, name) end
+  end
+  return first_due(ticks)
 end
 
 return frame.run(function()
-  for _, key in ipairs(request.declared) do
-    local score = redis.call('ZSCORE', keys['ticks:code'], key)
-    add_row('code', key, score and score ~= 'inf' and tonumber(score) <= call.now)
+  local soonest = math.huge
+  for _, owner in ipairs(request.owners) do
+    soonest = math.min(soonest, take_due(keys['ticks:' .. owner]))
   end
-  local ticks = keys['ticks:stored']
-  local first = first_score(ticks)
-  if first > 0 and first <= call.now then
-    local due = redis.call('ZRANGEBYSCORE', ticks, '-inf', call.now, 'LIMIT', 0, request.most)
-    for _, key in ipairs(due) do
-      if call.has_budget() then add_row('stored', key, true) end
-    end
-    first = first_score(ticks)
-  end
-  return {call.now, first, rows}
+  return {call.now, soonest < math.huge and soonest or 0, taken}
 end)

@@ -12,9 +12,10 @@ from jobqueue import ConfigError, Job, schedule
 from jobqueue.jobs import events
 from jobqueue.jobs.context import context
 from jobqueue.jobs.decoding import definition_for
-from jobqueue.jobs.schedules import schedules
+from jobqueue.schedules import timetable
+from jobqueue.schedules.declaring import declarations
+from jobqueue.schedules.scheduler import Scheduler
 from jobqueue.schedules.timetable import HOLD, take
-from jobqueue.worker.scheduling.scheduler import Scheduler
 
 pytestmark = pytest.mark.filterwarnings("ignore:schedule.. takes effect only")
 
@@ -29,7 +30,7 @@ class Report(Job):
 
 def scheduler(jobs, app="app", max_payload=10_000):
     """That of a worker which starts now, with the schedules declared so far."""
-    return Scheduler(jobs.store, max_payload, list(schedules.values()), app, "worker")
+    return Scheduler(jobs.store, max_payload, list(declarations.values()), app, "worker")
 
 
 def set_clock(jobs, moment):
@@ -97,14 +98,14 @@ def test_a_default_that_differs_by_process_does_not_split_a_schedule():
 
     for text in ("a", "a", "b"):
         schedule(Stamped(text=text), every=60)
-    assert len(schedules) == 2
+    assert len(declarations) == 2
 
 
 def test_only_the_app_that_last_declared_a_schedule_tidies_it_away(jobs):
     schedule(Report(), every="1h")
     scheduler(jobs, app="old name").fire_due()
     scheduler(jobs, app="new name").fire_due()
-    schedules.clear()
+    declarations.clear()
     scheduler(jobs, app="old name").fire_due()
     assert len(jobs.client.schedules()) == 1
     scheduler(jobs, app="new name").fire_due()
@@ -147,15 +148,17 @@ def test_a_unique_job_skips_ticks_while_it_is_unfinished(jobs):
         jobs.store.skew += 3601
     [skipping] = jobs.client.schedules()
     assert (skipping.skipped_at - skipping.last_at).total_seconds() == pytest.approx(7202, abs=60)
+    assert (skipping.skipped, skipping.skipped_because) == (2, "unfinished")
     assert len(jobs.drain().tries) == 1
     worker.fire_due()
-    assert jobs.client.schedules()[0].skipped_at is None
+    [after] = jobs.client.schedules()
+    assert (after.skipped_at, after.skipped) == (None, 2)
     jobs.assert_dispatched(Single, times=2)
 
 
 def worker_with(jobs, *texts, app="app", **options):
     """One whose code schedules a report for each text, and which has declared them."""
-    schedules.clear()
+    declarations.clear()
     for text in texts:
         schedule(Report(text=text), **options or {"every": "1h"})
     worker = scheduler(jobs, app)
@@ -172,12 +175,45 @@ def tick(jobs, *workers, after=3601):
     return sorted(job.text for job in jobs.dispatched(Report)[before:])
 
 
-def test_workers_that_differ_on_the_arguments_fire_once_with_those_of_the_winner(jobs):
-    old, new, newer = (worker_with(jobs, *texts) for texts in (["a", "b"], ["a", "c"], ["d"]))
-    assert len(jobs.client.schedules()) == 1
-    assert tick(jobs, old, new, newer) == ["a", "b"]
-    assert tick(jobs, new, newer, old) == ["a", "c"]
-    assert tick(jobs, newer, old, new) == ["d"]
+def test_other_arguments_keep_the_next_tick_which_fires_once_with_the_newest(jobs):
+    old = worker_with(jobs, "a", "b")
+    assert tick(jobs, old, after=1800) == []
+    new = worker_with(jobs, "c", "a")
+    assert tick(jobs, old, new, after=1801) == tick(jobs, new, old) == ["a", "c"]
+
+
+def test_workers_that_start_together_with_other_arguments_make_one_schedule(jobs, monkeypatch):
+    change = timetable.change
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        worker_with(jobs, "quick")
+        return change(*arguments)
+
+    monkeypatch.setattr(timetable, "change", overtaken)
+    assert tick(jobs, worker_with(jobs, "slow")) == ["slow"]
+
+
+def test_a_schedule_that_is_given_a_name_stays_the_same_one(jobs):
+    old = worker_with(jobs, "a")
+    [before] = jobs.client.schedules()
+    jobs.store.skew += 60
+    new = worker_with(jobs, "a", every="1h", name="named")
+    assert [(s.name, s.next_at) for s in jobs.client.schedules()] == [("named", before.next_at)]
+    assert tick(jobs, old, new) == ["a"]
+
+
+def test_a_removed_schedule_fires_no_more_once_its_last_worker_has_gone(jobs):
+    new = worker_with(jobs)
+    worker_with(jobs, "removed", every="1s")
+    assert tick(jobs, new, after=2) == [] == jobs.client.schedules()
+
+
+def test_the_ticks_of_an_app_that_is_down_wait_for_its_workers(jobs):
+    shop, blog = worker_with(jobs, "shop", app="shop"), worker_with(jobs, app="blog")
+    assert tick(jobs, blog) == tick(jobs, blog) == []
+    assert jobs.client.due_work()["schedule", ""] == 1
+    assert tick(jobs, shop, after=0) == ["shop"]
 
 
 def test_two_apps_each_fire_their_own_jobs_and_an_identical_one_once(jobs):
@@ -190,7 +226,7 @@ def test_a_tick_that_a_worker_has_taken_and_died_with_is_fired_by_another(jobs):
     worker = worker_with(jobs, "in code", every="1h", name="hourly")
     jobs.client.set_schedule("stored", Report(text="stored"), every="1h")
     jobs.store.skew += 3601
-    assert [seen.is_taken for seen in take(jobs.store, ["hourly"])[2]] == [True, True]
+    assert len(take(jobs.store, ["app", ""])[2]) == 2
     assert tick(jobs, worker, after=0) == []
     assert tick(jobs, worker, after=HOLD + 1) == ["in code", "stored"]
 
@@ -215,13 +251,50 @@ def test_a_named_schedule_keeps_its_pause_and_follows_the_newest_code(jobs):
         schedule(Report(), every="1d", name="Hourly report")
 
 
-def test_one_of_several_jobs_that_tick_together_can_be_run_but_not_paused(jobs):
+def test_each_of_several_alike_schedules_is_paused_alone_and_stays_so(jobs):
     worker_with(jobs, "a", "b")
-    for status in jobs.client.schedules():
-        jobs.client.run_schedule(status.name)
-        with pytest.raises(jobqueue.WrongState, match="give it a name="):
-            jobs.client.pause_schedule(status.name)
-    assert sorted(job.text for job in jobs.dispatched(Report)) == ["a", "b"]
+    first = jobs.client.schedules()[0].name
+    jobs.client.run_schedule(first)
+    jobs.client.pause_schedule(first)
+    [paused] = jobs.dispatched(Report)
+    assert tick(jobs, worker_with(jobs, "b", "a")) == sorted({"a", "b"} - {paused.text})
+
+
+def test_what_a_change_does_not_give_stays(jobs):
+    def after(*job, **given):
+        jobs.client.set_schedule("s", *job, **given)
+        status = jobs.client.schedule("s")
+        queued = jobs.client.show(jobs.client.run_schedule("s").id)
+        assert queued.queue == status.queue
+        return status.when, status.queue, queued.payload["text"]
+
+    after(Report(text="a"), cron="0 9 * * *", tz="Asia/Tokyo", queue="mail")
+    assert after(cron="0 8 * * *") == ("0 8 * * * Asia/Tokyo", "mail", "a")
+    assert after(Report(text="b"), cron="0 7 * * *") == ("0 7 * * * Asia/Tokyo", "mail", "b")
+    assert after(tz="Europe/Paris") == ("0 7 * * * Europe/Paris", "mail", "b")
+    assert after(queue="slow") == ("0 7 * * * Europe/Paris", "slow", "b")
+    assert after(every="1h") == ("every 1h", "slow", "b")
+    assert after(Report(text="c")) == ("every 1h", "slow", "c")
+    with pytest.raises(ConfigError, match="either cron="):
+        jobs.client.retime_schedule("s", tz="Asia/Tokyo")
+
+
+class Fresh(Report):
+    expires = "2m"
+
+
+def test_expires_counts_from_the_tick_and_a_stale_one_is_skipped(jobs):
+    jobs.client.set_schedule("fresh", Fresh(), every="1h")
+    worker, first = scheduler(jobs), jobs.client.schedule("fresh").next_at
+    assert tick(jobs, worker, after=3600 + 420) == []
+    late = jobs.client.schedule("fresh")
+    assert (late.skipped, late.skipped_because, late.last_at) == (1, "expired", None)
+
+    # Of several missed ticks, the last is still wanted.
+    set_clock(jobs, first + timedelta(hours=3, minutes=1))
+    assert tick(jobs, worker, worker, after=0) == [""]
+    [queued] = jobs.dispatches
+    assert jobs.client.show(queued.id).start_by == first + timedelta(hours=3, minutes=2)
 
 
 def test_a_stored_schedule_is_set_changed_paused_run_and_deleted(jobs):
@@ -232,6 +305,7 @@ def test_a_stored_schedule_is_set_changed_paused_run_and_deleted(jobs):
     client.set_schedule(" report:7 ", Report(text="second"), every="60m")
     assert client.schedule("report:7").next_at == first.next_at
     assert tick(jobs, worker, scheduler(jobs), after=1801) == ["second"]
+    jobs.assert_dispatched(Report, queue="reports")
 
     client.pause_schedule("report:7")
     client.retime_schedule("report:7", every="2h")
@@ -263,7 +337,7 @@ def test_a_worker_without_the_class_fires_a_stored_schedule_and_the_job_knows_it
     due = jobs.client.schedule("foreign").next_at
     set_clock(jobs, due + timedelta(minutes=3))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jobqueue.dispatch.ticks.decode", lambda *_: definition_for(b'[1,"?","q"]'))
+        patch.setattr("jobqueue.schedules.ticks.decode", lambda *_: definition_for(b'[1,"?","q"]'))
         scheduler(jobs, app="another").fire_due()
     Foreign().dispatch()
     jobs.drain()

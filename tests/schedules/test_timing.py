@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from jobqueue import ConfigError
-from jobqueue.model.timing import to_timing
+from jobqueue.schedules.timing import to_timing
 
 FRIDAY = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
@@ -62,6 +62,6 @@ def test_utc_needs_no_time_zone_data(monkeypatch):
     def missing(*_):
         raise zoneinfo.ZoneInfoNotFoundError
 
-    monkeypatch.setattr("jobqueue.model.timing.ZoneInfo", missing)
-    monkeypatch.setattr("jobqueue.model.timing._zone_names", dict)
+    monkeypatch.setattr("jobqueue.schedules.timing.ZoneInfo", missing)
+    monkeypatch.setattr("jobqueue.schedules.timing._zone_names", dict)
     assert ticks("@daily", 1) == ticks("@daily", 1, tz="utc") == "01-02 00"

@@ -14,10 +14,10 @@ from jobqueue.model.durations import Duration
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
-from jobqueue.model.timing import Timing, to_timing
 from jobqueue.payload.templates import digest
+from jobqueue.schedules.timing import Timing, to_timing
 
-_MARK_LENGTH = 12
+_FINGERPRINT_LENGTH = 12
 _LONGEST_NAME = 200
 
 
@@ -29,19 +29,22 @@ class Declaration:
     queue: str
     timing: Timing
     name: str | None
-    fingerprint: str
-    """Of its class, arguments, queue and timing. Part of the stored format."""
+    digest: str
+    """Of its class, arguments, queue and timing."""
     module: str | None
 
-    def mark(self, cipher: Cipher) -> str:
-        """With encryption it is keyed, so that it confirms no guess at the arguments."""
-        return (cipher.digests(self.fingerprint) or [self.fingerprint])[0][:_MARK_LENGTH]
+    def fingerprints(self, cipher: Cipher) -> list[str]:
+        """The digest as it is stored, and then as it may have been under other encryption keys.
+
+        With encryption it is keyed, so that it confirms no guess at the arguments.
+        """
+        return [form[:_FINGERPRINT_LENGTH] for form in (*cipher.digests(self.digest), self.digest)]
 
     def listed_as(self, cipher: Cipher) -> str:
-        return self.name or self.mark(cipher)
+        return self.name or self.fingerprints(cipher)[0]
 
 
-schedules: dict[str, Declaration] = {}
+declarations: dict[str, Declaration] = {}
 
 
 def schedule(
@@ -65,14 +68,10 @@ def schedule(
     given = {field: vars(job)[field] for field in sorted(job.model_fields_set)}
     fingerprint = digest([definition.name, given, queue, getattr(timing, "seconds", str(timing))])
     name = None if name is None else to_schedule_name(name)
-    earlier = schedules.get(name or fingerprint)
+    earlier = declarations.get(name or fingerprint)
     # A script that imports itself makes the same call twice, from two modules.
     module = sys._getframe(1).f_globals.get("__name__")
-    if (
-        earlier
-        and earlier.fingerprint != fingerprint
-        and "__main__" not in (module, earlier.module)
-    ):
+    if earlier and earlier.digest != fingerprint and "__main__" not in (module, earlier.module):
         raise ConfigError(f"Two schedules are named {name!r}. Give each a name of its own.")
     if not _is_starting_up():
         warnings.warn(
@@ -81,7 +80,7 @@ def schedule(
             RuntimeWarning,
             stacklevel=2,
         )
-    schedules[name or fingerprint] = Declaration(job, queue, timing, name, fingerprint, module)
+    declarations[name or fingerprint] = Declaration(job, queue, timing, name, fingerprint, module)
 
 
 def to_schedule_name(text: object) -> str:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import ConfigError
 
@@ -84,6 +85,17 @@ def to_timing(cron: str | None, tz: str | ZoneInfo | None, every: Duration | Non
     return Interval(seconds)
 
 
+def changed_timing(
+    earlier: Timing | None, cron: str | None, tz: str | ZoneInfo | None, every: Duration | None
+) -> Timing:
+    """What is not given stays as in `earlier`."""
+    if every is None and isinstance(earlier, Cron):
+        return to_timing(earlier.expression if cron is None else cron, tz or earlier.zone, None)
+    if earlier and cron is None and tz is None and every is None:
+        return earlier
+    return to_timing(cron, tz, every)
+
+
 def timing_from(fields: dict[str, Any]) -> Timing:
     """The reverse of `dataclasses.asdict`."""
     if "seconds" in fields:
@@ -95,7 +107,7 @@ def _to_expression(text: str) -> str:
     expression = re.sub(r" ?, ?", ",", " ".join(str(text).lower().split()))
     expression = _SHORTHANDS.get(expression, expression)
     try:
-        next(CronSim(_for_cronsim(expression), datetime.now(UTC)))
+        next(CronSim(_for_cronsim(expression), datetime.fromtimestamp(clock.time(), UTC)))
     except (CronSimError, StopIteration) as error:
         raise ConfigError(
             f"cron is {text!r}: {str(error).lower() or 'it never comes'}. Use minute, hour, day, "

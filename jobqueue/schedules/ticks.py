@@ -1,0 +1,113 @@
+"""Making the jobs of schedules' ticks, for a worker or for an operator's "run now"."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jobqueue.dispatch.envelopes import Placement, make_envelope
+from jobqueue.dispatch.refs import JobRefs
+from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine.store import Store, milliseconds
+from jobqueue.engine.transitions import dispatching
+from jobqueue.jobs.attempt import SCHEDULED_ENTRY
+from jobqueue.jobs.decoding import decode
+from jobqueue.jobs.job import Job
+from jobqueue.model.body import SealedBody, UnreadableBody, open_body, seal_body, with_context
+from jobqueue.model.envelope import Envelope
+from jobqueue.schedules import timetable
+from jobqueue.schedules.outcomes import SkipReason
+from jobqueue.schedules.timetable import Schedule
+
+
+def stored_form(job: Job, queue: str, store: Store, max_payload: int) -> bytes:
+    """What a schedule keeps of its job. The context of whoever sets it is not that of its ticks."""
+    placement = Placement(queue, {})
+    return timetable.packed(
+        make_envelope(job, placement, max_payload, store.cipher, with_context=False)
+    )
+
+
+@dataclass
+class Tick:
+    """One firing of a schedule."""
+
+    schedule: Schedule
+    envelope: Envelope
+    next: int | None = None
+    """The schedule's next tick. None for a run by hand."""
+    skipped: SkipReason | None = None
+    job_id: str | None = None
+    """Once it is sent: its job, or the unique one that stands for it."""
+
+
+class Firing:
+    """Ticks that are fired together. Their jobs get context and listeners as at any dispatch."""
+
+    def __init__(self, store: Store, max_payload: int, now: float) -> None:
+        self._store, self._now = store, now
+        self._outgoing = Outgoing(store, max_payload)
+        self._outgoing.ref = JobRefs(store)
+
+    def by_hand(self, schedule: Schedule, job: bytes) -> Tick:
+        stored = timetable.unpacked(job)
+        envelope = self._renewed(stored, self._decoded(stored))
+        return Tick(schedule, self._stamped(envelope, schedule, milliseconds(self._now)))
+
+    def due(self, schedule: Schedule, job: bytes) -> Tick:
+        stored = timetable.unpacked(job)
+        decoded = self._decoded(stored)
+        state = decoded.__definition__.initial_state(decoded) if decoded else _state_of(stored)
+        if within := state.get("start_within"):
+            oldest_wanted = self._now - within / 1000
+            if schedule.next / 1000 <= oldest_wanted:
+                # A later one of the missed ticks may still be wanted, and is then due at once.
+                return Tick(schedule, stored, schedule.next_after(oldest_wanted), "expired")
+        envelope = self._stamped(self._renewed(stored, decoded), schedule, schedule.next)
+        once = {"once": f"tick:{schedule.id}:{schedule.next}"}
+        named = envelope._replace(options=envelope.options | once)
+        return Tick(schedule, named, schedule.next_after(self._now))
+
+    def send(self, ticks: Sequence[Tick]) -> None:
+        """Stores their jobs, and then moves their schedules on. It may be repeated."""
+        wanted = [tick for tick in ticks if tick.skipped != "expired"]
+        self._outgoing.envelopes = envelopes = [tick.envelope for tick in wanted]
+        self._outgoing.encode_all()  # It tells the `dispatching` listeners.
+        duplicates = dispatching.dispatch(self._store, envelopes) if envelopes else {}
+        self._outgoing.stored(envelopes, duplicates)
+        for tick in wanted:
+            tick.job_id = duplicates.get(tick.envelope.id, tick.envelope.id)
+            tick.skipped = None if tick.job_id == tick.envelope.id else "unfinished"
+        timetable.finish(self._store, [_report(tick) for tick in ticks])
+
+    def _decoded(self, stored: Envelope) -> Job | None:
+        try:
+            return decode(stored.body, self._store.cipher)
+        except UnreadableBody:
+            return None
+
+    def _renewed(self, stored: Envelope, job: Job | None) -> Envelope:
+        """With the class's present options, or just as it was stored if the class is not here."""
+        return stored if job is None else self._outgoing.envelope(job, Placement(stored.queue, {}))
+
+    def _stamped(self, envelope: Envelope, schedule: Schedule, due: int) -> Envelope:
+        state = _state_of(envelope)
+        state["schedule"] = schedule.name
+        if "start_within" in state:
+            state["start_by"] = due + state["start_within"]
+        envelope = envelope._replace(options=envelope.options | {"state": state})
+        try:
+            opened = open_body(envelope.body, self._store.cipher)
+        except SealedBody:
+            return envelope  # A worker that has the key can still run it.
+        body = seal_body(with_context(opened, {SCHEDULED_ENTRY: due}), self._store.cipher)
+        return envelope._replace(body=body)
+
+
+def _state_of(envelope: Envelope) -> dict[str, Any]:
+    return dict(envelope.options.get("state", {}))
+
+
+def _report(tick: Tick) -> dict[str, Any]:
+    schedule = tick.schedule
+    times = {"timing": schedule.timing, "due": schedule.next, "next": tick.next}
+    return {"name": schedule.name, "skipped": tick.skipped, **times}

@@ -18,7 +18,7 @@ from pydantic_core import from_json, to_json
 
 from jobqueue.model.encryption import NO_CIPHER, Cipher, is_sealed
 from jobqueue.model.errors import Undecryptable
-from jobqueue.model.masking import MASK, leaves
+from jobqueue.model.masking import MASK, leaves, masked_by_name
 
 BODY_VERSION = 1
 NEWEST_VERSION = 2
@@ -117,6 +117,8 @@ class Body:
 
     def secrets(self) -> Iterator[str | bytes]:
         """JSON does not say which text is base64, so any that could be also comes decoded."""
+        masked_by_name(self.payload, named := list[str]())
+        yield from named
         for path in self.context.get("secrets", ()):
             for secret in leaves(_container_of(self.payload, path)[path[-1]]):
                 yield secret
@@ -124,7 +126,7 @@ class Body:
                     yield base64.b64decode(secret, b"-_", validate=True)
 
     def masked_payload(self) -> dict[str, Any]:
-        payload: dict[str, Any] = from_json(to_json(self.payload))
+        payload: dict[str, Any] = masked_by_name(self.payload)
         for path in self.context.get("secrets", ()):
             _container_of(payload, path)[path[-1]] = MASK
         return payload

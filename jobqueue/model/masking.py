@@ -1,7 +1,10 @@
-"""Keeping the values of secret fields out of text."""
+"""Keeping secrets out of what is shown or kept: those of secret fields, and those known by name."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from jobqueue.model.on_demand import json
@@ -11,6 +14,67 @@ MASK = "**********"
 _SHORT = 2
 """A secret of up to so many characters is also part of most words, so it counts only alone."""
 _EDGE = r"\s'\"`=:,;()\[\]{}<>"
+
+SECRET_WORDS = (
+    *("password", "passwd", "passphrase", "secret", "token", "authorization", "credential"),
+    *("cookie", "apikey", "accesskey", "privatekey"),
+)
+"""history/lua/entries.lua has the same list."""
+_HARMLESS_ENDINGS = ("id", "ids", "name", "type", "at")
+"""As in `token_id` or `password_changed_at`, which only tell of a secret."""
+_LONGEST_NAME = 100
+_LONGEST_ESCAPED_NAME = _LONGEST_NAME * len(r"\u0000")
+_SECRET_NAME = "(?:{})s?(?![a-z])".format("|".join(SECRET_WORDS).replace("key", "_?key"))
+
+_WORDS = [word.encode() for word in SECRET_WORDS]
+_TO_LOWER = bytes(range(256)).lower()
+_NO_LETTERS = bytes(range(256)).translate(None, string.ascii_letters.encode())
+_FEW_QUOTES = 64
+
+
+def is_secret_name(name: object) -> bool:
+    """Such as `password`, `reset_token`, `apiKey` or `X-Api-Key`, but not `tokenizer`."""
+    return isinstance(name, str) and len(name) <= _LONGEST_NAME and _is_secret_name(name)
+
+
+@lru_cache(maxsize=4096)
+def _is_secret_name(name: str) -> bool:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return bool(re.search(_SECRET_NAME, "_".join(words))) and words[-1] not in _HARMLESS_ENDINGS
+
+
+def may_have_secret_names(json_text: bytes) -> bool:
+    """A quick look, without parsing. A no is certain."""
+    letters = _without_long_texts(json_text).translate(_TO_LOWER, _NO_LETTERS)
+    return any(word in letters for word in _WORDS)
+
+
+def _without_long_texts(json_text: bytes) -> bytes:
+    """Many large payloads are a few long texts. Those are no names, and are quick to skip."""
+    pieces, start = [], 0
+    if len(json_text) > _FEW_QUOTES * _LONGEST_NAME:
+        while len(pieces) < _FEW_QUOTES and (end := json_text.find(b'"', start)) >= 0:
+            pieces.append(json_text[start:end] if end - start <= _LONGEST_ESCAPED_NAME else b"")
+            start = end + 1
+    return b"".join(pieces) + json_text[start:]
+
+
+def masked_by_name(data: Any, found: list[str] | None = None, *, is_secret: bool = False) -> Any:
+    """A copy of JSON data with all text under a secret name masked, which is added to `found`."""
+    if isinstance(data, dict):
+        return {
+            name: masked_by_name(part, found, is_secret=is_secret or is_secret_name(name))
+            for name, part in data.items()
+        }
+    if isinstance(data, list):
+        if len(data) == 2 and not is_secret and is_secret_name(data[0]):  # As headers often come.
+            return [data[0], masked_by_name(data[1], found, is_secret=True)]
+        return [masked_by_name(part, found, is_secret=is_secret) for part in data]
+    if is_secret and isinstance(data, str) and data:
+        if found is not None:
+            found.append(data)
+        return MASK
+    return data
 
 
 class Secrets:

@@ -6,27 +6,47 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from jobqueue.model.body import Path
-from jobqueue.model.masking import MASK, leaves
+from jobqueue.model.masking import MASK, is_secret_name, leaves
 from jobqueue.payload.parts import SCALARS, SECRETS, SEQUENCES, SETS, parts_of
 
 
 def secrets_of(job: object) -> list[str | bytes]:
-    """The text and bytes that its secret fields hold."""
-    return list(leaves(list(_secrets_in(job))))
+    """The text and bytes that its secret fields hold, and those under a name such as `token`."""
+    named = [
+        part
+        for container in _everything_in(job)
+        for value in _under_secret_names(container)
+        for part in _everything_in(value)
+        if isinstance(part, str | bytes)
+    ]
+    return [*leaves(list(_secrets_in(job))), *named]
+
+
+def _under_secret_names(container: Any) -> list[Any]:
+    """A list of two counts as a name and its value, as headers often come."""
+    if isinstance(container, SEQUENCES):
+        return [container[1]] if len(container) == 2 and is_secret_name(container[0]) else []
+    parts = None if type(container) in SCALARS else parts_of(container)
+    return [part for name, part in (parts or {}).items() if is_secret_name(name)]
 
 
 def _secrets_in(value: Any) -> Iterator[Any]:
-    """What each secret within the value holds. A job may have tied its payload into a loop."""
+    """What each secret within the value holds."""
+    return (part.get_secret_value() for part in _everything_in(value) if isinstance(part, SECRETS))
+
+
+def _everything_in(value: Any) -> Iterator[Any]:
+    """The value and its parts at any depth. A job may have tied its payload into a loop."""
     unvisited, visited = [value], {}
     while unvisited:
         part = unvisited.pop()
-        if type(part) in SCALARS or id(part) in visited:
-            continue
-        visited[id(part)] = part
-        if isinstance(part, SECRETS):
-            yield part.get_secret_value()
-        elif parts := parts_of(part):
-            unvisited += [*parts.keys(), *parts.values()]
+        if type(part) in SCALARS:
+            yield part
+        elif id(part) not in visited:
+            visited[id(part)] = part
+            yield part
+            if parts := parts_of(part):
+                unvisited += [*(key for key in parts if type(key) not in SCALARS), *parts.values()]
 
 
 def revealed(python: Any, json: Any) -> Any:

@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
 )
 
+from jobqueue import task
 from jobqueue.contrib.masking import masked
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import Body, UnreadableBody
@@ -137,3 +138,30 @@ def test_a_validator_that_quotes_a_secret_does_not_give_it_away():
     revoked.append(True)
     with pytest.raises(UnreadableBody, match=r"Value error, \*+ is revoked"):
         decode(body)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["password", "reset_token", "apiKey", "X-Api-Key", "AUTHORIZATION", "dbpassword", "secret_key"],
+)
+def test_text_under_a_secret_name_is_masked_at_any_depth(jobs, name):
+    @task(tries=1)
+    def call(data):
+        raise ValueError(f"refused {data}")
+
+    ref = call.dispatch({"in": [{name: "hunter2"}, {name: {"a": ["hunter3"]}}, (name, "hunter4")]})
+    jobs.drain(allow_failures=True)
+
+    shown = jobs.client.show(ref.id)
+    assert shown.payload["data"]["in"][0] == {name: "**********"}
+    assert "hunter" not in f"{shown.payload} {shown.error.message} {shown.error.traceback}"
+    assert list(jobs.client.jobs(text="hunter2")) == []
+
+
+def test_numbers_and_names_that_only_resemble_a_secrets_stay_visible(jobs):
+    @task
+    def call(data): ...
+
+    data = {"max_tokens": 5, "tokenizer": "a", "secretary": "b", "token_id": "c", "key": "d"}
+
+    assert jobs.client.show(call.dispatch(data).id).payload == {"data": data}

@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from jobqueue.dispatch.workflows import Workflow, batch, chain
     from jobqueue.jobs.attempt import Attempt, current
     from jobqueue.jobs.context import context
-    from jobqueue.jobs.decoding import UnreadableJob
     from jobqueue.jobs.events import off, on
     from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
-    from jobqueue.jobs.job import Job
+    from jobqueue.jobs.job import Job, UnreadableJob
     from jobqueue.jobs.middleware import use
     from jobqueue.jobs.task import Task, task
     from jobqueue.model.backoff import exponential, ladder
@@ -49,10 +48,9 @@ else:
         "dispatch.workflows": "Workflow batch chain",
         "jobs.attempt": "Attempt current",
         "jobs.context": "context",
-        "jobs.decoding": "UnreadableJob",
         "jobs.events": "off on",
         "jobs.guards": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
-        "jobs.job": "Job",
+        "jobs.job": "Job UnreadableJob",
         "jobs.middleware": "use",
         "jobs.task": "Task task",
         "model.backoff": "exponential ladder",

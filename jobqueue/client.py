@@ -17,6 +17,7 @@ from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import JobRef, WorkflowRef
 from jobqueue.engine.connection.credentials import Credentials
+from jobqueue.engine.store import Store
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
@@ -51,7 +52,9 @@ class Client(
         encryption_keys: str | Sequence[str] | None = None,
     ) -> None:
         current = settings.current()
+        self._yields_to_fakes = False
         if url is None and namespace is None and credentials is None and encryption_keys is None:
+            self._yields_to_fakes = not producer.is_replaced()
             store = producer.default().store
         else:
             if url is None:
@@ -66,6 +69,16 @@ class Client(
                 check_keys(encryption_keys, "encryption_keys"),
             )
         super().__init__(store, current.max_payload)
+
+    @property
+    def store(self) -> Store:
+        """A module's own `Client()` must not reach the real Redis from a test with a fake queue."""
+        is_faked = self._yields_to_fakes and producer.is_replaced()
+        return producer.default().store if is_faked else self._store
+
+    @store.setter
+    def store(self, store: Store) -> None:
+        self._store = store
 
     def send(
         self,
@@ -96,7 +109,7 @@ class Client(
         return WorkflowRef(to_id(id), self.store)
 
     def close(self) -> None:
-        self.store.close()
+        self._store.close()
 
     def __enter__(self) -> Self:
         return self

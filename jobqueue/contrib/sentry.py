@@ -11,8 +11,7 @@ from sentry_sdk.utils import event_from_exception
 
 from jobqueue.contrib.masking import masked
 from jobqueue.jobs import events
-from jobqueue.jobs.decoding import UnreadableJob
-from jobqueue.jobs.job import Job
+from jobqueue.jobs.job import Job, UnreadableJob
 from jobqueue.model.errors import JobFailed
 
 _FREE_TEXT = ("exception", "message", "logentry", "breadcrumbs", "extra")

@@ -7,6 +7,7 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt
+from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.records import JobRecord
 from jobqueue.partitions import fanout
@@ -36,8 +37,6 @@ def cancel_workflow(store: Store, id: str, running: bool) -> bool:
 
 
 def _announce(store: Store, record: JobRecord, body: bytes) -> None:
-    from jobqueue.jobs.decoding import decode  # It needs `Job`, which imports this package.
-
     with suppress(UnreadableBody, CorruptBody):
         job = decode(body, store.cipher)
         attempt = Attempt(record.id.encode(), record.job, record.queue, record.attempts + 1)

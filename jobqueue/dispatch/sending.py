@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from jobqueue.dispatch import sharing
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
@@ -14,13 +13,11 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching, operating
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
+from jobqueue.jobs.definition import DefinedJob
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.on_demand import asyncio
 from jobqueue.partitions import routing
-
-if TYPE_CHECKING:
-    from jobqueue.jobs.job import Job
 
 before_ordered: list[Callable[[Store, list[Envelope]], None]] = []
 """Called before jobs with ordering keys go straight to Redis. An outbox sends its earlier ones."""
@@ -38,10 +35,10 @@ class Outgoing:
     def __init__(self, store: Store, max_payload: int) -> None:
         self.store = store
         self._max_payload = max_payload
-        self._unannounced: dict[str, Job] = {}
-        self._unsent: list[tuple[Job, Envelope]] = []
+        self._unannounced: dict[str, DefinedJob] = {}
+        self._unsent: list[tuple[DefinedJob, Envelope]] = []
 
-    def envelope(self, job: "Job", placement: Placement) -> Envelope:
+    def envelope(self, job: DefinedJob, placement: Placement) -> Envelope:
         envelope = make_envelope(job, placement, self._max_payload, self.store.cipher)
         object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
@@ -195,7 +192,7 @@ def _has_order(envelopes: list[Envelope]) -> bool:
     return any("order" in each.get("state", ()) or "debounce" in each for each in options)
 
 
-def _fire(event: str, job: "Job", envelope: Envelope) -> None:
+def _fire(event: str, job: DefinedJob, envelope: Envelope) -> None:
     """Listeners get a copy with the envelope's id, since one job may be dispatched many times."""
     job = job.model_copy()
     attempt = Attempt(envelope.id.encode(), job.__definition__.name, envelope.queue)

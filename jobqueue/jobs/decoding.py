@@ -1,21 +1,13 @@
 """From a stored body back to a job."""
 
-from pydantic import Field, ValidationError
+from typing import Any
+
+from pydantic import ValidationError
 
 from jobqueue.jobs.definition import Definition, registry
-from jobqueue.jobs.job import Job
 from jobqueue.model.body import Body, UnreadableBody, open_body, read_header
 from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.masking import Secrets
-
-
-class UnreadableJob(Job):
-    """What `failed` listeners get in place of a job that no worker could read."""
-
-    name: str
-    """The stored name of its class, or "?" if even that is unreadable."""
-    payload: bytes = Field(repr=False)
-    """As stored, and so with any secrets in the clear."""
 
 
 def definition_for(header: bytes) -> Definition:
@@ -28,13 +20,13 @@ def definition_for(header: bytes) -> Definition:
     return registry[name]
 
 
-def decode(raw: bytes, cipher: Cipher = NO_CIPHER) -> Job:
-    """Raises `UnreadableBody` or `CorruptBody`, with a message that holds no secrets."""
+def decode(raw: bytes, cipher: Cipher = NO_CIPHER) -> Any:
+    """The `Job`. Raises `UnreadableBody` or `CorruptBody`, with a message that holds no secrets."""
     definition = definition_for(raw.partition(b"\n")[0])
     raw = open_body(raw, cipher)
     body = Body.read(raw)
     try:
-        job: Job = definition.codec.load(raw.split(b"\n", 2)[2])
+        job = definition.codec.load(raw.split(b"\n", 2)[2])
     except ValidationError as error:
         problems = "; ".join(
             f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, Unpack, overload
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions
@@ -131,6 +131,15 @@ class Job(_Model):
     async def astep(self, name: str, function: Callable[[], Any], *, returns: Any = None) -> Any:
         """`step` for async jobs."""
         return await self.attempt.astep(name, function, returns=returns)
+
+
+class UnreadableJob(Job):
+    """What `failed` listeners get in place of a job that no worker could read."""
+
+    name: str
+    """The stored name of its class, or "?" if even that is unreadable."""
+    payload: bytes = Field(repr=False)
+    """As stored, and so with any secrets in the clear."""
 
 
 def stand_in_attempt(definition: Definition) -> Attempt:

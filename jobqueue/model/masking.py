@@ -51,7 +51,7 @@ def may_have_secret_names(json_text: bytes) -> bool:
 
 def _without_long_texts(json_text: bytes) -> bytes:
     """Many large payloads are a few long texts. Those are no names, and are quick to skip."""
-    pieces, start = [], 0
+    pieces, start = list[bytes](), 0
     if len(json_text) > _FEW_QUOTES * _LONGEST_NAME:
         while len(pieces) < _FEW_QUOTES and (end := json_text.find(b'"', start)) >= 0:
             pieces.append(json_text[start:end] if end - start <= _LONGEST_ESCAPED_NAME else b"")

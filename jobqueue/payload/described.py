@@ -101,7 +101,7 @@ class Reader:
     def _array(self, items: list[Any], schema: Schema, at: Steps) -> Part:
         first = dict(enumerate(schema.get("prefixItems", ())))
         parts = [
-            self._part(item, first.get(index, schema.get("items", True)), (*at, index))
+            self._part(item, first.get(index) or schema.get("items", True), (*at, index))
             for index, item in enumerate(items)
         ]
         if schema.get("uniqueItems"):

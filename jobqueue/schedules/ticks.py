@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.refs import JobRefs
@@ -81,7 +81,7 @@ class Firing:
 
     def _decoded(self, stored: Envelope) -> Job | None:
         try:
-            return decode(stored.body, self._store.cipher)
+            return cast(Job, decode(stored.body, self._store.cipher))
         except UnreadableBody:
             return None
 

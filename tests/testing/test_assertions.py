@@ -8,7 +8,7 @@ import pytest
 from pydantic import SecretStr
 
 import jobqueue
-from jobqueue import ConfigError, Job, batch, chain
+from jobqueue import Client, ConfigError, Job, batch, chain
 from jobqueue.dispatch import producer
 from jobqueue.testing import FakeQueue
 
@@ -132,3 +132,15 @@ def test_without_fakeredis_only_tests_that_use_the_fixture_are_affected(tmp_path
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "1 passed, 1 error" in output
     assert 'needs fakeredis. Run: pip install "jobqueue[testing]"' in output
+
+
+def test_a_default_client_from_before_the_fake_queue_uses_it(project):
+    class Ping(Job):
+        def handle(self): ...
+
+    client = Client()
+    with FakeQueue() as jobs:
+        client.dispatch(Ping())
+        jobs.assert_dispatched(Ping)
+
+    assert list(client.jobs()) == []

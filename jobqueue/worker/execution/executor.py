@@ -15,6 +15,7 @@ from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import decoding, events, middleware
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.jobs.definition import Definition
+from jobqueue.jobs.job import UnreadableJob
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.encryption import NO_CIPHER
@@ -129,7 +130,7 @@ class Executor:
             pass
         except Exception:
             log.exception("a job's class cannot be used")
-        return self._plan(decoding.UnreadableJob.__definition__)
+        return self._plan(UnreadableJob.__definition__)
 
     def _plan(self, definition: Definition) -> Plan:
         policy, is_known = definition.policy(self._defaults), definition.is_runnable

@@ -8,7 +8,7 @@ from typing import Any, cast
 from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt, current_attempt
-from jobqueue.jobs.decoding import UnreadableJob
+from jobqueue.jobs.job import UnreadableJob
 from jobqueue.model.errors import JobFailed, JobTimeout
 from jobqueue.model.failure import Reason
 from jobqueue.model.log import log

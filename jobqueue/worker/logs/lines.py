@@ -6,6 +6,7 @@ import re
 from jobqueue.jobs import context
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.model.log import Fields
+from jobqueue.model.masking import masked_by_name
 
 _PARTS_OF_A_LINE = ("event", "level", "timestamp", "exception", "exc_info", "self")
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
@@ -22,7 +23,8 @@ def job_fields() -> Fields:
         "attempt": attempt.number,
         "queue": attempt.queue,
     }
-    for name, value in context.in_force().items():
+    values = context.in_force()
+    for name, value in (masked_by_name(values) if values else values).items():
         if name not in _PARTS_OF_A_LINE:
             fields.setdefault(name, value)
     return fields

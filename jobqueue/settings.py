@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, cast
 
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.encryption import check_keys
@@ -19,7 +19,12 @@ from jobqueue.model.on_demand import tomllib
 from jobqueue.model.text import mask_urls
 from jobqueue.model.wording import did_you_mean
 
-_Function = TypeVar("_Function")
+
+class CredentialProvider(Protocol):
+    """What we use of redis-py's class of this name."""
+
+    def get_credentials(self) -> tuple[str] | tuple[str, str]: ...
+
 
 _BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _BYTES_PER_UNIT |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
@@ -104,7 +109,7 @@ def configure(
     encryption_keys: str | Sequence[str] | None = None,
     history: Duration | None = None,
     history_size: int | str | None = None,
-    credentials: Callable[[], tuple[str, str]] | None = None,
+    credentials: Callable[[], tuple[str, str]] | CredentialProvider | None = None,
 ) -> None:
     """Set the default connection. A setting that is left out keeps its value."""
     global _credentials
@@ -147,12 +152,14 @@ def check_namespace(text: object, what: str = "namespace") -> str:
     )
 
 
-def check_credentials(function: _Function) -> _Function:
+def check_credentials(given: object) -> Callable[[], tuple[str, str]] | None:
+    function: Any = getattr(given, "get_credentials", given)
     if function is None or (callable(function) and not inspect.iscoroutinefunction(function)):
-        return function
+        return cast("Callable[[], tuple[str, str]] | None", function)
     raise ConfigError(
         "credentials must be a plain function that returns a user name and a password, "
-        'as in lambda: ("app", fetch_token()). A fixed password goes in the URL.'
+        'as in lambda: ("app", fetch_token()), or a CredentialProvider of redis-py. '
+        "A fixed password goes in the URL."
     )
 
 

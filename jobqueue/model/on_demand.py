@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __all__ = ["asyncio", "difflib", "json", "ssl", "stringprep", "tomllib"]
 
 
-class _Module:
+class OnDemand:
     """`importlib.util.LazyLoader` would also replace the app's module, and is not thread-safe."""
 
     __slots__ = ("__dict__", "_name")
@@ -32,4 +32,4 @@ if TYPE_CHECKING:
     import stringprep
     import tomllib
 else:
-    globals().update({name: _Module(name) for name in __all__})
+    globals().update({name: OnDemand(name) for name in __all__})

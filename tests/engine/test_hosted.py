@@ -5,7 +5,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from redis import UsernamePasswordCredentialProvider
 
+from jobqueue import Client
 from jobqueue.engine.connection import credentials
 from jobqueue.engine.connection.link import Link
 from jobqueue.engine.connection.url import parse_url
@@ -132,7 +134,7 @@ def test_a_cluster_without_wait_and_with_only_names_in_its_certificate(tmp_path)
         assert write(link_to(f"{url}&ssl_check_hostname=false")) == 3
 
 
-def test_a_server_without_wait_is_asked_only_once(replicated):
+def test_a_server_without_wait_is_asked_only_once_and_the_risk_is_logged(replicated, caplog):
     def without_wait(command, session):
         return "ERR unknown command 'wait'" if command[0] == b"WAIT" else None
 
@@ -140,6 +142,7 @@ def test_a_server_without_wait_is_asked_only_once(replicated):
         link = link_to(service.url.replace("//", "//:secret@"))
         assert [write(link), write(link)] == [1, 2]
         assert service.refused == {"WAIT": 1}
+    assert caplog.text.count("A failover can lose") == 1
 
 
 def test_an_unknown_authority_names_the_option_that_helps(tmp_path):
@@ -186,6 +189,13 @@ def test_credentials_are_fetched_seldom_and_again_when_they_are_refused(server):
             with pytest.raises(error, match=said) as raised:
                 write(link_to(service.url, credentials=function), patience=0)
             assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("user", ["app", None])
+def test_a_credential_provider_of_redis_py_serves_as_the_function(server, user):
+    provider = UsernamePasswordCredentialProvider(user, "token")
+    with Hosted(server.port, Tokens("token")) as service:
+        assert write(Client(service.url, credentials=provider).store.link) == 1
 
 
 _PATCHED_AFTER_IMPORT = """

@@ -3,12 +3,17 @@
 import ctypes
 import os
 import random
+import re
+import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from redis.connection import URL_QUERY_ARGUMENT_PARSERS
 
 from jobqueue.engine.connection.in_memory import in_memory_link
 from jobqueue.engine.connection.link import MAX_CONNECTIONS, Link, NotSent, Rejected
@@ -16,7 +21,7 @@ from jobqueue.engine.connection.url import parse_url
 from jobqueue.model.errors import ConfigError, JobQueueError, JobTimeout, Unavailable
 from tests.support.proxy import Proxy
 from tests.support.scripts import script_of
-from tests.support.servers import RedisServer, make_certificates
+from tests.support.servers import HOST, RedisServer, make_certificates
 from tests.support.waiting import wait_until
 
 ECHO = script_of("return ARGV[1]")
@@ -33,7 +38,8 @@ def count(link, **options):
 
 
 def refusals(server, code):
-    return server.info("errorstats").get(f"errorstat_{code}", {"count": 0})["count"]
+    found = re.search(rf"errorstat_{code}:count=(\d+)", str(server.command("INFO", "errorstats")))
+    return int(found[1]) if found else 0
 
 
 @pytest.fixture
@@ -91,6 +97,47 @@ def test_a_link_in_memory_behaves_as_a_real_one():
 def test_sixteen_mebibytes_travel_both_ways(server):
     blob = random.Random(1).randbytes(16 << 20)
     assert link_to(server.url).run(ECHO, [], [blob]) == blob
+
+
+@pytest.mark.parametrize("size", [10, 100 << 10, 2 << 20])
+def test_commands_before_a_script_are_resent_with_it(proxy, size):
+    link, blob = link_to(proxy.url), random.Random(1).randbytes(size)
+    read = script_of("return redis.call('GET', KEYS[1])")
+    assert link.run(read, [b"a"], [], before=[("SET", b"a", blob, "NX", "PX", 60_000)]) == blob
+    proxy.drop_next_reply(read.sha.encode())
+    assert link.run(read, [b"n"], [], before=[("INCR", "n")]) == b"2"
+    assert link.pipeline([("GET", "a"), ("GET", "none"), ("GET", "a")]) == [blob, None, blob]
+
+
+def test_a_pipeline_takes_one_read_of_the_server_and_raises_its_first_error(server):
+    link = link_to(server.url)
+    stats = [link.call("INFO", "stats"), *link.pipeline([("INFO", "stats")] * 3)]
+    reads = [int(each.split(b"total_reads_processed:")[1].split()[0]) for each in stats]
+    assert reads[0] < reads[1] == reads[3]
+    with pytest.raises(JobQueueError, match="WRONGTYPE"):
+        link.pipeline([("SET", "a", 1), ("LPUSH", "a", 1), ("GET", "a")])
+    assert link.pipeline([("ECHO", "next")]) == [b"next"]
+    assert link.pipeline([]) == []
+
+
+def test_a_refused_command_does_not_hide_that_the_script_behind_it_has_run(server):
+    link = link_to(server.url).hurried()
+    link.run(ECHO, [], [1])
+    server.command("CONFIG", "SET", "min-replicas-to-write", 1)
+    with pytest.raises(Unavailable, match="too few replicas") as raised:
+        link.run(ECHO, [], [1], before=[("SET", "a", 1)], patience=0)
+    assert not isinstance(raised.value, NotSent)
+
+
+def test_redis_py_is_imported_only_by_the_first_connection(server):
+    code = f"""
+import sys, jobqueue
+client = jobqueue.Client({server.url!r})
+assert "redis" not in sys.modules
+client.store.link.call("PING")
+assert "redis" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_unix_socket_and_a_database_number_are_honoured(tmp_path_factory):
@@ -235,9 +282,46 @@ def test_a_bad_certificate_is_a_config_error(tmp_path, tmp_path_factory):
             (server.url.replace(ours, stranger["ssl_ca_certs"]), "TLS with .* failed"),
             (server.url.replace("127.0.0.1", "localhost"), "mismatch"),
             (server.url.replace(ours, f"{ours}.gone"), "not a file"),
+            (server.url.replace(ours, __file__), "ssl_ options"),
+            (server.url.replace(server.tls_options["ssl_certfile"], ours), "ssl_ options"),
+            (f"{server.url}&ssl_min_version=new", "ssl_min_version"),
+            (f"{server.url}&ssl_ciphers=none", "cipher"),
         ]:
             with pytest.raises(ConfigError, match=said):
                 count(link_to(url))
+
+
+def test_verify_flags_are_applied_or_refused_but_never_dropped(tmp_path):
+    with RedisServer(tmp_path, tls=True) as server:
+        lenient = link_to(f"{server.url}&ssl_exclude_verify_flags=VERIFY_X509_STRICT")
+        strict = link_to(f"{server.url}&ssl_include_verify_flags=VERIFY_CRL_CHECK_LEAF")
+        if "ssl_exclude_verify_flags" in URL_QUERY_ARGUMENT_PARSERS:
+            assert count(lenient) == 1
+        with pytest.raises(ConfigError, match=r"certificate CRL|Upgrade the package redis"):
+            count(strict)
+
+
+@pytest.mark.parametrize(
+    ("alert", "error", "tries"),
+    [(80, Unavailable, "several"), (20, Unavailable, "several"), (48, ConfigError, "one")],
+    ids=["internal error", "bad record", "unknown authority"],
+)
+def test_a_tls_alert_is_an_outage_unless_it_is_about_the_settings(alert, error, tries):
+    greetings = []
+
+    def send_alerts():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as client:
+                    greetings.append(client.recv(65536))
+                    client.sendall(b"\x15\x03\x03\x00\x02\x02" + bytes([alert]))
+
+    with socket.create_server((HOST, 0)) as listener:
+        threading.Thread(target=send_alerts, daemon=True).start()
+        with pytest.raises(error, match="ALERT"):
+            count(link_to(f"rediss://{HOST}:{listener.getsockname()[1]}"), patience=1)
+        listener.shutdown(socket.SHUT_RDWR)
+    assert ("one" if len(greetings) == 1 else "several") == tries
 
 
 @pytest.mark.parametrize(
@@ -245,6 +329,7 @@ def test_a_bad_certificate_is_a_config_error(tmp_path, tmp_path_factory):
     [
         ("redis://:hunter3@127.0.0.1:{}", "wrong password"),
         ("redis://127.0.0.1:{}", "needs a password"),
+        ("redis://hunter2@127.0.0.1:{}", "lone word before the @ is a username"),
         ("redis://:hunter2@127.0.0.1:{}/99", "no database 99"),
         ("redis+cluster://:hunter2@127.0.0.1:{}", "Use redis://127"),
     ],

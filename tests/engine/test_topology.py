@@ -12,7 +12,8 @@ from jobqueue.engine.connection.link import Link
 from jobqueue.engine.connection.url import parse_url
 from jobqueue.model.errors import ConfigError, Unavailable
 from tests.support.scripts import script_of
-from tests.support.topologies import Cluster, SentinelGroup
+from tests.support.servers import HOST, RedisServer
+from tests.support.topologies import Cluster, SentinelGroup, StaleSentinel
 from tests.support.waiting import wait_until
 
 TAG = "{test}"
@@ -95,7 +96,9 @@ def test_writes_are_refused_while_a_replica_claims_to_be_the_primary(tmp_path, a
             other.freeze()
             link.run(ADD, KEYS, [1], durable=True)
             other.thaw()
-            time.sleep(0.6)  # Outlasts the stalled replica's excuse, with no write to end it.
+            time.sleep(
+                0.6
+            )  # Outlasts the time for which a stalled replica is left out, with no write to end it.
         promoted.command("REPLICAOF", "NO", "ONE")
         with pytest.raises(Unavailable, match=r"failover|did not confirm"):
             link.run(ADD, KEYS, [2], durable=True, patience=1)
@@ -131,6 +134,26 @@ def test_sentinels_may_be_mistyped_frozen_or_all_gone(tmp_path):
             link_to(group.url).call("PING")
         assert time.monotonic() - began < 5
         assert link.call("PING") == b"PONG"
+
+
+@pytest.mark.parametrize("named", ["dead", "frozen", "replica"])
+def test_a_sentinel_that_names_the_wrong_primary_is_passed_over(tmp_path, named):
+    with (
+        SentinelGroup(tmp_path, sentinels=1) as group,
+        RedisServer(tmp_path, "--replicaof", HOST, group.primary().port) as former,
+        StaleSentinel(tmp_path, former) as stale,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        if named == "dead":
+            former.kill()
+        elif named == "frozen":
+            former.freeze()
+        link = link_to(group.url.replace("//", f"//{HOST}:{stale.port},"))
+        roles = pool.map(lambda _: link.call("ROLE")[0], range(8))
+        assert set(roles) == {b"master"}
+        link.run(ADD, KEYS, [1], durable=True)
+        assert stored(group.primary()) == {1}
+        assert stale.primary_port() == former.port
 
 
 def test_namespaces_spread_over_a_cluster_and_follow_a_migrating_slot(tmp_path):

@@ -1,13 +1,14 @@
 import pickle
-import re
 from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from redis.connection import URL_QUERY_ARGUMENT_PARSERS
+from redis.connection import parse_url as parse_as_redis_py
 
-from jobqueue.engine.connection.url import Login, Tls, parse_url
+from jobqueue.engine.connection import tls
+from jobqueue.engine.connection.url import Login, parse_url
 from jobqueue.model.errors import ConfigError
 
 
@@ -52,8 +53,27 @@ def test_any_encoded_password_arrives_intact_and_is_never_shown(password):
     assert repr(url.login) == "Login(username='')"
 
 
-def test_a_lone_word_before_the_host_is_a_password():
-    assert parse_url("redis://hunter2@h").login == Login("", "hunter2")
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *("redis://", "redis:///1", "redis://:6380", "redis://h:/2", "redis://?db=3"),
+        *(
+            "redis://app@h",
+            "redis://:pw@",
+            "rediss://a%40b:c%2Fd@[::1]:7/4",
+            "redis://h?password=x",
+        ),
+    ],
+)
+def test_a_url_means_what_it_means_to_redis_py(typed):
+    defaults = {"host": "localhost", "port": 6379, "db": 0, "username": "", "password": ""}
+    theirs, ours = defaults | parse_as_redis_py(typed), parse_url(typed)
+    assert ours.addresses == ((theirs["host"], theirs["port"]),)
+    assert (ours.db, ours.login) == (theirs["db"], Login(theirs["username"], theirs["password"]))
+
+
+def test_a_lone_word_before_the_host_is_not_shown_as_it_may_be_a_password():
+    assert str(parse_url("redis://hunter2@h")) == "redis://***@h:6379/0"
 
 
 def test_an_at_sign_in_an_option_is_not_taken_for_the_end_of_the_login():
@@ -61,16 +81,22 @@ def test_an_at_sign_in_an_option_is_not_taken_for_the_end_of_the_login():
     assert (url.login, url.sentinel_login) == (Login("u", "p"), Login("w", "a@b+c"))
 
 
-def test_tls_is_verified_unless_the_url_says_otherwise():
-    assert parse_url("redis://h").tls is None
-    assert parse_url("rediss+cluster://h").tls == Tls(cert_reqs="required")
-    assert parse_url("rediss://h?ssl_cert_reqs=CERT_NONE").tls == Tls(cert_reqs="none")
-    assert parse_url("rediss://h?ssl_check_hostname=False").tls == Tls(check_hostname=False)
+@pytest.mark.parametrize(
+    ("typed", "certificate", "name"),
+    [
+        ("rediss+cluster://h", "required", True),
+        ("rediss://h?ssl_cert_reqs=CERT_NONE", "none", False),
+        ("rediss://h?ssl_check_hostname=Off", "required", False),
+    ],
+)
+def test_tls_is_verified_unless_the_url_says_otherwise(typed, certificate, name):
+    options = tls.options_of(parse_url(typed).tls)
+    assert (options["ssl_cert_reqs"], options["ssl_check_hostname"]) == (certificate, name)
 
 
 def test_every_option_that_redis_py_reads_from_a_url_is_taken():
     """But for extra checks of a certificate, which must not be dropped in silence."""
-    names = [name for name in URL_QUERY_ARGUMENT_PARSERS if not re.search("ocsp|flags", name)]
+    names = [name for name in URL_QUERY_ARGUMENT_PARSERS if "ocsp" not in name]
     assert "socket_timeout" in names
     for name in names:
         parse_url(f"rediss://h?{name}=1")
@@ -82,8 +108,8 @@ def test_every_option_that_redis_py_reads_from_a_url_is_taken():
         ("", "must start with a scheme"),
         (":hunter2@localhost:6379", "must start with a scheme"),
         ("http://:hunter2@h", "unknown scheme 'http'"),
-        ("redis://:hunter2@", "missing or invalid host"),
-        ("redis://:hunter2", "missing or invalid host"),
+        ("redis+cluster://:hunter2@", "missing or invalid host"),
+        ("redis://:hunter2", "invalid port"),
         ("redis://:hunter2@a..b", "invalid host 'a..b'"),
         ("redis://me:hunter2", "invalid port"),
         ("redis://:hunter2@h:63x9", "invalid port '63x9'"),

@@ -45,17 +45,18 @@ class Hosted:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
-        session = {}
+        session, commands, replies = {}, hiredis.Reader(), hiredis.Reader()
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with client, suppress(OSError), socket.create_connection((HOST, self.target)) as server:
             while True:
-                command, request = _read(client)
+                command, _ = _read(client, commands)
                 self.widest = max(self.widest, len(command) - 1)
                 answer = self.answer(command, session)
                 if len(command) - 1 > MOST_ARGUMENTS:
                     answer = "ERR too many arguments"
                 if answer is None:
-                    server.sendall(request)
-                    client.sendall(self._edit(_read(server)[1]))
+                    server.sendall(hiredis.pack_command(tuple(command)))
+                    client.sendall(self._edit(_read(server, replies)[1]))
                 elif answer == "OK":
                     client.sendall(b"+OK\r\n")
                 else:
@@ -63,9 +64,9 @@ class Hosted:
                     client.sendall(f"-{answer}\r\n".encode())
 
 
-def _read(source):
-    """One message, parsed and as it came."""
-    reader, pieces = hiredis.Reader(), []
+def _read(source, reader):
+    """The next message, and the bytes that were received for it."""
+    pieces = []
     while (message := reader.gets()) is False:
         pieces.append(source.recv(65536))
         if not pieces[-1]:

@@ -13,6 +13,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from jobqueue.engine.connection.dialer import resp2_options
 from tests.support.waiting import wait_until
 
 HOST = "127.0.0.1"
@@ -103,7 +104,7 @@ class RedisServer(Running):
         return f"{scheme}{kind}://{login}{addresses}{path}?{query}".removesuffix("?")
 
     def client(self, **options):
-        defaults = {"protocol": 2, "retry": Retry(NoBackoff(), 0), "ssl_check_hostname": False}
+        defaults = {"retry": Retry(NoBackoff(), 0), "ssl_check_hostname": False, **resp2_options()}
         options = {**defaults, **self.tls_options, **options}
         return redis.Redis(
             HOST, self.port, password=self.password or None, ssl=bool(self.tls_options), **options

@@ -23,6 +23,19 @@ class _Sentinel(RedisServer):
         return int(self.command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SentinelGroup.service)[1])
 
 
+class StaleSentinel(_Sentinel):
+    """A Sentinel that goes on naming `server` as the primary, whatever becomes of it."""
+
+    def __init__(self, directory, server):
+        lines = [
+            f"sentinel monitor {SentinelGroup.service} {HOST} {server.port} 9",
+            # So it and the other Sentinels never hear of each other.
+            f"sentinel rename-command {SentinelGroup.service} SUBSCRIBE PING",
+            f"sentinel rename-command {SentinelGroup.service} PUBLISH PING",
+        ]
+        super().__init__(directory, lines, "", False)
+
+
 def await_replication(primary, replicas):
     """Wait until that many replicas confirm a write, which they do only once fully attached.
 

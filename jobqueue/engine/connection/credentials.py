@@ -39,13 +39,15 @@ class RotatingLogin:
             self._login = _to_login(answer)
         return self._login
 
-    def doubt(self) -> None:
+    def refresh_soon(self) -> None:
         """The server has refused the login, so ask for another soon."""
         self._refresh_at = self._asked_at + _REFRESH_AFTER_TROUBLE
 
 
 def _to_login(answer: object) -> Login:
     match answer:
+        case (str(password),):
+            return Login("", password)
         case (str() | None as username, str(password)):
             return Login(username or "", password)
     raise ConfigError(

@@ -1,6 +1,7 @@
 """What each error that a server can answer with means: resend, or tell the caller."""
 
 import re
+import socket
 
 from jobqueue.engine.connection.url import Address, Url
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
@@ -50,6 +51,8 @@ class Refused(Transient):
 
 class Absent(Transient):
     """Nothing listens at the address."""
+
+    CAUSES = (ConnectionRefusedError, FileNotFoundError, socket.gaierror)
 
 
 class Silent(Transient):
@@ -135,6 +138,8 @@ def _misconfiguration(code: str, reply: str, url: Url, address: Address) -> Conf
         return LoginRefused(f"Redis at {url} needs a password. Give it as :password@host{option}.")
     if _WRONG_LOGIN.search(reply):
         option = ", whose sentinel_password is for the Sentinels" if url.kind == "sentinel" else ""
+        if url.login.username and not url.login.password:
+            option += ": a lone word before the @ is a username, and a password follows a colon"
         return LoginRefused(
             f"Redis at {address} refused the login of {url}: wrong password or username, "
             f"or the server has no password. Correct the URL{option}."

@@ -3,10 +3,9 @@
 from typing import Any
 
 import fakeredis
-import hiredis
 from redis.exceptions import NoScriptError, ResponseError
 
-from jobqueue.engine.connection.dialer import Dialer
+from jobqueue.engine.connection.dialer import Dialer, resp2_options
 from jobqueue.engine.connection.link import Link
 from jobqueue.engine.connection.url import Address, Url, parse_url
 from jobqueue.engine.connection.wire import Wire
@@ -24,24 +23,18 @@ class _FakeDialer(Dialer):
         self._server = fakeredis.FakeServer()
 
     def open(self, address: Address, timeout: float, *, sentinel: bool = False) -> Wire:
-        return _FakeWire(self._server, self.url, address)
+        connection = fakeredis.FakeRedisConnection(server=self._server, **resp2_options())
+        return _FakeWire(connection, self.url, address, self.url.login)
 
 
 class _FakeWire(Wire):
     has_functions = False
 
-    def __init__(self, server: fakeredis.FakeServer, url: Url, address: Address) -> None:
-        self._connection: Any = fakeredis.FakeRedisConnection(server=server, protocol=2)
-        self.address, self._url = address, url
-
-    def close(self) -> None:
-        self._connection.disconnect()
-
-    def _round_trip(self, request: bytes, timeout: float) -> Any:
-        self._connection.send_packed_command([request], check_health=False)
+    def receive(self, timeout: float) -> Any:
+        """fakeredis needs no time limit, and always drops the code from this one error."""
         try:
             return self._connection.read_response()
         except NoScriptError:
-            return hiredis.ReplyError("NOSCRIPT")
+            return ResponseError("NOSCRIPT")
         except ResponseError as error:
-            return hiredis.ReplyError(str(error))
+            return error

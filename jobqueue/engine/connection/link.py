@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from jobqueue.engine.connection.credentials import Credentials
@@ -25,13 +26,21 @@ from jobqueue.engine.connection.errors import (
 from jobqueue.engine.connection.permits import Permits
 from jobqueue.engine.connection.replicas import ReplicaWatch
 from jobqueue.engine.connection.script import Script
+from jobqueue.engine.connection.shortcut import Shortcuts
 from jobqueue.engine.connection.topology import slot_of, topology_of
 from jobqueue.engine.connection.url import Address, Login, Url
-from jobqueue.engine.connection.wire import BRIEF, Argument, Wire, allowance, seconds_worked
+from jobqueue.engine.connection.wire import (
+    BRIEF,
+    Argument,
+    Command,
+    Wire,
+    allowance,
+    seconds_worked,
+)
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.on_demand import asyncio
 
-__all__ = ["MAX_CONNECTIONS", "Credentials", "Link", "NotSent", "Rejected"]
+__all__ = ["MAX_CONNECTIONS", "Command", "Credentials", "Link", "NotSent", "Rejected"]
 
 MAX_CONNECTIONS = 16
 
@@ -41,10 +50,9 @@ _MOST_ADDED_FOR_WORK = 240.0
 _FIRST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.2
 _AVOID_SILENT_FOR = 5.0
-_SHORTCUT_LASTS = 0.25
-"""Seconds after an ordinary call for which an event loop may send by itself. See `arun`."""
 
-Command = tuple[Argument, ...]
+_Request = Callable[[Wire, float], Any]
+"""Sends once on a connection, with a timeout in seconds, and returns the reply."""
 
 Durable = bool | Callable[[Any], bool]
 """Whether replicas must confirm a call's writes, or a function that tells from its reply."""
@@ -76,8 +84,6 @@ class Link:
         self._dialer = dialer or Dialer(url, credentials)
         self._topology = topology_of(self._dialer)
         self._replicas = ReplicaWatch(self._dialer, self._topology, self._slot)
-        self._shortcut_until = 0.0
-        self._pid = os.getpid()
         self._start_afresh()
 
     def run(
@@ -92,9 +98,11 @@ class Link:
     ) -> Any:
         """Run a script. If `durable`, return only once every healthy replica has its writes.
 
-        The commands in `before` precede it on its connection, and are resent with it.
+        The commands in `before` precede it in the same write, and are resent with it. The script
+        runs even if one of them is refused, but then that refusal is raised.
         """
-        return self._deliver((len(keys), *keys, *args), script, durable, 0, patience, before)[-1]
+        request = partial(script.run, (len(keys), *keys, *args), before)
+        return self._deliver(request, durable, 0, patience)
 
     async def arun(
         self,
@@ -104,32 +112,36 @@ class Link:
         *,
         before: Sequence[Command] = (),
     ) -> Any:
-        """A durable `run` that does not block the event loop.
-
-        A thread costs more than the call itself. So for a short while after `run` has found all to
-        be well, the loop sends by itself, and it hands whatever goes wrong back to `run`.
-        """
-        if not before and time.monotonic() < self._shortcut_until and self._pid == os.getpid():
-            with suppress(Transient, UnknownScript, LoginRefused, Forbidden, Full):
-                return await self._shortcut(script, (len(keys), *keys, *args))
-        self._shortcut_until = 0.0
+        """A durable `run` that does not block the event loop. shortcut.py says how."""
+        shortcut = self._shortcuts.usable() if self._pid == os.getpid() else None
+        # A hurried link must know whether a request may have run, so it takes no shortcut.
+        if shortcut and shortcut.address == self._replicas.primary and not self._is_hurried:
+            try:
+                arguments: Command = (len(keys), *keys, *args)
+                return await shortcut.run(script, arguments, before, self._replicas.expected)
+            except Transient:
+                self._close_idle()
+            except (UnknownScript, LoginRefused, Forbidden, Full):
+                shortcut.until = 0.0
         reply = await asyncio.to_thread(self.run, script, keys, args, before=before, durable=True)
         # On Python 3.13, a thread that has ended at once gives the other tasks no turn.
         await asyncio.sleep(0)
-        # A hurried link must know whether a request may have run, so it takes no shortcut.
-        if not self._is_hurried:
-            self._shortcut_until = time.monotonic() + _SHORTCUT_LASTS
+        with suppress(IndexError):
+            await self._shortcuts.allow(self._idle[-1])
         return reply
 
     def call(self, *command: Argument, blocks: float = 0, patience: float = 4.0) -> Any:
         """Return the raw reply to a command, which may block for `blocks` seconds."""
-        return self._deliver(command, None, False, blocks, patience, ())[-1]
+        return self._deliver(lambda wire, limit: wire.ask(command, limit), False, blocks, patience)
 
     def pipeline(self, commands: Sequence[Command], *, patience: float = 4.0) -> list[Any]:
-        """Return the raw replies to several commands, or raise the first one's error."""
+        """Return the raw replies to commands in one round trip, or raise the first error."""
         if not commands:
             return []
-        return self._deliver(commands[-1], None, False, 0, patience, commands[:-1])
+        replies: list[Any] = self._deliver(
+            lambda wire, limit: wire.ask_all(commands, limit), False, 0, patience
+        )
+        return replies
 
     def sibling(self, key: str) -> "Link":
         """A link for another key. The two share their login and what they know of the servers."""
@@ -146,7 +158,7 @@ class Link:
         request that may have run is sent again as usual.
         """
         twin = copy.copy(self)
-        twin._is_hurried, twin._shortcut_until = True, 0.0
+        twin._is_hurried = True
         return twin
 
     def node(self) -> str:
@@ -171,44 +183,12 @@ class Link:
         """Own nothing of another process: its sockets, or the permits that its threads held."""
         self._permits = Permits(MAX_CONNECTIONS)
         self._idle: deque[Wire] = deque()
+        self._shortcuts = Shortcuts(self._url, MAX_CONNECTIONS)
         self._topology.close()
         self._pid = os.getpid()
 
-    async def _shortcut(self, script: Script, arguments: tuple[Argument, ...]) -> Any:
-        wire = self._idle_wire_for_a_loop()
-        replicas = self._replicas.expected
-        # A time limit that costs less than `asyncio.timeout`: the call then raises `Transient`.
-        timer = asyncio.get_running_loop().call_later(BRIEF, wire.shut)
-        try:
-            reply = await wire.aask(script.command(wire, arguments))
-            if replicas and await wire.aask(("WAIT", replicas, int(BRIEF * 1000))) < replicas:
-                raise Transient("a replica did not confirm the write")
-        except BaseException:
-            wire.close()
-            raise
-        finally:
-            timer.cancel()
-        self._idle.append(wire)
-        return reply
-
-    def _idle_wire_for_a_loop(self) -> Wire:
-        with suppress(IndexError):
-            wire = self._idle.pop()
-            if wire.suits_a_loop and wire.address == self._replicas.primary:
-                return wire
-            self._idle.append(wire)
-        raise Transient("no idle connection suits an event loop")
-
-    def _deliver(
-        self,
-        command: tuple[Argument, ...],
-        script: Script | None,
-        durable: Durable,
-        blocks: float,
-        patience: float,
-        before: Sequence[Command],
-    ) -> list[Any]:
-        """With a `script`, `command` is only its arguments."""
+    def _deliver(self, request: _Request, durable: Durable, blocks: float, patience: float) -> Any:
+        """Send until the request succeeds, fails for good, or has used up its time."""
         if self._pid != os.getpid():
             self._start_afresh()
         # A command that is cut off late in a long block still deserves to be sent again.
@@ -216,18 +196,18 @@ class Link:
         pause, may_have_run, added = _FIRST_PAUSE, False, 0.0
         while True:
             try:
-                return self._attempt(command, script, durable, blocks, deadline, before)
+                return self._attempt(request, durable, blocks, deadline)
             except LoginRefused:
                 if self._dialer.rotating is None:
                     raise
-                self._dialer.rotating.doubt()
+                self._dialer.rotating.refresh_soon()
                 failure: Transient = Refused("it refuses the login from the credentials function")
                 may_have_run = True  # The refusal may have come while replicas were being asked.
             except Transient as error:
                 failure = error
             # What broke one connection has most likely broken its idle siblings.
             self._close_idle()
-            self._topology.doubt(self._slot, failure)
+            self._topology.forget(self._slot, failure)
             now = time.monotonic()
             if isinstance(failure, Silent):
                 self._silent_at[failure.address] = now
@@ -245,50 +225,42 @@ class Link:
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _attempt(
-        self,
-        command: tuple[Argument, ...],
-        script: Script | None,
-        durable: Durable,
-        blocks: float,
-        deadline: float,
-        before: Sequence[Command],
-    ) -> list[Any]:
+    def _attempt(self, request: _Request, durable: Durable, blocks: float, deadline: float) -> Any:
         """Send once, holding one of the pool's permits meanwhile."""
         permits = self._permits
         held: list[None] = []  # `Permits` says why this is no `with` block.
+        primary = wire = None
+        has_run = False
         try:
             if not permits.take(held, deadline):
                 raise self._unavailable(Transient(f"all {MAX_CONNECTIONS} connections stayed busy"))
             primary = self._topology.primary(self._slot, deadline)
             wire = self._wire_to(primary.address, deadline)
-            has_run = False
-            try:
-                if self._dialer.rotating:
-                    self._dialer.renew_login(wire, allowance(deadline))
-                timeout = allowance(deadline) + blocks
-                replies = [wire.ask(earlier, timeout) for earlier in before]
-                reply = script.run(wire, command, timeout) if script else wire.ask(command, timeout)
-                has_run = True
-                if durable(reply) if callable(durable) else durable:
-                    self._replicas.confirm(wire, primary, deadline)
-            except Rejected:
+            if self._dialer.rotating:
+                self._dialer.renew_login(wire, allowance(deadline))
+            reply = request(wire, allowance(deadline) + blocks)
+            has_run = True
+            if durable(reply) if callable(durable) else durable:
+                self._replicas.confirm(wire, primary, deadline)
+        except BaseException as error:
+            if wire and isinstance(error, Rejected):
                 self._idle.append(wire)
-                raise
-            except BaseException as error:
+            elif wire:
                 wire.close()
-                if isinstance(error, Transient):
-                    # Only a refusal of the command itself shows that it has had no effect.
-                    error.may_have_run = has_run or not isinstance(error, Refused)
-                raise
+            if primary and isinstance(error, Transient):
+                self._topology.ask_another_source(primary)
+                # Only a refusal of the command itself shows that it has had no effect.
+                error.may_have_run = has_run or bool(wire and not isinstance(error, Refused))
+            raise
+        else:
             self._idle.append(wire)
-            if self._silent_at:
-                self._silent_at.pop(primary.address, None)
         finally:
             permits.free.extend(held)
+        if self._silent_at:
+            self._silent_at.pop(primary.address, None)
         if permits.waiters:
             permits.wake_next()
-        return [*replies, reply]
+        return reply
 
     def _wire_to(self, address: Address, deadline: float) -> Wire:
         """A hurried link sends nothing into a connection that is likely to swallow it."""
@@ -303,9 +275,14 @@ class Link:
                     return wire
                 wire.close()
         except IndexError:
-            return self._dialer.open(address, allowance(deadline))
+            wire = self._dialer.open(address, allowance(deadline))
+        if self._url.kind == "sentinel" and wire.role != b"master":
+            wire.close()
+            raise Refused(f"a Sentinel names {address} as the primary, but it is a replica")
+        return wire
 
     def _close_idle(self) -> None:
+        self._shortcuts.close()
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()

@@ -11,13 +11,14 @@ from jobqueue.engine.connection.topology import Fixed, Primary, Topology
 from jobqueue.engine.connection.url import Address
 from jobqueue.engine.connection.wire import BRIEF, Wire, allowance
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.log import log
 
 # Seconds for a replica to confirm or answer, if it was well last time and if it was not.
-_FAIR_WAIT = BRIEF
-_GLANCE = 0.05
+_FULL_WAIT = BRIEF
+_SHORT_WAIT = 0.05
 
-# A replica that has caught up may be promoted, so it must not stay excused for long.
-_EXCUSE_LASTS = 0.5
+# A replica that has caught up may be promoted, so it must soon be waited for again.
+_RECHECK_LAGGING_AFTER = 0.5
 
 # Seconds for which a count of a single server's replicas is trusted, by how it was made.
 _COUNT_BY_INFO_LASTS = 5.0
@@ -26,7 +27,7 @@ _MORE_THAN_ANY = 1000
 _HEALTHY_IN_INFO = re.compile(rb"^slave\d+:.*state=online.*lag=[0-5]\b", re.MULTILINE)
 
 
-class _Excuse(NamedTuple):
+class _Lagging(NamedTuple):
     """Only `keeping_up` of this primary's replicas confirm writes; `silent` ones do not answer."""
 
     primary: Primary
@@ -40,7 +41,7 @@ class ReplicaWatch:
 
     A replica that does not confirm a write has either been promoted already, which dooms the
     write, or is unwell, which Sentinel and Cluster take many seconds to report. Asking it tells
-    the two apart, and an unwell one is excused so that it does not stall each call.
+    the two apart, and an unwell one is left out so that it does not stall each call.
 
     Behind a plain URL the replicas can be counted, but not reached. There the write is sent once
     more on a new connection, which finds the new primary if the URL's name has moved to one.
@@ -52,7 +53,7 @@ class ReplicaWatch:
         self._slot = slot
         self._required = dialer.url.replicas
         self._is_single_server = isinstance(topology, Fixed)
-        self._excuse: _Excuse | None = None
+        self._lagging: _Lagging | None = None
         self._counted, self._count_again_at = 0, -math.inf
         self.primary: Address | None = None
         self.expected = self._required or 0
@@ -74,25 +75,34 @@ class ReplicaWatch:
                 ) from None
             # Without WAIT there is nothing more to do, and the write has been made.
             self._required = self.expected = 0
+            log.warning(
+                "Redis does not allow WAIT. A failover can lose the latest jobs. Grant this user "
+                "+wait, or accept that with replicas=0 in the URL",
+                redis=str(self._dialer.url),
+            )
 
     def _await_healthy(self, wire: Wire, primary: Primary, deadline: float) -> None:
         everyone = self._count(wire, deadline) if self._is_single_server else len(primary.replicas)
-        excuse = self._excuse if self._excuse and self._excuse.primary == primary else None
-        self.expected = expected = min(excuse.keeping_up, everyone) if excuse else everyone
+        lagging = self._lagging
+        if lagging and not lagging.primary.has_servers_of(primary):
+            lagging = None
+        self.expected = expected = min(lagging.keeping_up, everyone) if lagging else everyone
         if not everyone:
             return
-        confirmed = _wait(wire, expected, _FAIR_WAIT, deadline) if expected else 0
-        if excuse and expected <= confirmed < everyone:
+        confirmed = _wait(wire, expected, _FULL_WAIT, deadline) if expected else 0
+        if lagging and expected <= confirmed < everyone:
             # As many as before are behind. Now and then, see whether they have caught up.
-            if time.monotonic() < excuse.until:
+            if time.monotonic() < lagging.until:
                 return
-            confirmed = _wait(wire, everyone, _GLANCE, deadline)
+            confirmed = _wait(wire, everyone, _SHORT_WAIT, deadline)
         if confirmed >= everyone:
-            self._excuse = None
+            self._lagging = None
             return
-        were_silent = excuse.silent if excuse else frozenset()
+        were_silent = lagging.silent if lagging else frozenset()
         silent = self._rule_out_failover(primary, were_silent, deadline)
-        self._excuse = _Excuse(primary, confirmed, silent, time.monotonic() + _EXCUSE_LASTS)
+        self._lagging = _Lagging(
+            primary, confirmed, silent, time.monotonic() + _RECHECK_LAGGING_AFTER
+        )
         if self._is_single_server and confirmed < expected:
             self._count_again_at = -math.inf
             raise Refused("a replica did not confirm the write")
@@ -106,7 +116,7 @@ class ReplicaWatch:
                 self._counted, lasts = len(_HEALTHY_IN_INFO.findall(info)), _COUNT_BY_INFO_LASTS
             except Forbidden:
                 # This way always takes its full time, so it is used less often.
-                self._counted = _wait(wire, _MORE_THAN_ANY, _GLANCE, deadline)
+                self._counted = _wait(wire, _MORE_THAN_ANY, _SHORT_WAIT, deadline)
                 lasts = _COUNT_BY_WAIT_LASTS
             self._count_again_at = now + lasts
         return self._counted
@@ -121,7 +131,7 @@ class ReplicaWatch:
                 raise Refused("its replicas did not confirm the write")
             try:
                 probe = self._dialer.open(
-                    replica, _GLANCE if replica in were_silent else _FAIR_WAIT
+                    replica, _SHORT_WAIT if replica in were_silent else _FULL_WAIT
                 )
             except Transient:
                 silent.add(replica)
@@ -129,7 +139,7 @@ class ReplicaWatch:
             probe.close()
             if probe.role == b"master":
                 raise Refused("a failover is under way")
-        self._topology.doubt(self._slot)
+        self._topology.forget(self._slot)
         if self._topology.primary(self._slot, deadline).address != primary.address:
             raise Refused("a failover is under way")
         return frozenset(silent)

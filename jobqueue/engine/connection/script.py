@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobqueue.engine.connection.errors import Forbidden, Full, Refused, UnknownScript
-from jobqueue.engine.connection.wire import Argument, Wire
-
-_Arguments = tuple[Argument, ...]
+from jobqueue.engine.connection.wire import Command, Wire
 
 
 class Script:
@@ -18,34 +16,37 @@ class Script:
         self._function = None if function_flags is None else f"jobqueue_{self.sha}"
         self._lua, self._flags = lua, function_flags or ()
 
-    def command(self, wire: Wire, arguments: _Arguments) -> _Arguments:
+    def command(self, arguments: Command, has_functions: bool) -> Command:
         """For a server that knows the code. `arguments` begin with the number of keys."""
-        if self._function and wire.has_functions:
+        if self._function and has_functions:
             return "FCALL", self._function, *arguments
         return "EVALSHA", self.sha, *arguments
 
-    def run(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
+    def run(self, arguments: Command, before: Sequence[Command], wire: Wire, timeout: float) -> Any:
         """Sends the code if the server does not know it."""
         if not (self._function and wire.has_functions):
-            return self._run_as_script(wire, arguments, timeout)
+            return self._run_as_script(wire, arguments, before, timeout)
+        call = ("FCALL", self._function, *arguments)
         # Redis 6.2 has no functions, some services and users are denied them, and a full Redis
         # loads none. A refusal for any other reason comes again for the script.
         try:
             try:
-                return wire.ask(("FCALL", self._function, *arguments), timeout)
+                return wire.ask(call, timeout, before)
             except UnknownScript:
                 wire.ask(("FUNCTION", "LOAD", "REPLACE", self._library()), timeout)
-                return wire.ask(("FCALL", self._function, *arguments), timeout)
+                return wire.ask(call, timeout, before)
         except (Forbidden, Refused, Full, UnknownScript):
-            reply = self._run_as_script(wire, arguments, timeout)
+            reply = self._run_as_script(wire, arguments, before, timeout)
         wire.has_functions = False
         return reply
 
-    def _run_as_script(self, wire: Wire, arguments: _Arguments, timeout: float) -> Any:
+    def _run_as_script(
+        self, wire: Wire, arguments: Command, before: Sequence[Command], timeout: float
+    ) -> Any:
         try:
-            return wire.ask(("EVALSHA", self.sha, *arguments), timeout)
+            return wire.ask(("EVALSHA", self.sha, *arguments), timeout, before)
         except UnknownScript:
-            return wire.ask(("EVAL", self.source, *arguments), timeout)
+            return wire.ask(("EVAL", self.source, *arguments), timeout, before)
 
     def _library(self) -> str:
         name, flags = self._function, ", ".join(map(repr, self._flags))

@@ -35,6 +35,11 @@ class Primary(NamedTuple):
 
     address: Address
     replicas: tuple[Address, ...] = ()
+    source: Address | None = None
+    """The Sentinel or Cluster node that said so."""
+
+    def has_servers_of(self, other: "Primary") -> bool:
+        return self.address == other.address and set(self.replicas) == set(other.replicas)
 
 
 class Fixed:
@@ -46,8 +51,11 @@ class Fixed:
     def primary(self, slot: int, deadline: float) -> Primary:
         return self._primary
 
-    def doubt(self, slot: int, failure: Transient | None = None) -> None:
+    def forget(self, slot: int, failure: Transient | None = None) -> None:
         """There is nowhere else to look."""
+
+    def ask_another_source(self, failed: Primary) -> None:
+        """There is nobody to ask."""
 
     def close(self) -> None:
         """There is no connection to close."""
@@ -65,7 +73,7 @@ class Discovered(ABC):
         self._refresh_at = -math.inf
 
     def primary(self, slot: int, deadline: float) -> Primary:
-        """The primary as of about a second ago, or as of now after `doubt`."""
+        """The primary as of about a second ago, or as of now after `forget`."""
         known, now = self._primaries.get(slot), time.monotonic()
         if known is None:
             return self._locate(slot, deadline)
@@ -77,11 +85,16 @@ class Discovered(ABC):
                 return self._locate(slot, now + BRIEF)
         return known
 
-    def doubt(self, slot: int, failure: Transient | None = None) -> None:
+    def forget(self, slot: int, failure: Transient | None = None) -> None:
         """Have the next request look for the primary first."""
         self._primaries.pop(slot, None)
         if isinstance(failure, Moved):
             self._sources = (failure.owner, *self._others(failure.owner))
+
+    def ask_another_source(self, failed: Primary) -> None:
+        """A source that is cut off from the others goes on naming a primary that is gone."""
+        if failed.source:
+            self._sources = (*self._others(failed.source), failed.source)
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -153,7 +166,7 @@ class SentinelService(Discovered):
             and b"s_down" not in replica[b"flags"]
         ]
         others = tuple(address for address in healthy if address != primary)
-        return dict.fromkeys(slots, Primary(primary, others))
+        return dict.fromkeys(slots, Primary(primary, others, source.address))
 
 
 class Cluster(Discovered):
@@ -167,9 +180,12 @@ class Cluster(Discovered):
         ranges = source.ask(("CLUSTER", "SLOTS"), BRIEF)
         # Any node can be a source, so the link outlives the ones in its URL.
         nodes = [address(node) for _, _, *owners in ranges for node in owners]
-        self._sources = tuple(dict.fromkeys([source.address, *nodes, *self._url.addresses]))
+        known = dict.fromkeys([*nodes, *self._url.addresses])
+        # The order is kept, so that a source that has misled us stays last.
+        in_order = [each for each in self._sources if each in known]
+        self._sources = tuple(dict.fromkeys([source.address, *in_order, *known]))
         return {
-            slot: Primary(address(primary), tuple(map(address, replicas)))
+            slot: Primary(address(primary), tuple(map(address, replicas)), source.address)
             for first, last, primary, *replicas in ranges
             for slot in slots
             if first <= slot <= last

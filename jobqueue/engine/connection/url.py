@@ -1,8 +1,12 @@
-"""Redis URLs: one server, a Sentinel service or a Cluster, with or without TLS."""
+"""Redis URLs: one server, a Sentinel service or a Cluster, with or without TLS.
+
+A URL that redis-py reads means the same here. Its parser is not enough: it has no scheme for
+Sentinel or Cluster, takes `/abc` for database 0, and misreads a password that is not encoded.
+"""
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
 from jobqueue.model.errors import ConfigError
@@ -23,8 +27,9 @@ _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _TLS_OPTIONS = (
     *("ssl_ca_certs", "ssl_ca_path", "ssl_ca_data", "ssl_cert_reqs", "ssl_check_hostname"),
     *("ssl_certfile", "ssl_keyfile", "ssl_password", "ssl_min_version", "ssl_ciphers"),
+    *("ssl_include_verify_flags", "ssl_exclude_verify_flags"),
 )
-# An app often shares its REDIS_URL with redis-py. These tune that client, and mean nothing to us.
+# An app often shares its REDIS_URL with redis-py. These tune the app's client, and not ours.
 _IGNORED_OPTIONS = (
     *("socket_timeout", "socket_connect_timeout", "socket_keepalive", "socket_read_size"),
     *("max_connections", "timeout", "health_check_interval", "retry_on_timeout", "retry_on_error"),
@@ -35,7 +40,7 @@ _ALL_OPTIONS = _COMMON_OPTIONS + _SENTINEL_OPTIONS + _TLS_OPTIONS + _IGNORED_OPT
 # A password may hold "?" and an option may hold "@", so a known name marks where options begin.
 _QUERY_START = re.compile(rf"\?(?=(?:{'|'.join(_ALL_OPTIONS)})=)", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(
-    r"(?:\[([0-9A-Fa-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(.*))?"
+    r"(?:\[([0-9A-Fa-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?))?(?::(.*))?"
 )
 _NUMBER = re.compile(r"[0-9]{1,9}")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
@@ -62,21 +67,9 @@ class Login:
     username: str = ""
     password: str = field(default="", repr=False)
 
-
-@dataclass(frozen=True)
-class Tls:
-    """The files and the strictness of a TLS connection."""
-
-    ca_certs: str | None = None
-    ca_path: str | None = None
-    ca_data: str | None = None
-    certfile: str | None = None
-    keyfile: str | None = None
-    password: str | None = field(default=None, repr=False)
-    min_version: str | None = None
-    ciphers: str | None = None
-    cert_reqs: str = "required"
-    check_hostname: bool = True
+    def hide_in(self, reply: str) -> str:
+        """A server may quote the arguments of a command that it refuses."""
+        return reply.replace(f"'{self.password}'", "'***'") if self.password else reply
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,7 +82,8 @@ class Url:
     service: str = ""
     login: Login = Login()
     sentinel_login: Login = Login()
-    tls: Tls | None = None
+    tls: dict[str, str] | None = field(default=None, hash=False)
+    """The `ssl_` options, under redis-py's names. None means no TLS."""
     replicas: int | None = None
     """How many must confirm a write. None means all that are healthy."""
 
@@ -98,7 +92,9 @@ class Url:
         return _SCHEMES[self.scheme]
 
     def __str__(self) -> str:
-        who = f"{self.login.username}:***@" if self.login != Login() else ""
+        who = f"{self.login.username}:***@" if self.login.password else ""
+        if self.login.username and not who:
+            who = "***@"  # It may be a password that lacks its colon.
         tail = {
             "plain": f"/{self.db}",
             "unix": f"?db={self.db}" if self.db else "",
@@ -182,18 +178,18 @@ def _addresses(hosts: str, kind: Kind, *, quotable: bool) -> tuple[Address, ...]
     addresses, usual_port = [], "26379" if kind == "sentinel" else "6379"
     for text in hosts.split(","):
         match = _HOST_AND_PORT.fullmatch(text.strip())
-        if not match:
+        if not match or not (match[1] or match[2] or kind == "plain"):
             shown = f" {text!r}" if quotable and text else ""
             raise ConfigError(
                 f"The Redis URL has a missing or invalid host{shown}. Write it as in {_EXAMPLE}."
             )
-        port = usual_port if match[3] is None else match[3]
+        port = match[3] or usual_port
         if not _NUMBER.fullmatch(port) or not 0 < int(port) < 65536:
             shown = f" {port!r}" if quotable or _NUMBER.fullmatch(port) else ""
             raise ConfigError(
                 f"The Redis URL has an invalid port{shown}. Use a number from 1 to 65535."
             )
-        addresses.append(Address(match[1] or match[2], int(port)))
+        addresses.append(Address(match[1] or match[2] or "localhost", int(port)))
     if kind == "plain" and len(addresses) > 1:
         raise ConfigError(
             "The Redis URL names several hosts. Use redis+sentinel:// or redis+cluster:// for that."
@@ -262,11 +258,8 @@ def _replicas(text: str | None) -> int | None:
 
 
 def _login(userinfo: str, options: dict[str, str]) -> Login:
-    username, colon, password = userinfo.partition(":")
-    if not colon:
-        # A lone word is a password, as it is to redis-cli.
-        username, password = "", username
-    if re.search(r"[/?]", username) or (not colon and re.search(r"\?\w+=", password)):
+    username, _, password = userinfo.partition(":")
+    if re.search(r"[/?]", username):
         raise ConfigError("The Redis URL has an @ after its host. Write it as %40.")
     if (username and "username" in options) or (password and "password" in options):
         raise ConfigError("The Redis URL gives its login twice. Keep the one before the @.")
@@ -275,7 +268,7 @@ def _login(userinfo: str, options: dict[str, str]) -> Login:
     )
 
 
-def _tls(options: dict[str, str]) -> Tls:
+def _tls(options: dict[str, str]) -> dict[str, str]:
     typed = options.get("ssl_cert_reqs", "required")
     cert_reqs = typed.lower().removeprefix("cert_")
     if cert_reqs not in ("required", "optional", "none"):
@@ -287,8 +280,7 @@ def _tls(options: dict[str, str]) -> Tls:
     check = options.get("ssl_check_hostname", "true")
     if check.lower() not in _TRUTH:
         raise ConfigError(f"The Redis URL has ssl_check_hostname={check!r}. Use true or false.")
-    given: dict[str, Any] = {
-        name.removeprefix("ssl_"): options.get(name) or None for name in _TLS_OPTIONS
-    }
-    given.update(cert_reqs=cert_reqs, check_hostname=_TRUTH[check.lower()])
-    return Tls(**given)
+    given = {name: options[name] for name in _TLS_OPTIONS if options.get(name)}
+    # Always stated, since older versions of redis-py check no name unless they are told to.
+    checks_name = _TRUTH[check.lower()] and cert_reqs != "none"
+    return given | {"ssl_cert_reqs": cert_reqs, "ssl_check_hostname": str(checks_name)}

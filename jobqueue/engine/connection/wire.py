@@ -1,21 +1,25 @@
-"""One connection to one server: hiredis packs and parses, and a socket carries."""
+"""One redis-py `Connection`, with a time limit for each reply and with errors that are ours."""
 
-import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hiredis
 
-from jobqueue.engine.connection.errors import Absent, Silent, Transient, explain
+from jobqueue.engine.connection.errors import Refused, Silent, Transient, explain
 from jobqueue.engine.connection.url import Address, Login, Url
-from jobqueue.model.errors import ConfigError
-from jobqueue.model.on_demand import asyncio, ssl
+from jobqueue.model.on_demand import OnDemand
+
+if TYPE_CHECKING:
+    import redis as redis
+else:
+    redis = OnDemand("redis")  # It can take longer to import than all of jobqueue.
 
 Argument = bytes | str | int | float
+Command = tuple[Argument, ...]
 
 SILENCE = 2.0
 """Seconds without a byte after which a connection counts as dead."""
@@ -25,7 +29,6 @@ BRIEF = 0.5
 
 # A send's timeout covers all of it, so a large request goes in pieces that a slow network can take.
 _PIECE = 256 * 1024
-_READ_SIZE = 64 * 1024
 
 
 @dataclass(slots=True)
@@ -54,7 +57,8 @@ def seconds_worked() -> float:
 
 def allowance(deadline: float) -> float:
     """How long the next step may stay silent, given a deadline on the monotonic clock."""
-    return min(SILENCE, max(BRIEF, deadline - time.monotonic()))
+    left = deadline - time.monotonic()
+    return SILENCE if left > SILENCE else max(BRIEF, left)
 
 
 class Wire:
@@ -64,115 +68,98 @@ class Wire:
     be closed, or a late reply would be taken for the next one.
     """
 
-    suits_a_loop = False
-    """An event loop can borrow only a plain socket, and none that speaks TLS."""
     has_functions = True
     """False once the server has refused a Redis function, and has run it as a script instead."""
+    role = b""
+    """What the server was when it greeted this connection: b"master" or b"replica"."""
 
-    def __init__(self, connected: socket.socket, url: Url, address: Address) -> None:
-        self.address = address
-        self.login = Login()
-        self.role = b""
-        self.suits_a_loop = type(connected) is socket.socket
-        self._socket = connected
-        self._url = url
-        self._timeout: float | None = None
-        self._reader = hiredis.Reader()
-        self._buffer = bytearray(_READ_SIZE)
+    def __init__(self, connection: Any, url: Url, address: Address, login: Login) -> None:
+        self.address, self.login = address, login
+        self._connection, self._url = connection, url
+        self._socket_timeout = connection.socket_timeout
 
-    def ask(self, command: tuple[Argument, ...], timeout: float) -> Any:
-        """Send one command and return its reply."""
-        try:
-            reply = self._round_trip(hiredis.pack_command(command), timeout)  # type: ignore[arg-type]
-        except OSError as error:
-            raise network_error(error, self._url, self.address) from None
-        except hiredis.ProtocolError:
-            raise Transient(f"what answers at {self.address} is not Redis") from None
-        if isinstance(reply, hiredis.ReplyError):
-            text = str(reply)
-            if command[0] == "AUTH" and command[-1]:
-                text = text.replace(f"'{command[-1]!s}'", "'***'")
-            raise explain(text, self._url, self.address)
+    def ask(self, command: Command, timeout: float, before: Sequence[Command] = ()) -> Any:
+        """Return the reply to `command`. Those in `before` precede it in the same write."""
+        if before:
+            return self.ask_all((*before, command), timeout)[-1]
+        self.send((command,))
+        reply = self.receive(timeout)
+        if isinstance(reply, Exception):
+            raise_first_error([reply], self._url, self.address, self.login)
         return reply
 
-    async def aask(self, command: tuple[Argument, ...]) -> Any:
-        """`ask` on the running event loop, with no time limit."""
-        loop = asyncio.get_running_loop()
-        if self._timeout != 0:
-            self._socket.settimeout(0)
-            self._timeout = 0
+    def ask_all(self, commands: Sequence[Command], timeout: float) -> list[Any]:
+        """Return the replies of one round trip, or raise the first error among them."""
+        self.send(commands)
+        replies = [self.receive(timeout) for _ in commands]
+        raise_first_error(replies, self._url, self.address, self.login)
+        return replies
+
+    def send(self, commands: Sequence[Command]) -> None:
+        """Write the commands, and then do the work of any `while_waiting` block."""
         try:
-            await loop.sock_sendall(self._socket, hiredis.pack_command(command))  # type: ignore[arg-type]
-            # A reply that is there at once must not keep the other tasks from their turn.
-            await asyncio.sleep(0)
-            while size := await loop.sock_recv_into(self._socket, self._buffer):
-                self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
-                if isinstance(reply := self._reader.gets(), hiredis.ReplyError):
-                    raise explain(str(reply), self._url, self.address)
-                if reply is not False:
-                    return reply
-            raise ConnectionResetError
-        except (OSError, hiredis.ProtocolError):
-            raise Transient(f"the connection to {self.address} failed") from None
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether the server has hung up on this idle connection."""
-        self._socket.settimeout(0)
-        self._timeout = 0
-        try:
-            self._socket.recv(1)
-        except BlockingIOError:
-            return False
-        except OSError as error:
-            return not (self._url.tls and isinstance(error, ssl.SSLWantReadError))
-        return True
-
-    def shut(self) -> None:
-        """Makes a request that is under way fail."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def __del__(self) -> None:
-        self.close()
-
-    def _round_trip(self, request: bytes, timeout: float) -> Any:
-        if timeout != self._timeout:
-            self._socket.settimeout(timeout)
-            self._timeout = timeout
-        for start in range(0, len(request), _PIECE):
-            self._socket.sendall(request[start : start + _PIECE])
+            self._connection.send_packed_command(pack(self._connection, commands), False)
+        except redis.RedisError as error:
+            raise network_error(error, self.address) from None
         if meanwhile := _meanwhile.get():
             began = time.monotonic()
             meanwhile.work()
             meanwhile.seconds += time.monotonic() - began
-        while size := self._socket.recv_into(self._buffer):
-            self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
-            if (reply := self._reader.gets()) is not False:
-                return reply
-        raise ConnectionResetError
+
+    def receive(self, timeout: float) -> Any:
+        """The next reply. An error reply is returned, as redis-py's exception."""
+        try:
+            # redis-py sets a socket's timeout once, so any other limit takes a wait of its own.
+            if timeout != self._socket_timeout and not self._connection.can_read(timeout):
+                raise Silent(self.address)
+            return self._connection.read_response()
+        except redis.ResponseError as error:
+            return error.with_traceback(None)
+        except redis.RedisError as error:
+            raise network_error(error, self.address) from None
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the server has hung up on this idle connection."""
+        try:
+            return bool(self._connection.can_read(0))
+        except redis.RedisError:
+            return True
+
+    def close(self) -> None:
+        self._connection.disconnect()
 
 
-def network_error(error: OSError, url: Url, address: Address) -> Exception:
-    """The exception for a failure below the Redis protocol."""
-    if isinstance(error, TimeoutError):
+def pack(connection: Any, commands: Sequence[Command]) -> Sequence[bytes | memoryview]:
+    """The writes that carry the commands: one, unless they are large.
+
+    hiredis is far quicker with the many short arguments of a script, which comes last. redis-py
+    packs the commands before it, since it passes their large values on without copying them.
+    """
+    last = hiredis.pack_command(commands[-1])  # type: ignore[arg-type]
+    if len(commands) == 1 and len(last) <= _PIECE:
+        return (last,)
+    parts = [*connection.pack_commands(commands[:-1]), last]
+    if sum(map(len, parts)) <= _PIECE:
+        return (b"".join(parts),)
+    views = [memoryview(part) for part in parts]
+    return [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]
+
+
+def raise_first_error(replies: list[Any], url: Url, address: Address, login: Login) -> None:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            error = explain(login.hide_in(str(reply)), url, address)
+            if isinstance(error, Refused) and not isinstance(replies[-1], Exception):
+                # `Refused` would say that the request had no effect, but its last command ran.
+                raise Transient(*error.args)
+            raise error
+
+
+def network_error(error: Exception, address: Address) -> Transient:
+    """What redis-py's exception means when it is no reply of the server's."""
+    if isinstance(error, redis.TimeoutError):
         return Silent(address)
-    if url.tls and isinstance(error, ssl.SSLCertVerificationError):
-        return ConfigError(
-            f"TLS with {url} failed: {error.verify_message.rstrip('.')}. Name the authority that "
-            "signed the server's certificate with ?ssl_ca_certs=FILE. Or, at the risk of talking "
-            "to an impostor, accept any name with ?ssl_check_hostname=false, or any certificate, "
-            "such as a self-signed one, with ?ssl_cert_reqs=none."
-        )
-    if url.tls and isinstance(error, ssl.SSLError) and error.errno == ssl.SSL_ERROR_SSL:
-        return ConfigError(
-            f"TLS with {url} failed: {error.reason}. Check that the port speaks TLS, "
-            "and your own certificate in ssl_certfile and ssl_keyfile."
-        )
-    if isinstance(error, ConnectionRefusedError | FileNotFoundError | socket.gaierror):
-        return Absent(f"cannot connect to {address} ({error.strerror})")
-    reason = error.strerror or "closed by the server"
-    return Transient(f"the connection to {address} failed ({reason})")
+    if isinstance(error, redis.InvalidResponse):
+        return Transient(f"what answers at {address} is not Redis")
+    return Transient(f"the connection to {address} failed ({str(error).rstrip('.')})")

@@ -8,8 +8,9 @@ DJANGO6_ONLY := tests/contrib/test_django_tasks.py
 HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
 
 VENV_OLDEST ?= $(VENV)-oldest
-NEIGHBOURS := "celery[redis]==5.5.*" "limits[redis]" arq "redis==5.2.*"
-OLDEST_TESTS := tests/cli/test_common.py tests/cli/test_failed.py tests/jobs tests/testing tests/engine/test_link.py \
+NEIGHBOURS := "celery[redis]==5.5.*" "limits[redis]" arq
+OLDEST_TESTS := tests/cli/test_common.py tests/cli/test_failed.py tests/jobs tests/testing \
+	tests/engine/test_link.py tests/engine/test_link_on_a_loop.py tests/engine/test_url.py tests/engine/test_hosted.py \
 	tests/contrib/test_django_worker.py tests/dashboard/test_pages.py tests/worker/test_running.py
 
 # Debian keeps PostgreSQL's programs off the PATH.

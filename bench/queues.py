@@ -102,8 +102,6 @@ class Installed(Queue):
 class Ours(Installed):
     """This checkout, as it is at each moment."""
 
-    client = ("hiredis", "uvloop")
-
     @property
     def folder(self) -> Path:
         return ROOT / ".venv-bench" / self.name

@@ -1,5 +1,6 @@
 """A link to fakeredis, for users' tests. It needs the `testing` extra."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import fakeredis
@@ -8,7 +9,7 @@ from redis.exceptions import NoScriptError, ResponseError
 from jobqueue.engine.connection.dialer import Dialer, resp2_options
 from jobqueue.engine.connection.link import Link
 from jobqueue.engine.connection.url import Address, Url, parse_url
-from jobqueue.engine.connection.wire import Wire
+from jobqueue.engine.connection.wire import Command, Wire, pack
 
 
 def in_memory_link() -> Link:
@@ -29,6 +30,10 @@ class _FakeDialer(Dialer):
 
 class _FakeWire(Wire):
     has_functions = False
+
+    def send(self, commands: Sequence[Command]) -> None:
+        """fakeredis answers at once, so there is no wait to fill with other work."""
+        self._connection.send_packed_command(pack(self._connection, commands), False)
 
     def receive(self, timeout: float) -> Any:
         """fakeredis needs no time limit, and always drops the code from this one error."""

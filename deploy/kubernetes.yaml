@@ -5,6 +5,7 @@
 #   kubectl create secret generic jobqueue --from-literal=JOBQUEUE_URL=redis://... \
 #     --from-literal=JOBQUEUE_APP=shop.jobs --from-literal=JOBQUEUE_DASHBOARD_PASSWORD=... \
 #     --from-literal=METRICS_USER=prometheus
+# Replace `shop` with your app's name, here and in the label `app` of the metrics.
 
 apiVersion: apps/v1
 kind: Deployment
@@ -52,7 +53,8 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
 ---
-# It reads its metrics from Redis, so it must stay up while there are no workers.
+# It reads its metrics from Redis and from the app's SQL outboxes, so it must stay up while there
+# are no workers, and needs the same app and database settings as they do.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -87,6 +89,9 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: 15s
+      # One Prometheus may scrape several apps, and the query below must count only this one.
+      relabelings:
+        - {targetLabel: app, replacement: shop}
       basicAuth:
         username: {name: jobqueue, key: METRICS_USER}
         password: {name: jobqueue, key: JOBQUEUE_DASHBOARD_PASSWORD}
@@ -106,9 +111,11 @@ spec:
       metadata:
         serverAddress: http://prometheus-operated.monitoring:9090
         # Running jobs count too: they keep their workers up, and bring one back if theirs has died.
+        # So does an outbox that has rows, since only a worker sends those that were left there.
         query: >-
-          sum(max by (kind, queue) (jobqueue_due_work))
-          + (sum(max by (queue) (jobqueue_jobs{state="running"})) or vector(0))
+          sum(max by (kind, queue) (jobqueue_due_work{app="shop"}))
+          + (sum(max by (queue) (jobqueue_jobs{app="shop", state="running"})) or vector(0))
+          + (max(jobqueue_outbox_rows{app="shop"}) > bool 0)
         # One worker for each eight jobs, as --concurrency above.
         threshold: "8"
         activationThreshold: "0"

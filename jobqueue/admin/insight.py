@@ -5,7 +5,6 @@ from datetime import datetime
 from jobqueue.admin.filters import to_state
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
-from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog as Backlog
 from jobqueue.history import history_queries
 from jobqueue.model.errors import ConfigError
@@ -13,6 +12,7 @@ from jobqueue.model.findings import ClassStats, Member
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import LogEntry
 from jobqueue.model.records import State, WorkflowRecord
+from jobqueue.outbox import access
 from jobqueue.partitions import fanout
 from jobqueue.workflows import workflow_queries
 
@@ -36,8 +36,8 @@ class InsightActions:
         return history_queries.total_counts(self.store)
 
     def outbox_backlogs(self) -> list[Backlog]:
-        """What waits in each SQL outbox, as its relay last reported."""
-        return backlogs.reported(self.store, self.store.now())
+        """What waits in each SQL outbox, by its relay or by the imported app's table."""
+        return access.waiting_rows(self.store)
 
     def stats(self) -> list[ClassStats]:
         """Each class over the last 24 hours, the one with most runs first."""

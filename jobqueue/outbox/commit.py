@@ -81,10 +81,9 @@ class Commit:
 
 def _outcome_of(store: Store, database: str, name: str) -> dict[str, str] | None:
     """For a ref: None while its row is in the outbox, and then the row's duplicates."""
-    shared = access.shared()
     try:
-        table = next(table for table in shared.tables if table.label == database)
-        if shared.query(table, lambda table: table.read(store.namespace, 1, name=name)):
+        table = next(table for table in access.shared() if table.label == database)
+        if table.read(store.namespace, 1, name=name):
             return None
     except Exception:
         return None  # As far as anyone can tell, it is still there.

@@ -1,8 +1,6 @@
 """Keeps a dispatch outside any transaction from overtaking committed rows of its ordering key."""
 
-import re
 from contextlib import suppress
-from functools import partial
 
 from jobqueue.dispatch import producer
 from jobqueue.engine.store import Store
@@ -11,7 +9,7 @@ from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery, is_relayed
-from jobqueue.outbox.table import Row, Table, ordering_keys, unpack
+from jobqueue.outbox.table import Row, Table, is_read_only, ordering_keys, unpack
 
 _GIVE_UP_AFTER = 5.0
 
@@ -20,10 +18,9 @@ def send_earlier_rows(store: Store, envelopes: list[Envelope]) -> None:
     """Raises unless Redis now has every committed job with one of these ordering keys."""
     if not access.sources or producer.is_replaced() or not is_relayed(store):
         return
-    shared, send = access.shared(), partial(_send_from, store, ordering_keys([envelopes]))
-    for table in shared.tables:
+    for table in access.shared():
         try:
-            shared.query(table, send)
+            _send_from(store, ordering_keys([envelopes]), table)
         except JobQueueError:
             raise
         except Exception as error:
@@ -53,7 +50,7 @@ def _send_from(store: Store, keys: set[str], table: Table) -> None:
                     "ordering keys. Try again, or dispatch in a transaction, which waits its turn."
                 )
     except Exception as error:
-        if isinstance(error, JobQueueError) or not re.search("read.?only", str(error)):
+        if isinstance(error, JobQueueError) or not is_read_only(error):
             raise
         return  # A replica. Its primary has the same rows, and is asked too.
     if blocked := keys & delivery.blocked_keys:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
 
 from jobqueue.dispatch import producer, sending
 from jobqueue.engine.store import Store
@@ -21,7 +20,7 @@ from jobqueue.outbox.table import Table
 INTERVAL = 2.0
 _WAIT_AT_START = 3.0
 
-_stopping: list[threading.Event] = []
+_running: list["Relay"] = []
 
 
 def register(source: Callable[[], Iterable[Table]]) -> None:
@@ -37,19 +36,28 @@ def register(source: Callable[[], Iterable[Table]]) -> None:
 def _start() -> None:
     if producer.is_replaced():
         return  # A user's test is draining its in-memory queue.
-    relays = [Relay(table, producer.default().store) for table in access.tables()]
-    for relay in relays:
-        _stopping.append(relay.stopping)
-        threading.Thread(target=relay.run, name="jobqueue-relay", daemon=True).start()
+    first_steps = []
+    for table in access.shared():
+        _running.append(relay := Relay(table, producer.default().store))
+        first_steps.append(stepped := threading.Event())
+        arguments = (relay, stepped)
+        threading.Thread(target=_run, args=arguments, name="jobqueue-relay", daemon=True).start()
     # A worker that stops when its queues are empty should find the outbox's jobs in them.
     deadline = clock.monotonic() + _WAIT_AT_START
-    for relay in relays:
-        relay.has_passed.wait(deadline - clock.monotonic())
+    for stepped in first_steps:
+        stepped.wait(deadline - clock.monotonic())
+
+
+def _run(relay: "Relay", first_step: threading.Event) -> None:
+    pause = relay.step()
+    first_step.set()
+    while not relay.stopping.wait(pause):
+        pause = relay.step()
 
 
 def _stop() -> None:
-    while _stopping:
-        _stopping.pop().set()
+    while _running:
+        _running.pop().stopping.set()
 
 
 class Relay:
@@ -61,30 +69,31 @@ class Relay:
 
     def __init__(self, table: Table, store: Store) -> None:
         self.stopping = threading.Event()
-        self.has_passed = threading.Event()
         self._table, self._store = table, store
         self._oldest: int | None = None
+        self._is_new = True
+        """Its first step sends whatever it finds."""
         self._refusals: dict[str, Exception] = {}
         self._logged_error = ""
 
-    def run(self) -> None:
-        with closing(self._table):
-            while not self.stopping.is_set():
-                self.make_pass()
-                self.stopping.wait(INTERVAL)
-
-    def make_pass(self) -> None:
+    def step(self) -> float:
+        """Looks at the table, sends what has stayed, and returns the seconds to the next step."""
         try:
             previous, oldest = self._oldest, self._look()
-            if oldest is not None and (oldest == previous or not self.has_passed.is_set()):
+            if oldest is not None and (oldest == previous or self._is_new):
                 self._drain()
+            if self._logged_error:
+                log.info("reconnected to the outbox", database=self._table.label)
             self._logged_error = ""
         except (Unavailable, TooLate):
-            pass  # The worker reports an outage of Redis, and the next pass reads afresh.
+            pass  # The worker reports an outage of Redis, and the next step reads afresh.
         except Exception as error:
-            self._note_error(error)
-        finally:
-            self.has_passed.set()
+            if str(error) != self._logged_error:
+                text = "could not relay the outbox, and will reconnect"
+                log.error(text, database=self._table.label, error=str(error))
+            self._logged_error = str(error)
+        self._is_new = False
+        return INTERVAL
 
     def _look(self) -> int | None:
         """An idle relay's only query. Tells Redis of a backlog, and of its end."""
@@ -110,10 +119,3 @@ class Relay:
                 log.error("could not send an outbox row", row=name, error=str(error))
         self._refusals = delivery.refusals
         self._look()
-
-    def _note_error(self, error: Exception) -> None:
-        if str(error) != self._logged_error:
-            log.error("could not relay the outbox", database=self._table.label, error=str(error))
-        self._logged_error = str(error)
-        with suppress(Exception):
-            self._table.close()

@@ -1,16 +1,25 @@
 """An outbox's rows, and what an adapter to a database must do with them."""
 
+import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from io import BytesIO
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from jobqueue.model.envelope import Envelope
-from jobqueue.model.errors import IncompatibleFormat
+from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError, PayloadError
 
 TABLE_NAME = "jobqueue_outbox"
 ROW_VERSION = 1
+
+CHECK_DEFERRED_CONSTRAINTS = "SET CONSTRAINTS ALL IMMEDIATE"
+"""For PostgreSQL, before a row with ordering keys is inserted. Rows are sent in the order of their
+ids, so a commit that is going to wait for another must do so before its row gets an id."""
+READ_PACKET_LIMIT = "SELECT @@max_allowed_packet"
+_MYSQL_DEADLOCK = 1213
+_STATEMENT_BYTES = 1024
 
 Calls = list[list[Envelope]]
 """A transaction's envelopes, split into the calls to Redis that carry them."""
@@ -29,7 +38,10 @@ class Row(NamedTuple):
 
 
 class Table(ABC):
-    """An outbox as seen from outside the app's transactions. Each method commits by itself."""
+    """An outbox as seen from outside the app's transactions.
+
+    Each method commits by itself, and each thread has a connection of its own.
+    """
 
     label: str
     """Names the database for operators, without its password."""
@@ -50,6 +62,9 @@ class Table(ABC):
     def is_missing(self) -> bool:
         """Whether the database has yet to be migrated."""
 
+    def keep_out_of_pool(self) -> None:  # noqa: B027
+        """Called on a thread of ours, whose connection must not be one that the app needs."""
+
     def has_idle_connection(self) -> bool:
         """Whether the calling thread is connected already, and is in no transaction."""
         return False
@@ -57,6 +72,43 @@ class Table(ABC):
     @abstractmethod
     def close(self) -> None:
         """Drops this thread's connection. A later call opens another."""
+
+
+class WritableTable(Table):
+    """The table as the app's transactions have it. Each adapter has its own way to insert."""
+
+    how_to_migrate: str
+
+    @abstractmethod
+    def packet_limit(self) -> int | None:
+        """The most bytes in a statement, on MySQL and MariaDB."""
+
+    def explain_refusal(self, row: Row) -> JobQueueError | None:
+        """After an insert has failed, an error with the remedy, if the cause is a known one."""
+        with suppress(Exception):
+            if self.is_missing():
+                return ConfigError(
+                    f"The database {self.label} lacks the table {TABLE_NAME}, so nothing was "
+                    f"committed. {self.how_to_migrate}"
+                )
+            size, limit = len(row.envelopes), self.packet_limit()
+            if limit and 2 * size + _STATEMENT_BYTES > limit:
+                return PayloadError(
+                    f"This transaction's jobs take {size:,} bytes, or up to twice that as SQL, and "
+                    f"max_allowed_packet in {self.label} is {limit:,}, so nothing was committed. "
+                    "Raise that setting, or dispatch fewer jobs in each transaction."
+                )
+        return None
+
+
+def is_mysql_deadlock(error: BaseException) -> bool:
+    """InnoDB then undoes the whole transaction, and lets the connection carry on in a new one."""
+    return error.args[:1] == (_MYSQL_DEADLOCK,)
+
+
+def is_read_only(error: BaseException) -> bool:
+    """Whether a write has failed because the database is a replica."""
+    return re.search("read.?only", str(error), re.IGNORECASE) is not None
 
 
 def pack(calls: Calls) -> bytes:

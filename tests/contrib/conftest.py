@@ -1,8 +1,37 @@
 import json
 import threading
+from contextlib import ExitStack
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from jobqueue.contrib.sqlalchemy import outbox
+from tests.contrib.shop import Shop
+from tests.support.databases import SERVERS
+
+
+@pytest.fixture(scope="session")
+def database_server():
+    """Starts one of each kind for each process, when a test first asks for it."""
+    with ExitStack() as running:
+        yield cache(lambda kind: running.enter_context(SERVERS[kind]()))
+
+
+@pytest.fixture
+def database(request, tmp_path, database_server):
+    kind = getattr(request, "param", "sqlite")
+    if kind == "sqlite":
+        return f"sqlite:///{tmp_path}/shop.db"
+    return database_server(kind).new_database()
+
+
+@pytest.fixture
+def shop(database, monkeypatch):
+    monkeypatch.setattr(outbox, "_outboxes", {})
+    shop = Shop(database)
+    yield shop
+    shop.engine.dispose()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -65,7 +65,7 @@ def outbox_rows(alias="default"):
 
 def relay_once():
     for table in access.tables():
-        relay.Relay(table, producer.default().store).make_pass()
+        relay.Relay(table, producer.default().store).step()
 
 
 @contextmanager

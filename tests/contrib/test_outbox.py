@@ -1,10 +1,10 @@
-"""The outbox's own logic, through SQLAlchemy, on SQLite and on PostgreSQL."""
+"""The outbox's own logic, through SQLAlchemy, on SQLite, PostgreSQL and MariaDB."""
 
 import asyncio
 import base64
 import shutil
 import time
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -13,10 +13,9 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
 
 import jobqueue
-from jobqueue.contrib.sqlalchemy import after_commit, outbox, use_outbox
+from jobqueue.contrib.sqlalchemy import after_commit, use_outbox
 from jobqueue.dashboard.metrics import metrics
 from jobqueue.dispatch import producer
 from jobqueue.engine.transitions import backlogs, dispatching
@@ -27,69 +26,14 @@ from jobqueue.outbox import access, commit, relay
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery
 from jobqueue.testing import Drainer
 from tests.contrib.dispatches import Note, OrderedNote, UniqueNote, every_kind, keys, texts
+from tests.contrib.shop import on_every_database
 from tests.partitions.conftest import on_cluster  # noqa: F401
-from tests.support.postgres import PostgresServer
+from tests.support.databases import async_url
 from tests.support.waiting import wait_until
 from trials.outbox.run import run
 
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
-
-@pytest.fixture(scope="session")
-def postgres():
-    with PostgresServer() as server:
-        yield server
-
-
-@pytest.fixture
-def database(request, tmp_path):
-    if getattr(request, "param", "sqlite") == "sqlite":
-        return f"sqlite:///{tmp_path}/shop.db"
-    return request.getfixturevalue("postgres").new_database()
-
-
-class Shop:
-    def __init__(self, url):
-        self.engine, self.metadata = sa.create_engine(url), sa.MetaData()
-        self.table = use_outbox(self.engine, self.metadata)
-        self.metadata.create_all(self.engine)
-        self.statements = []
-        sa.event.listen(self.engine, "before_cursor_execute", self._note)
-
-    def _note(self, connection, cursor, statement, *_):
-        self.statements.append(statement.split()[0])
-
-    @contextmanager
-    def transaction(self):
-        with Session(self.engine) as session, after_commit(session), session.begin():
-            yield session
-
-    @contextmanager
-    def dying_after_the_commit(self):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(commit.Commit, "finish", lambda *_: None)
-            with self.transaction():
-                yield
-
-    def rows(self):
-        with self.engine.connect() as connection:
-            return len(connection.execute(self.table.select()).all())
-
-    def relay(self):
-        """A new relay's first pass."""
-        with closing(access.tables()[0]) as table:
-            relay.Relay(table, producer.default().store).make_pass()
-
-
-@pytest.fixture
-def shop(database, monkeypatch):
-    monkeypatch.setattr(outbox, "_outboxes", {})
-    shop = Shop(database)
-    yield shop
-    shop.engine.dispose()
-
-
-@on_both
+@on_every_database
 def test_a_transaction_gains_one_insert_and_its_row_goes_once_sent(project, shop):
     with shop.transaction():
         first = UniqueNote().dispatch()
@@ -114,6 +58,7 @@ def test_a_relay_sends_what_a_dead_producer_left(project, shop, count, dispatch)
     assert (project.unfinished(), shop.rows()) == (count, 0)
 
 
+@on_every_database
 def test_a_commit_that_releases_an_open_savepoint_keeps_its_dispatches(project, shop, monkeypatch):
     monkeypatch.setattr(commit.Commit, "finish", lambda *_: None)
     with shop.transaction() as session:
@@ -123,6 +68,7 @@ def test_a_commit_that_releases_an_open_savepoint_keeps_its_dispatches(project, 
     assert texts(project) == ["open"]
 
 
+@on_every_database
 def test_redis_down_at_the_commit_raises_nothing_and_loses_nothing(project, server, shop):
     server.kill()
     with shop.transaction():
@@ -141,6 +87,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(dispatching, "CHUNK_JOBS", 3)
 
 
+@on_every_database
 def test_a_row_sent_again_after_its_jobs_have_finished_adds_nothing(jobs, shop, small_chunks):
     with shop.dying_after_the_commit():
         Note().dispatch()
@@ -167,6 +114,7 @@ def test_a_large_workflow_whose_sender_died_halfway_is_completed_hours_later(
     assert len(jobs.drain().succeeded) == 6
 
 
+@on_every_database
 def test_a_relay_that_stalls_until_the_row_and_its_receipt_have_gone_adds_nothing(project, shop):
     with shop.dying_after_the_commit():
         Note().dispatch()
@@ -196,7 +144,7 @@ def sent(jobs):
     return [each.job.text for each in jobs.dispatches]
 
 
-@on_both
+@on_every_database
 def test_a_later_transaction_sends_the_ordered_rows_before_it_first(jobs, shop):
     with shop.dying_after_the_commit():
         OrderedNote(text="first").dispatch()
@@ -215,6 +163,7 @@ def ordered(project):
     return seen
 
 
+@on_every_database
 def test_transactions_keep_their_order_when_the_first_could_not_reach_redis(project, server, shop):
     server.kill()
     with shop.transaction():
@@ -265,6 +214,7 @@ def test_a_late_row_does_not_replace_a_newer_debounced_payload(project, shop, ho
     assert shop.rows() == 0
 
 
+@on_every_database
 def test_a_dispatch_is_refused_if_an_earlier_row_of_its_key_may_have_to_wait(project, shop):
     store = project.client.store
     store.call("SADD", store.keys["queues"], "default", *(f"q{n}" for n in range(999)))
@@ -308,6 +258,7 @@ class Unrecorded(Note):
     history = False
 
 
+@on_every_database
 def test_a_ref_learns_what_became_of_a_row_that_a_worker_sent(project, shop, monkeypatch):
     first = UniqueNote().dispatch(delay="1h")
     monkeypatch.setattr(commit._Sender, "send", lambda *_: None)  # As during an outage.
@@ -361,6 +312,7 @@ def test_behind_a_long_backlog_an_ordered_row_waits_for_the_relay(jobs, shop):
     assert sent(jobs) == numbers
 
 
+@on_every_database
 def test_a_refused_row_stays_and_holds_up_only_its_own_ordering_keys(project, shop, caplog):
     Note(text="known queue").dispatch()
     store = project.client.store
@@ -379,6 +331,7 @@ def test_a_refused_row_stays_and_holds_up_only_its_own_ordering_keys(project, sh
     assert caplog.text.count("could not send an outbox row") == 2
 
 
+@on_every_database
 def test_with_a_key_a_row_holds_nothing_in_the_clear(project, shop):
     jobqueue.configure(encryption_keys=base64.urlsafe_b64encode(bytes(32)).decode())
     with shop.dying_after_the_commit(), context(user="PRIVATE"):
@@ -390,6 +343,7 @@ def test_with_a_key_a_row_holds_nothing_in_the_clear(project, shop):
     assert jobqueue.Client().show(ref.id).payload == {"text": "PRIVATE"}
 
 
+@on_every_database
 def test_a_delay_counts_from_the_commit(project, shop):
     with shop.dying_after_the_commit():
         overdue, later = Note().dispatch(delay="10m"), Note().dispatch(delay="3h")
@@ -407,18 +361,24 @@ def test_a_relay_asks_once_a_pass_and_steps_in_when_a_row_stays(project, shop):
     with closing(access.tables()[0]) as table:
         watcher = relay.Relay(table, store)
         shop.statements.clear()
-        watcher.make_pass()
-        watcher.make_pass()
+        watcher.step()
+        watcher.step()
         assert shop.statements == ["SELECT", "SELECT"]
         with shop.dying_after_the_commit():
             Note().dispatch()
-        watcher.make_pass()
+        watcher.step()
         (backlog,) = backlogs.reported(store, time.time())
         assert (backlog.rows, project.unfinished()) == (1, 0)
-        watcher.make_pass()
+        watcher.step()
     assert (backlogs.reported(store, time.time()), project.unfinished()) == ([], 1)
 
 
+def scrape(project):
+    request = SimpleNamespace(client=project.client, status=project.client.status())
+    return metrics(request).body.decode()
+
+
+@on_every_database
 def test_the_doctor_and_the_metrics_show_a_backlog(project, shop):
     def verdicts():
         return [(f.verdict, f.text) for f in project.client.doctor() if f.check == "outbox"]
@@ -430,14 +390,13 @@ def test_the_doctor_and_the_metrics_show_a_backlog(project, shop):
         connection.execute(shop.table.update().values(written_at=(time.time() - 600) * 1000))
     ((verdict, text),) = verdicts()
     assert verdict == "problem" and "10m" in text
-    with closing(access.tables()[0]) as table:
-        watcher = relay.Relay(table, project.client.store)
-        watcher.has_passed.set()
-        watcher.make_pass()
+    assert "jobqueue_outbox_rows 1.0" in scrape(project), "with no worker, from the table"
+    with closing(access.tables()[0]) as table, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Delivery, "drain", lambda _: ())
+        relay.Relay(table, project.client.store).step()
     access.sources.clear()  # As in a process that has not imported the app.
     assert [verdict for verdict, _ in verdicts()] == ["problem"]
-    page = metrics(SimpleNamespace(client=project.client, status=project.client.status()))
-    page = page.body.decode()
+    page = scrape(project)
     assert "jobqueue_outbox_rows 1.0" in page
     assert "jobqueue_outbox_oldest_wait_seconds 6" in page
 
@@ -454,7 +413,7 @@ def test_rows_belong_to_their_namespace_and_other_connections_get_none(project, 
     assert shop.rows() == 1
 
 
-@on_both
+@on_every_database
 def test_a_missing_table_stops_the_commit_and_alembic_finds_it(project, shop):
     shop.metadata.drop_all(shop.engine)
     before = keys(project)
@@ -466,12 +425,9 @@ def test_a_missing_table_stops_the_commit_and_alembic_finds_it(project, shop):
     assert (change, table.name) == ("add_table", "jobqueue_outbox")
 
 
-@on_both
+@on_every_database
 def test_an_async_engine_writes_sends_and_relays(project, server, shop):
-    url = shop.engine.url
-    engine = create_async_engine(
-        url.set(drivername="postgresql+asyncpg" if url.host else "sqlite+aiosqlite")
-    )
+    engine = create_async_engine(async_url(shop.engine.url))
     use_outbox(engine, shop.metadata)
 
     async def main():
@@ -491,7 +447,9 @@ def test_an_async_engine_writes_sends_and_relays(project, server, shop):
 
 
 @pytest.mark.parametrize(
-    ("stack", "database"), [("django", "postgresql"), ("async", "sqlite")], indirect=["database"]
+    ("stack", "database"),
+    [("django", "postgresql"), ("sync", "mariadb"), ("async", "sqlite")],
+    indirect=["database"],
 )
 def test_killed_producers_lose_and_double_nothing(project, stack, database):
     outcome = run(project, stack, database, transactions=60, relays=2, producers=1)

@@ -1,8 +1,11 @@
 import asyncio
 import threading
+from contextlib import suppress
 from typing import ClassVar
 
 import pytest
+from fastapi import Depends, FastAPI
+from fastapi.testclient import TestClient
 from sqlalchemy import NullPool, create_engine, func, insert, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -84,6 +87,7 @@ def test_an_async_session_sends_at_its_commit_and_off_the_loop(project, engine, 
                 await savepoint.rollback()
                 assert project.unfinished() == 0
             await dispatch()
+            await session.rollback()
 
     run_async(engine, scenario)
     assert project.unfinished() == count
@@ -128,6 +132,101 @@ def test_only_dispatches_in_the_block_wait_and_each_for_its_own_session(project,
     Note(text="outside").dispatch()
     scoped.commit()
     assert texts(project) == ["outside", "scoped"]
+    session.rollback()
+
+
+def test_a_task_that_outlives_its_block_dispatches_at_once(project, engine):
+    async def later(block_has_ended):
+        await block_has_ended.wait()
+        await Note(text="later").adispatch()
+
+    async def scenario(session):
+        with after_commit(session):
+            task = asyncio.create_task(later(block_has_ended := asyncio.Event()))
+            await session.commit()
+        block_has_ended.set()
+        await task
+
+    run_async(engine, scenario)
+    assert texts(project) == ["later"]
+
+
+def test_a_dispatch_after_the_last_commit_makes_closing_raise(project, engine):
+    refusal = pytest.raises(jobqueue.WrongState, match=r"session.commit\(\) after the last")
+    with refusal, Session(engine) as session, after_commit(session):
+        session.add(order := Order())
+        session.commit()
+        Note(text=str(order.id)).dispatch()  # Reading the id begins a transaction.
+
+    async def scenario(session):
+        with after_commit(session):
+            await session.commit()
+            await Note().adispatch()
+
+    with pytest.raises(jobqueue.WrongState):
+        run_async(engine, scenario)
+    assert texts(project) == []
+
+
+@pytest.mark.parametrize(
+    "abandon",
+    [
+        lambda session: session.add(Order()),
+        lambda session: (session.add(Order()), session.flush()),
+        lambda session: session.execute(insert(Order)),
+        lambda session: session.rollback(),
+        lambda session: 1 / 0,
+    ],
+    ids=["an unflushed write", "a flush", "a statement", "a rollback", "an error"],
+)
+@pytest.mark.parametrize("is_in_the_block", [True, False], ids=["in the block", "after it"])
+def test_closing_is_quiet_if_there_is_more_to_it_than_dispatches(
+    project, engine, abandon, is_in_the_block
+):
+    def work(session):
+        with after_commit(session):
+            Note().dispatch()
+            if is_in_the_block:
+                abandon(session)
+        if not is_in_the_block:
+            abandon(session)
+
+    with suppress(ZeroDivisionError), Session(engine) as session:
+        work(session)
+    with suppress(ZeroDivisionError):
+        run_async(engine, lambda session: session.run_sync(work))
+    assert texts(project) == []
+
+
+def test_a_sync_fastapi_dependency_is_refused_with_a_form_that_works(project, engine):
+    app = FastAPI()
+
+    def get_session():
+        with Session(engine) as session, session.begin():
+            yield session
+
+    session_of_request = Depends(get_session)
+
+    def on_a_thread(session=session_of_request):
+        with after_commit(session):
+            yield
+
+    async def jobs(session=session_of_request):
+        with after_commit(session):
+            yield
+
+    @app.get("/refused", dependencies=[Depends(on_a_thread)])
+    @app.get("/works", dependencies=[Depends(jobs)])
+    def view(number: int):
+        Note(text=str(number)).dispatch()
+        return 1 / number
+
+    with pytest.raises(jobqueue.ConfigError, match="async def jobs"):
+        TestClient(app).get("/refused?number=2")
+    with pytest.raises(ZeroDivisionError):
+        TestClient(app).get("/works?number=0")
+    TestClient(app).get("/works?number=1")
+    assert texts(project) == ["1"]
 
 
 def test_what_a_dispatched_listener_dispatches_is_not_held(project, session):

@@ -15,7 +15,7 @@ from django.db import transaction
 
 import jobqueue
 from jobqueue.model.encryption import new_key
-from tests.support.postgres import PostgresServer
+from tests.support.databases import PostgresServer
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 from trials import dashboard_load

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 import jobqueue
 from jobqueue import Job
+from tests.support.databases import async_url, django_database
 from tests.support.ledger import record
 
 URL = sa.make_url(os.environ["SHOP_DATABASE"])
@@ -43,16 +44,14 @@ def dispatch_and_decide(number):
 
 def on_django():
     import django
+    import pymysql
     from django.conf import settings
     from django.core.management import call_command
     from django.db import connection, transaction
 
-    database = {"ENGINE": f"django.db.backends.{URL.get_backend_name()}", "NAME": URL.database}
-    if URL.host:
-        database |= {"HOST": URL.host, "PORT": URL.port, "USER": URL.username}
-    else:
-        database |= {"ENGINE": "django.db.backends.sqlite3", "OPTIONS": {"timeout": 60}}
-    settings.configure(INSTALLED_APPS=["jobqueue.contrib.django"], DATABASES={"default": database})
+    pymysql.install_as_MySQLdb()
+    databases = {"default": django_database(URL)}
+    settings.configure(INSTALLED_APPS=["jobqueue.contrib.django"], DATABASES=databases)
     django.setup()
 
     def migrate():
@@ -74,9 +73,8 @@ def on_sqlalchemy(is_async=False):
     from jobqueue.contrib.sqlalchemy import after_commit, use_outbox
 
     options = {"poolclass": sa.NullPool, "connect_args": {} if URL.host else {"timeout": 60}}
-    driver = "postgresql+asyncpg" if URL.host else "sqlite+aiosqlite"
     sync_engine, metadata = sa.create_engine(URL, **options), sa.MetaData()
-    engine = create_async_engine(URL.set(drivername=driver), **options) if is_async else sync_engine
+    engine = create_async_engine(async_url(URL), **options) if is_async else sync_engine
     use_outbox(engine, metadata)
 
     def place_order(number):

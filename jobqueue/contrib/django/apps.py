@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string, module_has_submodule
 
 from jobqueue import settings
 from jobqueue.contrib.django import outbox, transactions
-from jobqueue.contrib.django.connections import fresh_connections
+from jobqueue.contrib.django.connections import fresh_connections, returning_connections
 from jobqueue.jobs import events
 from jobqueue.model.errors import ConfigError
 
@@ -32,6 +32,7 @@ class JobqueueConfig(AppConfig):
         # Django calls this again whenever a test overrides INSTALLED_APPS.
         if fresh_connections not in events.wrappers:
             events.wrappers.append(fresh_connections)
+            events.listener_wrappers.append(returning_connections)
         modules = [import_module(name) for name in discover()]
         if _runs_tasks():
             from jobqueue.contrib.django.backend import adopt_tasks

@@ -1,6 +1,6 @@
-"""Gives each try and each failure hook the care that Django gives a request's connections."""
+"""Gives each try, failure hook and listener the care that Django gives a request's connections."""
 
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import (
     AbstractAsyncContextManager,
@@ -9,6 +9,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
+from inspect import isawaitable
 from typing import Any
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, sync_to_async
@@ -23,6 +24,27 @@ def fresh_connections(job: Job) -> AbstractContextManager[None] | AbstractAsyncC
         return _around_hook()
     if not job.__definition__.is_async:
         return _around_sync()
+    return _around_async_unless_in_a_test()
+
+
+def returning_connections(listener: Callable[[], Any]) -> Any:
+    """Lets go of those that it opens. It may be called from a request, whose own must stay."""
+    in_use = [each for each in connections.all(initialized_only=True) if each.connection]
+    try:
+        result = listener()
+    finally:
+        for each in connections.all(initialized_only=True):
+            if each not in in_use and not each.in_atomic_block:
+                each.close_if_unusable_or_obsolete()
+    return _awaiting(result) if isawaitable(result) else result
+
+
+async def _awaiting(result: Awaitable[Any]) -> Any:
+    async with _around_async_unless_in_a_test():
+        return await result
+
+
+def _around_async_unless_in_a_test() -> AbstractAsyncContextManager[None]:
     # Only an async test has sync code above the loop. Its queries belong on that test's thread.
     return nullcontext() if getattr(AsyncToSync.executors, "current", None) else _around_async()
 

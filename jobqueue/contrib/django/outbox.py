@@ -9,30 +9,44 @@ from typing import Any
 
 from django.apps import apps
 from django.core import checks
-from django.db import Error, connections, router
+from django.db import Error, connections, router, transaction
 from django.db.models import Count, Min
 
 from jobqueue.model.log import log
 from jobqueue.outbox import access, relay
-from jobqueue.outbox.table import TABLE_NAME, Row, Table
+from jobqueue.outbox.table import (
+    CHECK_DEFERRED_CONSTRAINTS,
+    READ_PACKET_LIMIT,
+    TABLE_NAME,
+    Row,
+    WritableTable,
+    is_read_only,
+)
+
+_writable: set[str] = set()
+"""The databases that have taken a write from this process."""
 
 
-class DjangoTable(Table):
+class DjangoTable(WritableTable):
     def __init__(self, alias: str) -> None:
         self.label = alias
         self._alias = alias
+        option = "" if alias == "default" else f" --database {alias}"
+        self.how_to_migrate = f"Run `manage.py migrate{option}`."
 
     def insert(self, row: Row) -> None:
         """In the open transaction. Unlike `save`, this sends none of the app's signals."""
-        self._rows().bulk_create([_model()(**row._asdict())])
+        if row.has_order and connections[self._alias].vendor == "postgresql":
+            with connections[self._alias].cursor() as cursor:
+                cursor.execute(CHECK_DEFERRED_CONSTRAINTS)
+        _model().objects.using(self._alias).bulk_create([_model()(**row._asdict())])
 
     def measure(self, namespace: str) -> tuple[int, int | None]:
-        rows = self._rows().filter(namespace=namespace)
-        found = rows.aggregate(count=Count("id"), oldest=Min("written_at"))
+        found = self._rows(namespace).aggregate(count=Count("id"), oldest=Min("written_at"))
         return found["count"], found["oldest"]
 
     def read(self, namespace: str, limit: int, **equal: object) -> list[Row]:
-        rows = self._rows().filter(namespace=namespace, **equal).order_by("id")
+        rows = self._rows(namespace).filter(**equal).order_by("id")
         return [Row(*values) for values in rows.values_list(*Row._fields)[:limit]]
 
     def delete(self, names: list[str]) -> int:
@@ -45,6 +59,28 @@ class DjangoTable(Table):
     def is_missing(self) -> bool:
         return TABLE_NAME not in connections[self._alias].introspection.table_names()
 
+    def packet_limit(self) -> int | None:
+        if connections[self._alias].vendor != "mysql":
+            return None
+        with connections[self._alias].cursor() as cursor:
+            cursor.execute(READ_PACKET_LIMIT)
+            return int(cursor.fetchone()[0])
+
+    def is_replica(self) -> bool:
+        try:
+            if self._alias not in _writable:
+                with transaction.atomic(self._alias):
+                    self.delete([""])
+                _writable.add(self._alias)
+        except Error as error:
+            return is_read_only(error)
+        return False
+
+    def keep_out_of_pool(self) -> None:
+        settings = connections[self._alias].settings_dict
+        options = {name: value for name, value in settings["OPTIONS"].items() if name != "pool"}
+        connections[self._alias].settings_dict = settings | {"OPTIONS": options}
+
     def has_idle_connection(self) -> bool:
         connection = connections[self._alias]
         if connection.connection is None or asyncio._get_running_loop():
@@ -54,18 +90,10 @@ class DjangoTable(Table):
     def close(self) -> None:
         connections[self._alias].close()
 
-    def advice_if_missing(self) -> str | None:
-        with suppress(Error):
-            if self.is_missing():
-                option = "" if self._alias == "default" else f" --database {self._alias}"
-                return (
-                    f"The database {self._alias!r} lacks the table {TABLE_NAME}, which keeps a "
-                    f"transaction's jobs safe. Run `manage.py migrate{option}`."
-                )
-        return None
-
-    def _rows(self) -> Any:
-        return _model().objects.using(self._alias)
+    def _rows(self, namespace: str) -> Any:
+        # On MySQL, `contains` heeds case and equality does not.
+        exactly = {"namespace": namespace, "namespace__contains": namespace}
+        return _model().objects.using(self._alias).filter(**exactly)
 
 
 def install(*, is_on: bool) -> None:
@@ -85,6 +113,15 @@ def table_for(alias: str) -> DjangoTable | None:
     return None
 
 
+def substitute_for(alias: str) -> str | None:
+    """Where the router writes, if this database cannot keep a row and that one can."""
+    home: str = router.db_for_write(_model())
+    if home == alias or not table_for(home):
+        return None
+    table = table_for(alias)
+    return home if table is None or table.is_replica() else None
+
+
 def _tables() -> Iterator[DjangoTable]:
     for alias, database in connections.settings.items():
         is_in_use = database["ENGINE"] != "django.db.backends.dummy"
@@ -96,9 +133,16 @@ def _check_tables(databases: Sequence[str] | None = None, **_: object) -> list[A
     """Only a warning, since an error would stop any command that goes on to migrate."""
     if sys.argv[1:2] == ["migrate"]:
         return []  # It is about to make the table.
-    tables = _tables() if _tables in access.sources else ()
-    found = (table.advice_if_missing() for table in tables if table.label in (databases or ()))
-    return [checks.Warning(advice, id="jobqueue.W001") for advice in found if advice]
+    warnings = []
+    for table in _tables() if _tables in access.sources else ():
+        with suppress(Error):
+            if table.label in (databases or ()) and table.is_missing():
+                text = (
+                    f"The database {table.label!r} lacks the table {TABLE_NAME}, which keeps a "
+                    f"transaction's jobs safe. {table.how_to_migrate}"
+                )
+                warnings.append(checks.Warning(text, id="jobqueue.W001"))
+    return warnings
 
 
 @cache

@@ -6,6 +6,7 @@ transactions are noted in a context variable, which follows a call through `asyn
 """
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,8 +15,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-from django.db import connections, transaction
-from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db import DatabaseError, connections, transaction
 
 from jobqueue.contrib.django import outbox
 from jobqueue.dispatch.sending import Outgoing
@@ -23,6 +23,9 @@ from jobqueue.jobs import events, uncommitted
 from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.outbox.commit import Commit, Held
+from jobqueue.outbox.table import is_mysql_deadlock
+
+_SAVEPOINT = re.compile(r"(?i)(?P<rollback>ROLLBACK TO )?SAVEPOINT (?P<name>\S+)")
 
 
 @dataclass(eq=False)
@@ -43,7 +46,11 @@ class _Transaction:
     waiting: list[_Waiting] = field(default_factory=list)
     savepoints: dict[str, int] = field(default_factory=dict)
     """For each, how many were waiting when it was made."""
+    writes: int = 0
+    is_undone: bool = False
+    """The database has rolled it back, and Django may not know."""
     has_ended: bool = False
+    watching: ExitStack = field(default_factory=ExitStack)
 
     @property
     def is_open(self) -> bool:
@@ -54,6 +61,20 @@ class _Transaction:
     def is_real(self) -> bool:
         """False inside a test's block, where leaving the app's block only counts as a commit."""
         return self.depth == 1 and self.connection.commit_on_exit
+
+    def note_statement(self, execute: Callable[..., Any], sql: object, *arguments: Any) -> Any:
+        try:
+            result = execute(sql, *arguments)
+        except DatabaseError as error:
+            self.is_undone = self.is_undone or is_mysql_deadlock(error)
+            raise
+        if not (savepoint := _SAVEPOINT.match(text := str(sql))):
+            self.writes += is_write(text)
+        elif savepoint["rollback"]:
+            self.roll_back(keep=self.savepoints.get(savepoint["name"], 0))
+        elif self.waiting:
+            self.savepoints[savepoint["name"]] = len(self.waiting)
+        return result
 
     def roll_back(self, keep: int = 0) -> None:
         for each in self.waiting[keep:]:
@@ -133,17 +154,8 @@ def _take_checkpoint(note: Note) -> bool:
 
 @contextmanager
 def _watch_step() -> Iterator[Taker]:
-    written: set[_Transaction] = set()
-
-    def note_writes(open: _Transaction, execute: Any, sql: object, *arguments: Any) -> Any:
-        if is_write(str(sql)):
-            written.add(open)
-        return execute(sql, *arguments)
-
-    with ExitStack() as stack:
-        for each in _open_transactions():
-            stack.enter_context(each.connection.execute_wrapper(partial(note_writes, each)))
-        yield lambda step: _hold(step, list(written))
+    writes_before = {each: each.writes for each in _open_transactions()}
+    yield lambda step: _hold(step, [t for t, writes in writes_before.items() if t.writes > writes])
 
 
 def _open_transactions() -> list[_Transaction]:
@@ -157,10 +169,12 @@ def _transaction_on(connection: Any) -> _Transaction | None:
 
 @cache
 def _follow_django() -> None:
-    """Django has no signal for a block or a savepoint, so this wraps their methods."""
-    atomic, wrapper = transaction.Atomic, BaseDatabaseWrapper
+    """Django has no hook just before a commit, where the outbox's row must be inserted.
+
+    Nor has it one at a block's start, from which async code could learn of the transaction.
+    """
+    atomic = transaction.Atomic
     enter, exit = atomic.__enter__, atomic.__exit__
-    savepoint, savepoint_rollback = wrapper.savepoint, wrapper.savepoint_rollback
 
     def noting_enter(block: Any) -> None:
         connection = transaction.get_connection(block.using)
@@ -168,8 +182,7 @@ def _follow_django() -> None:
         enter(block)
         # TestCase's own blocks never commit, and are not there in production.
         if not block._from_testcase:
-            current = current or _Transaction(connection, len(connection.atomic_blocks))
-            setattr(connection, _ATTRIBUTE, current)
+            current = current or _begin(connection)
             if current not in _transactions.get():
                 _transactions.set((*_open_transactions(), current))
 
@@ -181,19 +194,14 @@ def _follow_django() -> None:
         else:
             exit(block, *error)
 
-    def noting_savepoint(connection: Any) -> Any:
-        name = savepoint(connection)
-        if (current := _transaction_on(connection)) and current.waiting:
-            current.savepoints[name] = len(current.waiting)
-        return name
-
-    def noting_rollback(connection: Any, name: str) -> None:
-        savepoint_rollback(connection, name)
-        if current := _transaction_on(connection):
-            current.roll_back(keep=current.savepoints.get(name, 0))
-
     atomic.__enter__, atomic.__exit__ = noting_enter, noting_exit
-    wrapper.savepoint, wrapper.savepoint_rollback = noting_savepoint, noting_rollback
+
+
+def _begin(connection: Any) -> _Transaction:
+    begun = _Transaction(connection, len(connection.atomic_blocks))
+    begun.watching.enter_context(connection.execute_wrapper(begun.note_statement))
+    setattr(connection, _ATTRIBUTE, begun)
+    return begun
 
 
 def _end(ending: _Transaction, exit: Callable[..., None], error: tuple[Any, ...]) -> None:
@@ -206,6 +214,9 @@ def _end(ending: _Transaction, exit: Callable[..., None], error: tuple[Any, ...]
             raise
     with _ending:
         ending.has_ended = True
+    ending.watching.close()
+    if ending.is_undone and ending.waiting:
+        connection.needs_rollback = True  # As Django does when the deadlock is in an inner block.
     if error[0] or connection.needs_rollback or connection.closed_in_transaction:
         ending.roll_back()
     token = _committing.set(connection if ending.is_real else None)
@@ -246,16 +257,18 @@ def _is_a_dispatch(callback: object) -> bool:
 def _commit(ending: _Transaction, exit: Callable[..., None]) -> None:
     connection, is_real = ending.connection, ending.is_real
     due = [w.held for w in ending.waiting if w.commits_to_come == 1 and not w.is_dropped]
-    table = None
+    table, commit, substitute = None, Commit([], None), None
     try:
-        table = outbox.table_for(connection.alias) if is_real and due else None
-        commit = Commit(due, table)
+        if is_real and due and not (substitute := outbox.substitute_for(connection.alias)):
+            table = outbox.table_for(connection.alias)
+        if not substitute:
+            commit = Commit(due, table)
         if table and commit.row:
             table.insert(commit.row)
     except BaseException as error:
         exit(type(error), error, error.__traceback__)
-        if table and (advice := table.advice_if_missing()):
-            raise ConfigError(f"{advice} This transaction was rolled back.") from None
+        if table and commit.row and (explained := table.explain_refusal(commit.row)):
+            raise explained from None
         raise
     failures: list[JobQueueError] = []
 
@@ -264,7 +277,10 @@ def _commit(ending: _Transaction, exit: Callable[..., None]) -> None:
             each.commits_to_come -= 1
         ending.waiting.clear()
         try:
-            commit.finish()
+            if substitute:
+                _commit_elsewhere(substitute, due)
+            else:
+                commit.finish()
         except JobQueueError as error:
             failures.append(error)  # Raised here, it would make Django skip the app's callbacks.
 
@@ -277,6 +293,13 @@ def _commit(ending: _Transaction, exit: Callable[..., None]) -> None:
         committed()
     if failures:
         raise failures[0]
+
+
+def _commit_elsewhere(alias: str, due: list[Held]) -> None:
+    with transaction.atomic(alias):
+        around = [each for each in _open_transactions() if each.connection.alias == alias]
+        for held in due:
+            _hold(held, around)
 
 
 def _check_commit_is_visible(connection: Any) -> None:

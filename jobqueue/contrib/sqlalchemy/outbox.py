@@ -2,40 +2,65 @@
 
 import asyncio
 import copy
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGBLOB
 from sqlalchemy.exc import DBAPIError, UnboundExecutionError
-from sqlalchemy.orm import Session
 from sqlalchemy.util import greenlet_spawn
 
-from jobqueue.model.errors import ConfigError
+from jobqueue.model.errors import ConfigError, PayloadError
 from jobqueue.model.log import log
 from jobqueue.outbox import relay
-from jobqueue.outbox.table import TABLE_NAME, Row, Table
+from jobqueue.outbox.table import (
+    CHECK_DEFERRED_CONSTRAINTS,
+    READ_PACKET_LIMIT,
+    TABLE_NAME,
+    Row,
+    Table,
+    WritableTable,
+)
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 _T = TypeVar("_T")
 
-_outboxes: dict[tuple[object, ...], tuple[sa.Engine, sa.Table]] = {}
-"""By database."""
+_Bind = sa.Engine | sa.Connection
+_MYSQL = ("mysql", "mariadb")
 
 
-def use_outbox(engine: "sa.Engine | AsyncEngine", metadata: sa.MetaData) -> sa.Table:
+class _Outbox(NamedTuple):
+    table: sa.Table
+    label: str
+    relay_engine: sa.Engine
+
+
+_outboxes: dict[tuple[object, ...], _Outbox] = {}
+"""By database and schema."""
+
+
+def use_outbox(
+    engine: "sa.Engine | AsyncEngine",
+    metadata: sa.MetaData,
+    *,
+    relay_engine: "sa.Engine | AsyncEngine | None" = None,
+) -> sa.Table:
     """Give `after_commit` an outbox on this engine's database, and add its table to `metadata`.
 
     Call it in a module that the workers import too, since they relay what is left in the table.
+    They do so on a thread and an event loop of their own. If `engine` cannot connect from there,
+    give `relay_engine`, for the same database.
     """
-    sync_engine = getattr(engine, "sync_engine", engine)
-    if not isinstance(sync_engine, sa.Engine) or not isinstance(metadata, sa.MetaData):
+    sync_engine = _sync_engine_of(engine)
+    for_relay = _sync_engine_of(relay_engine or engine)
+    if not isinstance(metadata, sa.MetaData):
         raise ConfigError(
-            f"use_outbox got a {type(engine).__name__} and a {type(metadata).__name__}. "
+            f"use_outbox got a {type(metadata).__name__} as the metadata. "
             "Call it as use_outbox(engine, Base.metadata)."
         )
     table = sa.Table(
@@ -49,49 +74,65 @@ def use_outbox(engine: "sa.Engine | AsyncEngine", metadata: sa.MetaData) -> sa.T
         sa.Column("written_at", sa.BigInteger(), nullable=False),
         sa.Column(
             "envelopes",
-            sa.LargeBinary().with_variant(LONGBLOB(), "mysql", "mariadb"),
+            sa.LargeBinary().with_variant(LONGBLOB(), *_MYSQL),
             nullable=False,
         ),
         keep_existing=True,
     )
-    _outboxes[_database_of(sync_engine)] = sync_engine, table
+    url, schema = sync_engine.url, _schema_of(sync_engine, table)
+    label = "/".join(filter(None, (url.host, url.database, schema))) or url.get_backend_name()
+    _outboxes[_place_of(sync_engine, table)] = _Outbox(table, label, for_relay)
     relay.register(_tables)
     return table
 
 
-class SqlTable(Table):
+def _sync_engine_of(engine: object) -> sa.Engine:
+    if isinstance(found := getattr(engine, "sync_engine", engine), sa.Engine):
+        return found
+    raise ConfigError(
+        f"use_outbox got a {type(engine).__name__} as an engine. "
+        "Call it as use_outbox(engine, Base.metadata), with an Engine or an AsyncEngine."
+    )
+
+
+class SqlTable(WritableTable):
     """With an async engine, its methods must be called as SQLAlchemy calls event listeners."""
 
-    def __init__(self, bind: sa.Engine | sa.Connection, table: sa.Table) -> None:
-        url = bind.engine.url
-        self.label = "/".join(filter(None, (url.host, url.database))) or url.get_backend_name()
-        self._bind, self._table = bind, table
+    how_to_migrate = (
+        "Migrate: `alembic revision --autogenerate`, then `alembic upgrade head`; "
+        "or call `metadata.create_all`."
+    )
 
-    def insert(self, session: Session, row: Row) -> None:
-        connection = session.connection(bind_arguments={"bind": self._bind})
+    def __init__(self, bind: _Bind, outbox: _Outbox) -> None:
+        self.bind, self.label = bind, outbox.label
+        self._outbox, self._table = outbox, outbox.table
+
+    def insert(self, connection: sa.Connection, row: Row) -> None:
+        if row.has_order and connection.dialect.name == "postgresql":
+            connection.exec_driver_sql(CHECK_DEFERRED_CONSTRAINTS)
+        statement, values = self._table.insert(), row._asdict()
+        if connection.dialect.driver == "aiomysql":  # It cannot send bytes beside PyMySQL 1.2.
+            statement = statement.values(envelopes=sa.func.unhex(values.pop("envelopes").hex()))
         try:
-            connection.execute(self._table.insert(), row._asdict())
+            connection.execute(statement, values)
         except DBAPIError as error:
             # This connection may take no more queries until it is rolled back.
-            with suppress(DBAPIError), self._bind.engine.connect() as other:
-                if not sa.inspect(other).has_table(TABLE_NAME, self._table.schema):
-                    raise ConfigError(
-                        f"The database {self.label} lacks the table {TABLE_NAME}, so nothing was "
-                        "committed. Migrate: `alembic revision --autogenerate`, then "
-                        "`alembic upgrade head`; or call `metadata.create_all`."
-                    ) from error.orig
+            if explained := SqlTable(connection.engine, self._outbox).explain_refusal(row):
+                if isinstance(explained, PayloadError):
+                    connection.invalidate()  # The server has hung up, and a rollback would fail.
+                raise explained from error.orig
             raise
 
     def measure(self, namespace: str) -> tuple[int, int | None]:
         columns = self._table.c
         query = sa.select(sa.func.count(), sa.func.min(columns.written_at))
-        query = query.where(columns.namespace == namespace)
+        query = query.where(self._is_of(namespace))
         count, oldest = self._run(lambda connection: connection.execute(query).one())
         return count, oldest
 
     def read(self, namespace: str, limit: int, **equal: object) -> list[Row]:
         columns = self._table.c
-        query = sa.select(*columns[Row._fields]).filter_by(namespace=namespace, **equal)
+        query = sa.select(*columns[Row._fields]).filter_by(**equal).where(self._is_of(namespace))
         query = query.order_by(columns.id).limit(limit)
         return self._run(lambda connection: [Row(*row) for row in connection.execute(query)])
 
@@ -100,14 +141,24 @@ class SqlTable(Table):
         return self._run(lambda connection: connection.execute(statement).rowcount)
 
     def is_missing(self) -> bool:
-        schema = self._table.schema
+        schema = _schema_of(self.bind, self._table)
         return not self._run(lambda open: sa.inspect(open).has_table(TABLE_NAME, schema))
+
+    def packet_limit(self) -> int | None:
+        if self.bind.dialect.name not in _MYSQL:
+            return None
+        return int(self._run(lambda open: open.exec_driver_sql(READ_PACKET_LIMIT).scalar_one()))
 
     def close(self) -> None:
         """The connections are the app's."""
 
+    def _is_of(self, namespace: str) -> sa.ColumnElement[bool]:
+        """MySQL ignores case, unless one side is binary."""
+        is_mysql = self.bind.dialect.name in _MYSQL
+        return self._table.c.namespace == (sa.func.binary(namespace) if is_mysql else namespace)
+
     def _run(self, work: Callable[[sa.Connection], _T]) -> _T:
-        bind = self._bind
+        bind = self.bind
         if isinstance(bind, sa.Engine):
             with bind.begin() as connection:
                 return work(connection)
@@ -115,18 +166,16 @@ class SqlTable(Table):
             return work(bind)
 
 
-class _RelayTable(SqlTable):
-    """Has a pool of its own: jobs may exhaust the app's, and an async one belongs to their loop."""
+class _RelayTable(SqlTable, threading.local):
+    """Each thread has a pool of its own: jobs may exhaust the app's, or tie it to their loop."""
 
-    def __init__(self, engine: sa.Engine, table: sa.Table) -> None:
-        self._engine = copy.copy(engine)
-        self._engine.dispose(close=False)  # The copy gets a new pool, with the same settings.
+    def __init__(self, outbox: _Outbox) -> None:
+        super().__init__(_with_a_new_pool(outbox.relay_engine), outbox)
         self._runner: asyncio.Runner | None = None
-        super().__init__(self._engine, table)
 
     def close(self) -> None:
         try:
-            self._call(self._engine.dispose)
+            self._call(self.bind.engine.dispose)
         finally:
             if self._runner:
                 self._runner.close()
@@ -136,30 +185,55 @@ class _RelayTable(SqlTable):
         return self._call(lambda: SqlTable._run(self, work))
 
     def _call(self, function: Callable[[], _T]) -> _T:
-        if not self._engine.dialect.is_async:
+        if not self.bind.dialect.is_async:
             return function()
         self._runner = self._runner or asyncio.Runner()
-        return self._runner.run(greenlet_spawn(function))
+        try:
+            return self._runner.run(greenlet_spawn(function))
+        except RuntimeError as error:
+            raise ConfigError(
+                f"{error}. If the engine's connector is tied to one event loop, give the relay "
+                "another: use_outbox(engine, metadata, relay_engine=...)."
+            ) from error
 
 
-def table_for(session: Session) -> SqlTable | None:
-    for database, (_, table) in _outboxes.items():
+def _with_a_new_pool(engine: sa.Engine) -> sa.Engine:
+    pool = engine.pool.recreate()
+    if type(engine) is not sa.Engine:
+        # It comes from `execution_options`, and a copy of it would replace its parent's pool.
+        options = engine.get_execution_options()
+        return sa.Engine(pool, engine.dialect, engine.url, execution_options=options)
+    own = copy.copy(engine)  # This keeps the app's listeners.
+    own.pool = pool
+    return own
+
+
+def table_for(bind_for: Callable[[sa.Insert], _Bind]) -> SqlTable | None:
+    """The outbox in the database to which `bind_for` would send its rows."""
+    for place, outbox in _outboxes.items():
         with suppress(UnboundExecutionError):
-            bind = session.get_bind(clause=table.insert())
-            if _database_of(bind.engine) == database:
-                return SqlTable(bind, table)
+            bind = bind_for(outbox.table.insert())
+            if _place_of(bind, outbox.table) == place:
+                return SqlTable(bind, outbox)
     _warn_of_missing_outbox()
     return None
 
 
 def _tables() -> Iterator[Table]:
-    return (_RelayTable(engine, table) for engine, table in _outboxes.values())
+    return map(_RelayTable, _outboxes.values())
 
 
-def _database_of(engine: sa.Engine) -> tuple[object, ...]:
+def _place_of(bind: _Bind, table: sa.Table) -> tuple[object, ...]:
     """The same for a sync and an async engine on one database."""
-    url = engine.url
-    return url.get_backend_name(), url.host or url.query.get("host"), url.port, url.database
+    url = bind.engine.url
+    host = url.host or url.query.get("host")
+    return url.get_backend_name(), host, url.port, url.database, _schema_of(bind, table)
+
+
+def _schema_of(bind: _Bind, table: sa.Table) -> str | None:
+    translations = bind.get_execution_options().get("schema_translate_map") or {}
+    schema: str | None = translations.get(table.schema, table.schema)
+    return schema
 
 
 @cache

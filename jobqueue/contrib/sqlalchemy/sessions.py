@@ -1,21 +1,22 @@
 """Holds dispatches until a session commits."""
 
 import asyncio
-import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import event
+from sqlalchemy import Connection, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, scoped_session
-from sqlalchemy.util import await_only
 
-from jobqueue.contrib.sqlalchemy import outbox
+from jobqueue.contrib.sqlalchemy import activity, blocks, connections, outbox
+from jobqueue.dispatch import producer
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.jobs import events, uncommitted
-from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write
-from jobqueue.model.errors import ConfigError
+from jobqueue.jobs.uncommitted import Adapter, Note, Taker
+from jobqueue.model.errors import ConfigError, WrongState
+from jobqueue.model.log import log
 from jobqueue.outbox.commit import Commit, Held
 
 if TYPE_CHECKING:
@@ -42,11 +43,8 @@ def after_commit(
     if _defer not in events.deferrers:
         events.deferrers.insert(0, _defer)
     uncommitted.register(Adapter(_take_checkpoint, _watch_step))
-    token = _current.set(inner.info[_KEY])
-    try:
+    with blocks.entered(inner), inner.info[_KEY].watching_for_errors():
         yield
-    finally:
-        _current.reset(token)
 
 
 class _Follower:
@@ -54,15 +52,33 @@ class _Follower:
 
     def __init__(self, session: Session, is_async: bool) -> None:
         self.session = session
-        self._blocking = _off_the_loop if is_async else operator.call
+        self._is_async = is_async
+        self._activity = activity.of(session)
+        self._activity.on_undone = self._drop_all
         self._held: dict[SessionTransaction, list[Held]] = {}
         self._written: list[Commit] = []
         self._commits_begun = 0
         self._committed: SessionTransaction | None = None
+        self._abandoned: SessionTransaction | None = None
+        """The transaction that the app has rolled back, or has met an error in."""
+        self._task: asyncio.Task[Any] | None = None
         event.listen(session, "before_commit", self._before_commit)
         event.listen(session, "after_commit", self._after_commit)
+        event.listen(session, "after_rollback", self._after_rollback)
         # An error from `after_commit` would leave the session unusable, so sending comes later.
         event.listen(session, "after_transaction_end", self._after_end)
+
+    @contextmanager
+    def watching_for_errors(self) -> Iterator[None]:
+        with suppress(RuntimeError):  # There is no event loop.
+            self._task = asyncio.current_task()
+        try:
+            yield
+        except BaseException:
+            self._abandoned = self.session.get_transaction()
+            raise
+        if self.session.dirty or self.session.deleted:
+            self._activity.has_written = True  # Closing forgets these before it tells anyone.
 
     def hold(self, held: Held) -> bool:
         held.hold()
@@ -71,6 +87,13 @@ class _Follower:
 
     def _innermost(self) -> SessionTransaction | None:
         return self.session.get_nested_transaction() or self.session.get_transaction()
+
+    def _drop_all(self) -> None:
+        if self._held:
+            log.warning("dropped the dispatches of a transaction that the database has undone")
+        while self._held:
+            for each in self._held.popitem()[1]:
+                each.drop()
 
     def _before_commit(self, _: Session) -> None:
         self._commits_begun += 1
@@ -82,66 +105,112 @@ class _Follower:
             return
         # The flush may dispatch. It also takes the row locks that put rival commits in order.
         self.session.flush()
+        if self._activity.is_undone:
+            self._refuse_half_a_transaction()
         if not (held := self._held.pop(root, None)):
             return
         try:
-            table = outbox.table_for(self.session)
-            commit = Commit(held, table)
-            if table and commit.row:
-                table.insert(self.session, commit.row)
+            self._save(held)
         except BaseException:
             self._held[root] = held + self._held.get(root, [])  # The app may commit again.
+            self._abandoned = root
             raise
+
+    def _save(self, held: list[Held]) -> None:
+        session = self.session
+        table = outbox.table_for(lambda statement: session.get_bind(clause=statement))
+        bind = table.bind if table else session.bind
+        # A test on the in-memory queue is often inside a transaction that it never commits.
+        if isinstance(bind, Connection) and not (producer.is_replaced() or session.twophase):
+            connections.hold(session.connection(bind_arguments={"bind": bind}), held)
+            return
+        commit = Commit(held, table)
+        if table and commit.row:
+            table.insert(session.connection(bind_arguments={"bind": bind}), commit.row)
         self._written.append(commit)
+
+    def _refuse_half_a_transaction(self) -> None:
+        """Later dispatches may be about the writes that were undone, or about those since."""
+        if self._held and self._activity.has_written:
+            raise WrongState(
+                "The database rolled this transaction back midway, as MySQL does after a "
+                "deadlock, so its jobs may be for rows that are gone. Nothing was committed. "
+                "Call session.rollback(), and run the whole transaction again."
+            )
+        self._drop_all()
 
     def _after_commit(self, _: Session) -> None:
         self._commits_begun -= 1
         self._committed = self._innermost()
 
+    def _after_rollback(self, _: Session) -> None:
+        if not self.session.in_nested_transaction():
+            self._abandoned = self.session.get_transaction()
+
     def _after_end(self, _: Session, ended: SessionTransaction) -> None:
         held, is_committed = self._held.pop(ended, []), ended is self._committed
         if ended.parent is None:
-            commits, self._written, self._commits_begun = self._written, [], 0
-            if held:
-                commits.append(Commit(held, None))  # They came after the row was written.
-            if is_committed:
-                self._finish(commits)
-                return
-            held = [each for commit in commits for each in commit.held]
-        for each in held:
-            if is_committed:
+            self._end_root(ended, held, is_committed)
+        elif is_committed:
+            for each in held:
                 self.hold(each)
-            else:
+            if self._commits_begun:
+                self._write_row()  # The transaction's commit is what released this savepoint.
+        else:
+            for each in held:
                 each.drop()
-        if is_committed and self._commits_begun:
-            self._write_row()  # The transaction's commit is what released this savepoint.
 
-    def _finish(self, commits: list[Commit]) -> None:
-        # What a `dispatched` listener dispatches must not wait for a further commit.
-        token = _current.set(None)
-        try:
-            for commit in commits:
-                commit.finish(self._blocking)
-        finally:
-            _current.reset(token)
+    def _end_root(self, ended: SessionTransaction, held: list[Held], is_committed: bool) -> None:
+        commits, self._written, self._commits_begun = self._written, [], 0
+        if held:
+            commits.append(Commit(held, None))  # They came after the row was written, if any was.
+        if is_committed:
+            blocks.finish(commits, self._is_async)
+            return
+        for commit in commits:
+            for each in commit.held:
+                each.drop()
+        if any(isinstance(each, Outgoing) for each in held) and self._lacks_a_commit(ended):
+            raise WrongState(
+                "The session was closed with dispatches that still waited for a commit, so they "
+                "were not queued. Call session.commit() after the last dispatch, or dispatch "
+                "outside `after_commit`. To drop them on purpose, call session.rollback()."
+            )
+
+    def _lacks_a_commit(self, closed: SessionTransaction) -> bool:
+        """Closing is a usual way to undo writes. With none to undo, it is an oversight."""
+        if closed is self._abandoned or sys.exception() or _is_leaving_with_an_error(self._task):
+            return False
+        bind = self.session.bind
+        keeps_its_writes = isinstance(bind, Connection) and bind.in_transaction()
+        return keeps_its_writes or not self._activity.last_has_written
 
 
-_current: ContextVar[_Follower | None] = ContextVar("jobqueue_session", default=None)
+def _is_leaving_with_an_error(task: asyncio.Task[Any] | None) -> bool:
+    """`async with` closes a session in a new task, where `sys.exception` shows nothing."""
+    awaited: object = task.get_coro() if task else None
+    while inspect.iscoroutine(awaited):
+        values = inspect.getcoroutinelocals(awaited).values()
+        if awaited.__name__ == "__aexit__" and any(isinstance(v, BaseException) for v in values):
+            return True
+        awaited = awaited.cr_await
+    return False
 
 
-def _off_the_loop(call: Callable[[], Any]) -> Any:
-    return await_only(asyncio.to_thread(call))
+def _current_follower() -> _Follower | None:
+    session = blocks.current_session()
+    return session.info[_KEY] if session else None
 
 
 def _defer(outgoing: Outgoing) -> bool:
-    if (follower := _current.get()) is None:
+    if (follower := _current_follower()) is None:
         return False
     outgoing.encode_all()
     return follower.hold(outgoing)
 
 
 def _take_checkpoint(note: Note) -> bool:
-    follower = _current.get()
+    follower = _current_follower()
     if follower is None or not follower.session.in_transaction():
         return False
     return follower.hold(note)
@@ -149,7 +218,7 @@ def _take_checkpoint(note: Note) -> bool:
 
 @contextmanager
 def _watch_step() -> Iterator[Taker]:
-    if (follower := _current.get()) is None:
+    if (follower := _current_follower()) is None:
         yield lambda step: False
         return
     session = follower.session
@@ -161,7 +230,7 @@ def _watch_step() -> Iterator[Taker]:
             written.add(session.get_transaction())
 
     def note_statement(state: ORMExecuteState) -> None:
-        if not state.is_select and is_write(str(state.statement)):
+        if activity.is_writing(state):
             written.add(session.get_transaction() or session.begin())
 
     def hold(step: Note) -> bool:

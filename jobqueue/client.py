@@ -11,7 +11,7 @@ from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
-from jobqueue.dispatch import producer
+from jobqueue.dispatch import naming, producer
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.producer import Producer
@@ -19,6 +19,7 @@ from jobqueue.dispatch.refs import JobRef, WorkflowRef
 from jobqueue.engine.connection.credentials import Credentials
 from jobqueue.engine.store import Store
 from jobqueue.model.encryption import check_keys
+from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
 from jobqueue.partitions.namespace import Namespace
@@ -101,9 +102,14 @@ class Client(
         job = await asyncio.to_thread(job_named, self.store, name, fields)
         return await self.adispatch(job, **options)
 
-    def job(self, id: str) -> JobRef:
-        """The ref of a job that was dispatched elsewhere."""
-        return JobRef(to_id(id), self.store)
+    def job(self, id: str | None = None, *, idempotency_key: str | None = None) -> JobRef:
+        """The ref of a job that was dispatched elsewhere, by its id or by its key."""
+        if id is not None and idempotency_key is None:
+            return JobRef(to_id(id), self.store)
+        if id is not None or idempotency_key is None:
+            raise ConfigError("job() takes either an id or an idempotency_key. Give one of them.")
+        id, is_workflow = naming.id_under(self.store, idempotency_key)
+        return WorkflowRef(id, self.store) if is_workflow else JobRef(id, self.store)
 
     def workflow(self, id: str) -> WorkflowRef:
         return WorkflowRef(to_id(id), self.store)

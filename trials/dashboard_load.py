@@ -71,7 +71,7 @@ def fill(project: Project, total: int, causes: int) -> str:
 
     client.dispatch_many(receipts(0.1))
     project.drain("--log-level", "error")
-    names = ("jobs", "states", "failed", "failed_index", "causes", "counts")
+    names = ("jobs", "records", "failed", "failed_index", "causes", "counts")
     keys, copies = [store.keys[name] for name in names], total // 2 - causes
     for first in range(1, copies + 1, 2000):
         store.call("EVAL", COPY, len(keys), *keys, first, min(first + 1999, copies), *models)

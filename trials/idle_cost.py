@@ -65,7 +65,7 @@ def cpu_per_job(queues: int = 0, guards: int = 1, others: int = 0, processes: in
 
 def _has_settled(server: RedisServer, processes: int) -> bool:
     leases = server.command("ZCARD", "{jobqueue}:leases")
-    is_reviewing = server.command("ZSCORE", "{jobqueue}:alarms", "review")
+    is_reviewing = server.command("ZSCORE", "{jobqueue}:timers", "review")
     return leases > processes and server.info("clients")["blocked_clients"] and not is_reviewing
 
 

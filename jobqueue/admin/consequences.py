@@ -44,7 +44,7 @@ def of_deleting_many(store: Store, are_failed: bool) -> list[str]:
 
 
 def _position(store: Store, member: JobRecord | WorkflowRecord) -> int:
-    stored = _stored(store, member.id, "states" if isinstance(member, JobRecord) else "flows")
+    stored = _stored(store, member.id, "records" if isinstance(member, JobRecord) else "flows")
     return int(loads(stored or b"{}").get("position", 0))
 
 

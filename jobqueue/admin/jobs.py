@@ -137,11 +137,6 @@ class JobActions:
             raise WrongState(
                 f"{record.id} announces the failure of {record.notice_of}, and must run."
             )
-        elif record.queue == job_queries.UNKNOWN:
-            raise WrongState(
-                f"The job {record.id} cannot be read here, so its queue is unknown. "
-                "If no worker can read it either it will fail, and `jobqueue forget` deletes it."
-            )
         elif not cancelling.cancel_job(self.store, record, running):
             if record.state is State.FAILED:
                 raise WrongState(f"The job {record.id} has failed. `jobqueue forget` deletes it.")
@@ -171,7 +166,7 @@ class JobActions:
         id, edit = to_id(id), None
         if set and (body := job_queries.read_body(self.store, id)):
             edit = operating.Edit(mended(self.store, body, set, self.max_payload), list(set))
-        revived, blocked = operating.revive(self.store, [id], edit=edit)
+        revived, blocked = operating.revive(self.store, [id], edit=edit, named=True)
         if blocked:
             raise WrongState(f"The job {id} stays failed: {WHY_NOT_RETRIED[blocked[id]]}.")
         if not revived:

@@ -28,6 +28,7 @@ from jobqueue.model.records import JobRecord, State
 _T = TypeVar("_T")
 
 WHY_NOT_RETRIED = {
+    "superseded": "a later dispatch has replaced its payload. Retry it by its id if it is wanted",
     "unique": "an unfinished job has the same unique key. Retry when it has ended",
     "workflow": "the workflow has been cancelled. Dispatch the work anew if it is needed",
 }
@@ -138,7 +139,7 @@ class Selection:
         jobs = [job for job in self.pending().pinned().jobs(detail=False) if job.queue != "?"]
 
         def cancel(jobs: list[JobRecord]) -> int:
-            return operating.cancel_jobs(self.store, jobs)
+            return operating.cancel_jobs(self.store, [job.id for job in jobs]).deleted
 
         return self._apply(cancel, jobs, progress, "job", "cancelled")
 

@@ -21,6 +21,7 @@ from jobqueue.jobs.job import Job
 @click.option("--delay", type=DURATION, help="Wait this long first, as in 10m.")
 @click.option("--priority", type=int, help="From -100 to 100, instead of the class's own.")
 @click.option("--expires", type=DURATION, help="Fail it if it has not started within this time.")
+@click.option("--idempotency-key", help="Queue it at most once under this key.")
 @connection_options
 def dispatch(name: str, payload: str, **options: Any) -> None:
     """Queue a job by its name, and print its id.
@@ -40,5 +41,5 @@ def read_job(client: Client, name: str, payload: str) -> Job:
 
 def say_id(ref: JobRef) -> None:
     if ref.duplicate:
-        warn("Nothing was queued: this job has the same unique key, and has not finished.")
+        warn("Nothing was queued: this earlier job has the same unique or idempotency key.")
     say(ref.id)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from pydantic_core import to_json
 
+from jobqueue.dispatch.naming import name_of
 from jobqueue.dispatch.sealing import seal_envelope
 from jobqueue.engine.store import milliseconds
 from jobqueue.jobs import context, events
@@ -31,6 +32,8 @@ class DispatchOptions(TypedDict, total=False):
     """From -100 to 100. Higher goes first within a queue."""
     expires: Duration | None
     """A job that has not started this long after it was due fails as `expired`."""
+    idempotency_key: str | None
+    """It is stored at most once under this, while it exists and for 24 h after it has ended."""
 
 
 class Placement(NamedTuple):
@@ -55,6 +58,8 @@ def placement_of(given: DispatchOptions) -> Placement:
         state["start_within"] = to_expiry(expires)
     if state:
         options["state"] = state
+    if (key := given.get("idempotency_key")) is not None:
+        options["once"] = {"name": name_of(key)}
     queue = given.get("queue")
     return Placement(None if queue is None else to_queue(queue), options)
 
@@ -156,6 +161,8 @@ def _with_class_options(
             state["partition"] = partition  # `jobqueue partitions` must not move its key.
     if state:
         options["state"] = state
+    if "once" in options:
+        options["once"] = options["once"] | {"classes": [definition.name, *definition.aliases]}
     if definition.debounce:
         options["debounce"] = milliseconds(definition.debounce)
     return options

@@ -61,6 +61,11 @@ class Producer:
             raise ConfigError(
                 f"dispatch_many() got {jobs!r:.80}. Pass jobs, as in [first, second]."
             )
+        if options.get("idempotency_key") is not None:
+            raise ConfigError(
+                "dispatch_many() takes no idempotency_key, since a key stands for one job. "
+                "Dispatch each with its own, or use batch(jobs).dispatch(idempotency_key=...)."
+            )
         outgoing, placement = Outgoing(self.store, self.max_payload), placement_of(options)
         outgoing.envelopes = (outgoing.envelope(job, placement) for job in jobs)
         outgoing.ref = refs = JobRefs(self.store)

@@ -54,7 +54,7 @@ class JobRef(Generic[_Result]):
     def __init__(self, id: str, store: Store, duplicate: bool = False) -> None:
         self.id = id
         self.duplicate = duplicate
-        """Whether an unfinished job had the same unique key. `id` is then that job's."""
+        """Whether an earlier job had its unique or idempotency key. `id` is then that job's."""
         self.pending: Pending | None = None
         self._store = store
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from jobqueue.dispatch import sharing
+from jobqueue.dispatch import naming, sharing
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
 from jobqueue.dispatch.envelopes import Placement, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
 from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
+from jobqueue.engine.connection.errors import Full, NotSent
 from jobqueue.engine.connection.wire import while_waiting
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching, operating
@@ -15,7 +16,7 @@ from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
 from jobqueue.jobs.definition import DefinedJob
 from jobqueue.model.envelope import Envelope
-from jobqueue.model.errors import JobQueueError
+from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.on_demand import asyncio
 from jobqueue.partitions import routing
 
@@ -67,7 +68,14 @@ class Outgoing:
             if isinstance(self.ref, JobRefs):
                 # Not by assignment, which a frozen class of the app's would refuse.
                 vars(error)["queued"] = QueuedRefs(self.ref)
+            self._attach_ref(error)
             raise
+
+    def _attach_ref(self, error: BaseException) -> None:
+        """If only the reply was lost, the caller can find out through the ref."""
+        may_be_stored = isinstance(error, Unavailable) and not isinstance(error, NotSent | Full)
+        if may_be_stored and isinstance(self.ref, JobRef):
+            vars(error)["ref"] = self.ref
 
     async def asubmit(self, *, check_first: bool = False) -> None:
         if self._unsent:
@@ -77,7 +85,11 @@ class Outgoing:
         elif not self._is_deferred():
             if before_ordered and _has_order(self.envelopes):
                 await asyncio.to_thread(self._send_earlier, self.envelopes)
-            duplicates = await sharing.dispatch(self.store, self.envelopes[0])
+            try:
+                duplicates = await sharing.dispatch(self.store, self.envelopes[0])
+            except Unavailable as error:
+                self._attach_ref(error)
+                raise
             if self._unannounced:  # Listeners may block.
                 await asyncio.to_thread(self.stored, self.envelopes, duplicates)
             else:
@@ -135,7 +147,10 @@ class Outgoing:
         if not isinstance(self.ref, JobRef):
             self.ref.add([envelope.id for envelope in envelopes], duplicates)
         elif self.ref.id in duplicates:
+            if other_class := dispatching.other_class(duplicates, self.ref.id):
+                raise naming.taken_by(other_class, duplicates[self.ref.id])
             self.ref.id, self.ref.duplicate = duplicates[self.ref.id], True
+            return
         if self._unannounced:
             for envelope in envelopes:
                 job = self._unannounced.pop(envelope.id, None)
@@ -162,7 +177,8 @@ class Outgoing:
         try:
             for chunk, part in dispatching.parts(root, self.envelopes):
                 self._fire_dispatching()
-                dispatching.dispatch(self.store, chunk, part=part)
+                if duplicates := dispatching.dispatch(self.store, chunk, part=part):
+                    break
                 sent += 1
                 if self._unannounced:
                     unannounced += chunk
@@ -172,7 +188,7 @@ class Outgoing:
                 if sent:
                     operating.cancel_workflow(self.store, root)
             raise
-        self.stored(unannounced, {})
+        self.stored(unannounced, duplicates)
 
 
 def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:

@@ -4,6 +4,8 @@ A dispatch that finds no call under way makes its own at once. Those that come m
 then go together in the next call.
 """
 
+import copy
+
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
@@ -84,6 +86,6 @@ class _Line:
             if (reply := self._replies.pop(envelope.id)).done():
                 continue
             if isinstance(outcome, Exception):
-                reply.set_exception(outcome)
+                reply.set_exception(copy.copy(outcome))  # Each caller attaches its own ref.
             else:
                 reply.set_result(outcome)

@@ -43,7 +43,7 @@ class Workflow:
     def dispatch(
         self, *, client: Producer | None = None, **options: Unpack[DispatchOptions]
     ) -> WorkflowRef:
-        """`delay` and `at` are for the start, and the other options for each of its jobs."""
+        """`delay`, `at` and `idempotency_key` are for the whole, and the rest for each job."""
         upload = _Upload(client or producer.default(), self, placement_of(options))
         upload.outgoing.submit()
         return upload.ref
@@ -112,6 +112,8 @@ class _Upload:
     def __init__(self, sender: Producer, root: Workflow, placement: Placement) -> None:
         start = dict(placement.options)
         self._placement = Placement(placement.queue, {"state": start.pop("state", {})})
+        if "once" in start:
+            start["once"] = start["once"] | {"classes": [root.kind]}
         self._bound: tuple[int, str] | None = None
         """The partition that a member's guards tie the workflow to, and that member's class."""
         self.outgoing = Outgoing(sender.store, sender.max_payload)

@@ -14,6 +14,12 @@ class Keys:
     def receipt(self, sender: str) -> bytes:
         return self[f"receipt:{sender}"]
 
+    def body(self, id: str) -> bytes:
+        return self[f"body:{id}"]
+
+    def notes(self, id: str) -> bytes:
+        return self[f"notes:{id}"]
+
     def result(self, id: str) -> bytes:
         return self[f"result:{id}"]
 

@@ -18,12 +18,16 @@ from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError
 from jobqueue.model.names import new_id
 
-FORMAT = 1
+FORMAT = 2
 
 _MOST_BODIES = 3900
 """More go as one argument, since ElastiCache Serverless allows a call 3,999."""
 
+_UNCLAIMED_BODY_LASTS = 300
+"""Seconds for which a large body waits for the script that is to take it."""
+
 Request = dict[str, Any]
+"""JSON for a script. Only `large` is not: it has large bodies by their ids; see bodies.py."""
 
 
 def milliseconds(seconds: float) -> int:
@@ -88,11 +92,13 @@ class Store:
     ) -> Any:
         """Runs a script of lua/scripts. If `durable`, it returns once replicas have the writes."""
         script = scripts.load(name)
-        arguments = self._arguments(request, bodies)
+        arguments, before = self._arguments(request, bodies), self._large_writes(request)
         try:
             while True:
                 try:
-                    return self.link.run(script, (self.keys.prefix,), arguments, durable=durable)
+                    return self.link.run(
+                        script, (self.keys.prefix,), arguments, before=before, durable=durable
+                    )
                 except Full:
                     # History gives way, a part at a time, before anything is refused.
                     if name == "history" or not self._shed_history():
@@ -102,6 +108,8 @@ class Store:
                 raise self._incompatible(str(rejection)) from None
             if rejection.code == "QUEUES":
                 raise ConfigError(str(rejection)) from None
+            if rejection.code == "BODY":
+                raise Full(f"Redis at {self.link.label} is full: {rejection}.") from None
             raise
         except JobQueueError as error:
             error.args = (script.name_places(str(error)),)
@@ -127,7 +135,9 @@ class Store:
         arguments = self._arguments(
             {"sender": sender.name, "call": sender.calls, **request}, bodies
         )
-        reply = await self.link.arun(scripts.load(name), (self.keys.prefix,), arguments)
+        reply = await self.link.arun(
+            scripts.load(name), (self.keys.prefix,), arguments, before=self._large_writes(request)
+        )
         # Not after a cancellation, when a thread may still be sending under this name.
         self._senders.append(sender)
         return from_json(reply)
@@ -143,7 +153,18 @@ class Store:
         """Drops the oldest part of it. Returns whether there was any."""
         return bool(self.run("history", {"action": "shed"}))
 
+    def _large_writes(self, request: Request) -> list[tuple[bytes | str | int, ...]]:
+        if "large" not in request:
+            return []
+        # With NX, a write that is sent again does not put an expiry on a body that a job has taken.
+        return [
+            ("SET", self.keys.body(id), body, "NX", "EX", _UNCLAIMED_BODY_LASTS)
+            for id, body in request["large"].items()
+        ]
+
     def _arguments(self, request: Request, bodies: Sequence[bytes]) -> tuple[bytes, ...]:
+        if "large" in request:
+            request = {**request, "large": {id: len(body) for id, body in request["large"].items()}}
         if self.skew or self.overrides:
             request = {**request, "skew": milliseconds(self.skew), **self.overrides}
         if len(bodies) > _MOST_BODIES:

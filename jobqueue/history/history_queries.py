@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from pydantic_core import to_json
-
+from jobqueue.engine.bodies import whole
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
@@ -76,8 +75,9 @@ def _in_segment(
             past = pasts.get(id)
             text = past.get("errors", "").encode() if past else b""
             job = None
-            if sieve(id, bodies[index], text):
-                job = _record(store, id, bodies[index], past or {}, entry, times_at(index))
+            body = whole(store, id, bodies[index])
+            if sieve(id, body, text):
+                job = _record(store, id, body, past or {}, entry, times_at(index))
             yield position, job
 
 
@@ -89,8 +89,7 @@ def _record(
     entry: history.Entry,
     times: history.Times,
 ) -> JobRecord:
-    errors = past.get("errors", "").encode()
-    job = job_queries.record_of(store.cipher, id, body, to_json(past), errors)
+    job = job_queries.record_of(store.cipher, id, body, past)
     ready_at, started_at, ended_at = (moment(time) if time else None for time in times)
     state = _OUTCOMES[entry.outcome]
     return replace(
@@ -98,7 +97,7 @@ def _record(
         state=state,
         attempts=job.attempts + (state is State.SUCCEEDED or started_at is not None),
         error=job.error if past.get("failed") else None,
-        unreadable=job.unreadable if b"\n" in body else _NOT_KEPT,
+        unreadable=job.unreadable if b"\n" in body.rstrip(b"\n") else _NOT_KEPT,
         worker=entry.worker.decode() or None,
         deleted="failed" in past,
         since=moment(entry.at),

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from pydantic_core import from_json, to_json
 
+from jobqueue.engine.bodies import LARGE, first_line
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.model.body import NO_HISTORY_MARK, Body, CorruptBody, UnreadableBody
 from jobqueue.model.encryption import Cipher
@@ -48,14 +49,23 @@ def next_tidying(bounds: Request, now: int) -> int:
     return now + int(bounds["age"] // 48 or _TIDY_EVERY_WHEN_OFF)
 
 
-def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes]:
-    """The ids of the jobs that history keeps, joined, and their batch."""
-    bodies = b"\0".join([job.body for job in jobs])
-    if cipher or not _are_small_and_harmless(jobs, bodies, largest):
+def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes, list[bytes]]:
+    """The ids of the jobs that history keeps, joined; their batch; and the ids of those whose large
+    bodies stay where they are.
+    """
+    kept, large = [job.body for job in jobs], []
+    are_small = max(map(len, kept)) <= min(_SMALL_BODY, largest)
+    bodies = b"\0".join(kept) if are_small else b""
+    if cipher or not are_small or _SECRETS in bodies or NO_HISTORY_MARK in bodies:
         jobs = [job for job in jobs if _keeps_history(job.body)]
-        bodies = b"\0".join([_harmless(job.body, largest, cipher) for job in jobs])
+        kept = [_harmless(job.body, largest, cipher) for job in jobs]
+        for position, job in enumerate(jobs):
+            if kept[position] is job.body and len(job.body) > LARGE:
+                kept[position] = first_line(job.body)
+                large.append(job.id)
+        bodies = b"\0".join(kept)
     if not jobs:
-        return b"", b""
+        return b"", b"", []
     # Microseconds from the first start are short, and quicker to write than floats.
     origin = jobs[0].started_at
     ready = [job.ready_at for job in jobs]
@@ -65,7 +75,7 @@ def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, by
         [int((job.started_at - origin) * 1e6) for job in jobs],
         [int((job.seconds or 0) * 1e6) for job in jobs],
     )
-    return b"".join([job.id for job in jobs]), b"%s\0%s" % (to_json(times), bodies)
+    return b"".join([job.id for job in jobs]), b"%s\0%s" % (to_json(times), bodies), large
 
 
 def unpack(batch: bytes) -> tuple[list[bytes], Callable[[int], Times]]:
@@ -105,26 +115,21 @@ def entries_in(segment: bytes) -> Iterator[Entry]:
         offset = end
 
 
-def _are_small_and_harmless(jobs: Sequence[Ended], joined: bytes, largest: int) -> bool:
-    """A quick yes for a whole batch. Of large bodies it is quicker to read each one's top."""
-    if len(joined) > len(jobs) * _SMALL_BODY:
-        return False
-    if len(joined) > largest and max(len(job.body) for job in jobs) > largest:
-        return False
-    return _SECRETS not in joined and NO_HISTORY_MARK not in joined
-
-
 def _keeps_history(body: bytes) -> bool:
     return body.find(NO_HISTORY_MARK, 0, body.find(b"\n") + 1) < 0
 
 
 def _harmless(body: bytes, largest: int, cipher: Cipher) -> bytes:
-    """With its secrets masked, and sealed if there is a key."""
-    header, _, rest = body.partition(b"\n")
+    """With its secrets masked, and sealed if there is a key. If that changes nothing, `body`."""
+    header = body[: body.find(b"\n")]
     if len(body) > largest:
         return header
-    context = rest[: rest.find(b"\n")]
-    if _SECRETS in context or not rest.startswith((b"\n{", b"{")):
+    payload_start = body.find(b"\n", len(header) + 1) + 1
+    may_hold_secrets = _SECRETS in body[:payload_start] or not body.startswith(b"{", payload_start)
+    if not (may_hold_secrets or cipher):
+        return body
+    rest = body[len(header) + 1 :]
+    if may_hold_secrets:
         try:
             rest = b"\n" + to_json(Body.read(body, cipher).masked_payload())
         except (CorruptBody, UnreadableBody):

@@ -1,6 +1,6 @@
 """Where a job records its steps, its progress and its checkpoint."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from jobqueue.model.records import JobRecord
@@ -40,14 +40,13 @@ class Journal:
                 "Put what tells them apart in the name, as in "
                 f'f"{name:.60}:{{who}}" for a loop over `who`.'
             )
-        names = self._step_names()
-        if name in names:
-            return self._step_result(name)
+        if name in self._results:
+            return self._results[name]
         if len(name) > MAX_STEP_NAME:
             raise Fail(
                 f"The step name {name!r:.60}... is over {MAX_STEP_NAME} characters. Shorten it."
             )
-        if len(names) >= MAX_STEPS:
+        if len(self._results) >= MAX_STEPS:
             raise Fail(
                 f"The step {name!r} would be one more than the {MAX_STEPS:,} that a job may have. "
                 "Split the work into a batch of jobs."
@@ -83,9 +82,3 @@ class Journal:
 
     def workflow_reader(self) -> WorkflowView | None:
         return None
-
-    def _step_names(self) -> Collection[str]:
-        return self._results
-
-    def _step_result(self, name: str) -> str:
-        return self._results[name]

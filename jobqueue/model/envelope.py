@@ -16,7 +16,8 @@ class Envelope(NamedTuple):
     options: dict[str, Any]
     """JSON that tells Redis where to place the job. A plain job has none.
 
-    `delay` or `at`, and `debounce`, are in milliseconds. `state` is the job's first state record,
+    `delay` or `at`, and `debounce`, are in milliseconds. `once` has a `name` under which it
+    is stored at most once, and the names of its `classes`. `state` is what its record is made from,
     with its priority and its keys; docs/format.md defines those fields. `partition`, modulo
     the number of partitions, is where the job belongs; without it, any will do.
 

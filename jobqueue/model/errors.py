@@ -22,6 +22,13 @@ class PayloadError(JobQueueError, ValueError):
 class Unavailable(JobQueueError):
     """Redis is out of reach, or cannot take the request now."""
 
+    ref: Any = None
+    """From a dispatch whose reply was lost, the ref of the job, which may have been stored."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process pool pickles errors, and a ref has a connection."""
+        return type(self), self.args, {**vars(self), "ref": None}
+
 
 class IncompatibleFormat(JobQueueError):
     """The namespace was written in a format that this release does not know."""

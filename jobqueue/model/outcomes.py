@@ -39,8 +39,8 @@ class History:
     crashes: int = 0
     timed_out: bool = False
     has_run: bool = False
-    steps: int = 0
-    has_checkpoint: bool = False
+    has_journal: bool = False
+    """Earlier runs have stored steps or a checkpoint."""
     cancelling: bool = False
     """It was cancelled while an earlier holder had it."""
     unreadable_since: float | None = None

@@ -66,7 +66,7 @@ class JobRecord:
     due_at: datetime | None
     """When a delayed job runs, a failed one is redriven, or a waiting one expires."""
     waiting_for: str | None
-    """The lane of a waiting job, as `kind:name`."""
+    """What a waiting job waits for, as `kind:name`."""
     worker: str | None
     workflow: str | None
     notice_of: str | None
@@ -100,7 +100,7 @@ class JobRecord:
     blocks_key: bool = False
     """It has failed, and holds up its ordering key."""
     held_up_by: str | None = None
-    """The job that holds its ordering key. Only `show` fills in this and what follows."""
+    """The job that holds its key. Only `show` fills in this and what follows."""
     is_blocked: bool = False
     """That job has failed."""
     place: int | None = None
@@ -146,7 +146,8 @@ class JobRecord:
             case State.WAITING if self.is_blocked:
                 return f"Blocked by the failed job {self.held_up_by}. Retry or forget that one."
             case State.WAITING if self.held_up_by:
-                return f"Waiting for the job {self.held_up_by}, which holds its ordering key."
+                key = "ordering key" if self.ordering_key else "unique key"
+                return f"Waiting for the job {self.held_up_by}, which holds its {key}."
             case State.WAITING if self.has_turn and hindrance:
                 return hindrance
             case State.WAITING:
@@ -162,7 +163,7 @@ _WHY_WAITING = {
     "concurrency": "Waiting for the concurrency limit {}.",
     "flow": "Waiting for its turn in the workflow {}.",
     "callback": "Waiting for the batch {} to call for it.",
-    "unique": "Waiting for the job {}, which has the same unique key.",
+    "unique": "Waiting for an earlier job that has the same unique key.",
     "order": "Waiting for its turn at the ordering key {}.",
     "overrun": "Its last try has timed out, and the next waits until that run has stopped.",
     "alone": "It was running when its process died or froze, and waits to run alone.",

@@ -106,7 +106,7 @@ def _copy(
     holder: str, id: str, number: int, source: Partition, target: Partition
 ) -> Decision | None:
     body, state, running = (
-        source.call("HGET", source.keys[name], id) for name in ("jobs", "states", "running")
+        source.call("HGET", source.keys[name], id) for name in ("jobs", "records", "running")
     )
     if body is None or running is None:
         return _TRY_AGAIN  # It is no longer held, so Redis will ignore the decision.
@@ -125,7 +125,7 @@ def _copy(
     receipt = dispatching.Receipt(f"forward:{id}:{state['forwards']}")
     if not target.call("EXISTS", target.keys.receipt(receipt.name)):
         if target.call("HEXISTS", target.keys["jobs"], id):
-            twin = loads(target.call("HGET", target.keys["states"], id) or b"{}")
+            twin = loads(target.call("HGET", target.keys["records"], id) or b"{}")
             if twin.get("forwards", 0) >= state["forwards"]:
                 # It was copied, and a failover has brought back the original after its receipt
                 # was forgotten.

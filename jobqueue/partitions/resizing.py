@@ -129,7 +129,7 @@ def _check(namespace: Namespace, count: int) -> None:
 
 def _state_that_would_move(partition: Partition, old: int, new: int) -> str | None:
     keyed_classes = changed_keys.classes_with_a_key(partition.whole)
-    for id, stored in scan(partition, "states", page_size=1000):
+    for id, stored in scan(partition, "records", page_size=1000):
         if b'"forward_to"' in stored:
             number = loads(stored).get("forward_to", 0)
             if number % old != number % new:

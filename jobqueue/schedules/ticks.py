@@ -63,7 +63,7 @@ class Firing:
                 # A later one of the missed ticks may still be wanted, and is then due at once.
                 return Tick(schedule, stored, schedule.next_after(oldest_wanted), "expired")
         envelope = self._stamped(self._renewed(stored, decoded), schedule, schedule.next)
-        once = {"once": f"tick:{schedule.id}:{schedule.next}"}
+        once = {"once": {"name": f"tick:{schedule.id}:{schedule.next}", "classes": ["tick"]}}
         named = envelope._replace(options=envelope.options | once)
         return Tick(schedule, named, schedule.next_after(self._now))
 

@@ -68,12 +68,15 @@ class RecordingStore(Store):
         envelopes = [(id, group) for group in request["groups"] for id in group["ids"]]
         for (id, group), body in zip(envelopes, bodies, strict=True):
             around = self._workflows.get(group.get("flow", ""))
-            if "kind" in group:
+            body = request.get("large", {}).get(id, body)
+            if "flow" in group and not around:
+                continue  # Its workflow is a duplicate.
+            if "kind" in group and id not in duplicates:
                 self._workflows[id] = around or {"workflow": id, **_timing(group)}
             elif id not in duplicates:
                 details = (around or _timing(group)) | _turn(group)
                 accepted[id] = Dispatch(id, decode(body), group["queue"], **details)
-            elif "debounce" in group and duplicates[id]:
+            elif "debounce" in group:
                 for recorded in (self.dispatches, accepted):
                     if first := recorded.get(duplicates[id]):
                         recorded[first.id] = replace(first, job=decode(body))

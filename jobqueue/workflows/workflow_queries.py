@@ -13,7 +13,6 @@ from jobqueue.partitions import fanout
     lambda lists: sorted(fanout.joined(lists), key=lambda flow: flow.created_at, reverse=True)
 )
 def newest(store: Store, state: State | None, most: int) -> list[WorkflowRecord]:
-    store.run("index_workflows", {})
     ids = store.call("ZREVRANGE", store.keys[f"workflows:{state or 'all'}"], 0, most - 1)
     found = job_queries.read_workflows(store, [id.decode() for id in ids])
     return [flow for flow in found if state in (None, flow.state)]

@@ -196,5 +196,5 @@ def test_cancel_deletes_only_jobs_that_have_yet_to_run(app, cli, fail, project):
     project.client.store.call("HSET", project.client.store.keys["jobs"], corrupt, "junk")
     refusals = cli("cancel", failed, corrupt, ready, delayed, exits=1).stderr
     assert "has failed" in refusals
-    assert "cannot be read" in refusals
-    assert counts(cli, "mail") == [1, 0, 0, 0]
+    assert corrupt not in refusals
+    assert counts(cli, "mail") == [0, 0, 0, 0]

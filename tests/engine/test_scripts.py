@@ -1,6 +1,5 @@
 """What holds for every script: its errors, the stored format, and the one key that it declares."""
 
-import json
 import re
 from importlib.resources import files
 
@@ -8,11 +7,9 @@ import pytest
 
 from jobqueue import Client, IncompatibleFormat, Job, JobQueueError, Unavailable
 from jobqueue.engine import scripts
-from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.transitions import leases
 from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.names import new_id
-from jobqueue.testing import Drainer
 from tests.support.topologies import Cluster
 
 SCRIPTS = [path.stem for path in files("jobqueue").glob("*/lua/scripts/*.lua")]
@@ -27,12 +24,12 @@ class Once(Job):
 
 
 def test_an_error_in_a_script_names_its_file_and_line(project, server):
-    server.command("SET", "{jobqueue}:queues", "not a set")
+    server.command("SET", "{jobqueue}:queue_names", "not a set")
     with pytest.raises(JobQueueError) as raised:
         Once().dispatch()
     file, line = re.search(r"(\w+/lua/[\w/]+\.lua):(\d+)", str(raised.value)).groups()
     source = (files("jobqueue") / file).read_text().splitlines()
-    assert "keys.queues" in source[int(line) - 1]
+    assert "keys.queue_names" in source[int(line) - 1]
 
 
 def test_every_script_refuses_a_format_that_changed_while_it_was_connected(project, server):
@@ -45,29 +42,6 @@ def test_every_script_refuses_a_format_that_changed_while_it_was_connected(proje
         with pytest.raises(IncompatibleFormat, match="format '99'"):
             store.once(name, {"holder": "h", "sender": "s"})
     assert server.command("DBSIZE") == 1
-
-
-def test_fields_lanes_and_events_of_a_later_release_are_kept_or_passed_over(project, server):
-    client, redis = project.client, server.client(decode_responses=True)
-    ref = Once().dispatch(delay=1)
-    state = json.loads(redis.hget("{jobqueue}:states", ref.id))
-    redis.hset("{jobqueue}:states", ref.id, json.dumps({**state, "novel": [1]}))
-    Drainer(client.store).drain(allow_failures=True)
-    client.retry(ref.id)
-    state = json.loads(redis.hget("{jobqueue}:states", ref.id))
-    assert state["novel"] == [1]
-
-    redis.hset("{jobqueue}:states", ref.id, json.dumps({**state, "parked": "moon:full\n0"}))
-    assert client.explain(client.show(ref.id)) == "Waiting for the moon full."
-    redis.xadd("{jobqueue}:log", {"entry": '{"event": "eclipsed"}'})
-    redis.zadd("{jobqueue}:alarms", {"moon:full": 1})
-    info = {"host": "h", "pid": 1, "queues": None, "processes": 1, "concurrency": 1, "running": 0}
-    info |= {"stopping": False, "schedules": [], "started_at": 1, "lease": 15, "novel": 1}
-    leases.heartbeat(client.store, "worker", info, [], 15)
-    assert [worker.id for worker in client.status().workers] == ["worker"]
-    assert fleet_queries.log(client.store, 1)[0].text == "eclipsed"
-    reply = Holder(client.store, new_id(), 15).exchange(Report(), 0)
-    assert reply.next_due >= reply.now + 1, "the unknown timer keeps workers busy"
 
 
 def test_one_holder_keeps_watch_for_a_timer_and_passes_that_on_when_it_ends(project):

@@ -303,7 +303,7 @@ class Transitions(RuleBasedStateMachine):
             promise = self.promises.get(id)
             assert promise and (self.flows[id].disturbed or promise.callback == "catch"), "lost"
         self.failed_for_good |= {id for id in seen.failed if "redrive_at" not in seen.state(id)}
-        announced = {state["notice"]["id"] for state in seen.states.values() if "notice" in state}
+        announced = {state["notice"]["id"] for state in seen.records.values() if "notice" in state}
         for id in seen.failed.keys() - before.failed.keys():
             assert id in announced or "redrive_at" in seen.state(id), "a failure has no hook job"
         for id in before.jobs.keys() - seen.jobs.keys() - self.succeeded:
@@ -341,7 +341,7 @@ class Transitions(RuleBasedStateMachine):
                     continue
             if any(worker.loop.has_news for worker in self.workers):
                 continue
-            if not (due := min([*seen.alarms.values(), *seen.probes.values()], default=None)):
+            if not (due := min([*seen.timers.values(), *seen.probes.values()], default=None)):
                 break
             self.store.skew += max(0, due / 1000 - time.time() - self.store.skew) + 0.5
         kept = ("counts", "leases")

@@ -115,7 +115,7 @@ class Fleet:
         return next(guard for guard in self.client.status().guards if guard.kind == kind)
 
     def exists(self, *keys):
-        return [key for key in keys if self.store.call("EXISTS", self.store.keys[key])]
+        return [key for key in keys if self.store.call("KEYS", self.store.keys[key])]
 
     def _boot(self):
         self._holder = Holder(self.store, new_id(), 3600)

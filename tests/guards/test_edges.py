@@ -81,7 +81,7 @@ def test_evicted_state_records_do_not_stop_the_jobs_behind_them(fleet, server):
     dispatch_many([Transfer(payer=1, payee=2)] * 3)
     chain(Transfer(payer=3, payee=4), Plain()).dispatch(delay=1)
     fleet.run(0.5)
-    server.command("DEL", "{jobqueue}:states", "{jobqueue}:guards")
+    server.command("DEL", "{jobqueue}:records", "{jobqueue}:guards")
     fleet.run(5)
     dispatch_many([Transfer(payer=1, payee=2), Plain()])
     fleet.run(5)
@@ -89,37 +89,14 @@ def test_evicted_state_records_do_not_stop_the_jobs_behind_them(fleet, server):
     assert len(fleet.times(Plain)) == 1
 
 
-@pytest.mark.parametrize("one_more_asks", [False, True])
-def test_jobs_are_not_stranded_when_their_guard_loses_its_record(fleet, server, one_more_asks):
-    """0.1.0 deletes the record of a tenant's guard that it takes to be idle."""
+def test_jobs_are_not_stranded_when_redis_evicts_their_guard(fleet, server):
     dispatch_many([Transfer(payer=1, payee=1)] * 3)
     fleet.run(0.5)
     server.command("DEL", "{jobqueue}:guards")
     fleet.run(1)
-    if one_more_asks:
-        Transfer(payer=1, payee=1).dispatch()
-    else:
-        fleet.heartbeat()
+    Transfer(payer=1, payee=1).dispatch()
     fleet.drain(within=5)
     assert fleet.exists("guards", "troubled_guards") == []
-
-
-def test_old_lanes_of_a_queue_with_no_worker_keep_no_other_worker_busy(fleet, server):
-    """These are lanes as 0.1.0 keeps them, and more than one call may look at."""
-    for tenant in range(20):
-        member = f"rate:{tenant} per 1s\nunserved\n{tenant:028d}"
-        server.command("ZADD", "{jobqueue}:waiting", 0, member)
-    fleet.store.overrides["budget"] = 5
-    fleet.serve("default")
-    fleet.run(0.5)
-    assert fleet.exchanges < 20
-
-
-def test_a_timer_of_a_later_release_is_kept_and_keeps_no_worker_busy(fleet, server):
-    server.command("ZADD", "{jobqueue}:alarms", 1, "quota:acme")
-    fleet.run(10)
-    assert server.command("ZSCORE", "{jobqueue}:alarms", "quota:acme")
-    assert fleet.exchanges < 10
 
 
 def test_a_job_whose_name_is_not_text_is_listed_and_can_be_retried(fleet, server):

@@ -49,7 +49,7 @@ def test_a_hook_finds_the_steps_of_a_job_that_was_forgotten_before_it_ran(fleet)
     fleet.crash(blame=None)
     fleet.drain()
     assert (len(charges), len(announced)) == (1, 1)
-    assert fleet.exists("jobs", "states", "notes") == []
+    assert fleet.exists("jobs", "records", "notes:*") == []
 
 
 @pytest.mark.parametrize("is_nested", [False, True])

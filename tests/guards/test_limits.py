@@ -52,7 +52,7 @@ def test_held_jobs_spend_no_try_hold_up_no_other_and_cost_linear_work(fleet, gua
     assert [start.job.number for start in fleet.starts if type(start.job) is kind] == [*range(1000)]
     assert fleet.claims <= 2001
     assert fleet.exchanges <= 3500
-    assert fleet.exists("jobs", "states", "waiting", "running", "failed") == []
+    assert fleet.exists("jobs", "records", "waiting", "running", "failed") == []
 
 
 @pytest.mark.parametrize(
@@ -294,7 +294,7 @@ def test_no_record_of_a_tenant_outlives_its_use(fleet):
     assert fleet.client.clear("default") == 5
     fleet.run(601)
 
-    assert fleet.exists("guards", "troubled_guards", "alarms", "waiting", "lines", "states") == []
+    assert fleet.exists("guards", "troubled_guards", "timers", "waiting", "lines", "records") == []
     assert fleet.events == [("circuit_opened", "tenant:99"), ("circuit_closed", "tenant:99")]
 
 

@@ -49,7 +49,7 @@ def test_a_redrive_that_succeeds_leaves_nothing_and_alarms_nobody(fleet, announc
     monkeypatch.setattr(Push, "handle", lambda _: None)
     fleet.run(86400)
     assert (len(fleet.times()), announced) == (3, [])
-    assert fleet.exists("jobs", "states", "notes", "failed", "delayed") == []
+    assert fleet.exists("jobs", "records", "notes:*", "failed", "delayed:*") == []
 
 
 def test_forgetting_a_job_ends_its_redrive(fleet):

@@ -89,7 +89,7 @@ def test_coroutines_share_calls_and_each_gets_its_own_answer(project, server):
 
 def test_a_refused_dispatch_does_not_harm_those_that_shared_its_call(project):
     store = project.client.store
-    store.call("SADD", store.keys["queues"], "default", *(f"q{n}" for n in range(999)))
+    store.call("SADD", store.keys["queue_names"], "default", *(f"q{n}" for n in range(999)))
     queues = ["default", "default", "one-too-many", "default"]
     results = dispatch_together([Note().adispatch(queue=queue) for queue in queues])
     assert [isinstance(each, ConfigError) for each in results] == [False, False, True, False]
@@ -281,8 +281,8 @@ def test_namespaces_do_not_see_each_other(project, server):
 
 
 def test_a_namespace_in_a_newer_format_is_left_alone(project, server):
-    server.command("HSET", "{jobqueue}:meta", "format", 2)
-    with pytest.raises(IncompatibleFormat, match=r"format '2'.*Upgrade"):
+    server.command("HSET", "{jobqueue}:meta", "format", 3)
+    with pytest.raises(IncompatibleFormat, match=r"format '3'.*Upgrade"):
         Note().dispatch()
     assert server.command("DBSIZE") == 1
 

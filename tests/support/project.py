@@ -28,8 +28,8 @@ from tests.support.project import gate
 """
 
 # Keys that hold something of a particular job.
-JOB_KEYS = ("jobs", "states", "notes", "running", "delayed", "waiting", "unique", "failed")
-JOB_KEYS += ("lines", "overruns", "offering", "offering_alone")
+JOB_KEYS = ("jobs", "records", "notes:*", "running", "delayed:*", "waiting", "unique", "failed")
+JOB_KEYS += ("lines", "overruns", "offering", "offering_alone", "ready:*", "locks", "large")
 
 
 def gate(name):
@@ -166,4 +166,4 @@ class Project:
     def leftovers(self):
         """The keys that still hold something of a job. Empty once all have succeeded."""
         store = self.client.store
-        return [name for name in JOB_KEYS if store.call("EXISTS", store.keys[name])]
+        return [name for name in JOB_KEYS if store.call("KEYS", store.keys[name])]

@@ -5,12 +5,16 @@ from collections import Counter
 
 from jobqueue.model.names import ID_LENGTH
 
-HASHES = ("jobs", "states", "notes", "running", "unique", "failed", "flows", "guards", "counts")
-HASHES += ("lines", "ordering", "overruns")
-SORTED_SETS = ("waiting", "alarms", "active", "failed_index", "causes", "leases")
+HASHES = ("jobs", "records", "large", "running", "unique", "failed", "flows", "guards", "counts")
+HASHES += ("lines", "locks", "overruns")
+SORTED_SETS = ("waiting", "timers", "active", "failed_index", "causes", "leases")
 SORTED_SETS += ("offering", "offering_alone", "troubled_guards")
 # Sorted sets with a key for each queue or guard. The snapshot merges those of each kind.
 FAMILIES = ("delayed", "offers", "oldest", "waiting_at", "last_tries_at", "probes")
+
+
+def _blocks_its_key(failed):
+    return failed["lock"].startswith("order:") and "skip_failed" not in failed
 
 
 class Snapshot:
@@ -18,8 +22,7 @@ class Snapshot:
 
     def __init__(self, client, keys, queues):
         stored = [key.partition("}:")[2] for key in client.keys(keys.prefix + b"*")]
-        lists = [f"queues:{queue}" for queue in queues]
-        lists += [name for name in stored if name.startswith("line:")]
+        lists = [name for name in stored if name.startswith("ready:")]
         members = [name for name in stored if ":" in name and name.split(":")[0] in FAMILIES]
         reads = client.pipeline()
         for name in HASHES:
@@ -27,7 +30,7 @@ class Snapshot:
         for name in (*SORTED_SETS, *members):
             reads.zrange(keys[name], 0, -1, withscores=True)
         for name in lists:
-            reads.lrange(keys[name], 0, -1)
+            reads.zrange(keys[name], 0, -1)
         *results, self.cancelling = reads.smembers(keys["cancelling"]).execute()
         replies = iter(results)
         for name in HASHES + SORTED_SETS:
@@ -36,19 +39,20 @@ class Snapshot:
             setattr(self, family, {})
         for name in members:
             getattr(self, name.split(":")[0]).update(next(replies))
-        for name in ("states", "failed", "flows", "guards", "lines", "overruns"):
+        for name in ("records", "failed", "flows", "guards", "lines", "overruns"):
             setattr(self, name, {id: json.loads(text) for id, text in getattr(self, name).items()})
-        self.redrives = sorted(name for name in stored if name.startswith("redrives:"))
-        self.lists = {name: entries for name in lists if (entries := next(replies))}
+        self.noted = {name.removeprefix("notes:") for name in stored if name.startswith("notes:")}
+        self.bodies = {name.removeprefix("body:") for name in stored if name.startswith("body:")}
+        self.lists = {name.removeprefix("ready:"): next(replies) for name in lists}
         self.ready = sorted(
-            (entry[:ID_LENGTH], name.partition(":")[2].split("\t")[0])
-            for name, entries in self.lists.items()
-            for entry in entries
+            (id, name.removeprefix("line:").split("\t")[0])
+            for name, ids in self.lists.items()
+            for id in ids
         )
         self.parked = [(m[-ID_LENGTH:], m.partition("\n")[0], m) for m in self.waiting]
 
     def state(self, id):
-        return self.states.get(id, {})
+        return self.records.get(id, {})
 
     def queue_of(self, id):
         return json.loads(self.jobs[id].partition("\n")[0])[2]
@@ -57,46 +61,36 @@ class Snapshot:
         places = self._places()
         self._check_places(places)
         self._check_counters(places)
-        self._check_lanes()
+        self._check_gates()
         self._check_lines()
-        self._check_unique_keys()
-        self._check_ordering_keys()
+        self._check_keys()
         self._check_guards()
         self._check_workflows()
 
     def _places(self):
         """(id, where), for every place in which a job is found."""
-        tombstones = {id for id, state in self.states.items() if state.get("cancelled")}
-        alarms = {
-            id
-            for id, state in self.states.items()
-            if "redrive_at" in state
-            or ("parked" in state and state.keys() & {"expires", "start_by"})
-        }
-        assert alarms <= self.delayed.keys(), "an alarm is missing"
-        assert self.delayed == {id: s["alarm"] for id, s in self.states.items() if "alarm" in s}
+        assert self.delayed == {id: s["timer"] for id, s in self.records.items() if "timer" in s}
         for id, due in self.delayed.items():
-            assert f"delayed:{self.state(id)['queue']}" in self.alarms, f"no timer for {due}"
+            assert f"delayed:{self.state(id)['queue']}" in self.timers, f"no timer for {due}"
         return [
-            *((id, "cancelled" if id in tombstones else "ready") for id, _ in self.ready),
-            *((id, "delayed") for id in self.delayed if id not in alarms),
+            *((id, "ready") for id, _ in self.ready),
+            *((id, "delayed") for id in self.delayed if self.state(id)["state"] == "delayed"),
             *((id, "waiting") for id, _, _ in self.parked if id not in self.flows),
             *((id, "running") for id in self.running),
             *((id, "failed") for id in self.failed),
         ]
 
     def _check_places(self, places):
-        found = sorted(id for id, where in places if where != "cancelled")
-        assert found == sorted(self.jobs), "each job is in exactly one state"
-        assert self.states.keys() <= {id for id, _ in places}, "a state record leaked"
-        announced = {state["notice"]["id"] for state in self.states.values() if "notice" in state}
-        noted = {field[:ID_LENGTH] for field in self.notes}
-        assert noted <= self.jobs.keys() | announced, "a note leaked"
+        assert sorted(id for id, _ in places) == sorted(self.jobs), "each job is in one state"
+        assert self.records.keys() <= self.jobs.keys(), "a record leaked"
+        assert self.large.keys() <= self.jobs.keys() & self.bodies, "a large body is missing"
+        announced = {state["notice"]["id"] for state in self.records.values() if "notice" in state}
+        assert self.noted <= self.jobs.keys() | announced, "a note leaked"
         for id, where in places:
-            assert ("parked" in self.state(id)) == (where == "waiting"), id
-            assert ("failed" in self.state(id)) == (where == "failed"), id
-        assert all(self.queue_of(id) == queue for id, queue in self.ready if id in self.jobs)
-        assert self.active.keys() == {name[7:] for name in self.lists if name.startswith("queues:")}
+            assert self.state(id).get("state", where) == where, id
+            assert ("gate" in self.state(id)) == (where == "waiting"), id
+        assert all(self.queue_of(id) == queue for id, queue in self.ready)
+        assert self.active.keys() == {name for name in self.lists if not name.startswith("line:")}
         assert {entry.split()[0] for entry in self.running.values()} <= self.leases.keys()
 
     def _check_counters(self, places):
@@ -108,34 +102,31 @@ class Snapshot:
         for line in self.lines.values():
             if "guards" not in line and line["size"]:
                 truth[f"{line['queue']} lined"] += line["size"]
-        failed = [self.state(id) for id in self.ordering.values() if id in self.failed]
-        truth.update(f"{job['queue']} blocked" for job in failed if "skip_failed" not in job)
+        failed = [self.state(id) for id in self.locks.values() if id in self.failed]
+        truth.update(f"{job['queue']} blocked" for job in failed if _blocks_its_key(job))
         kept = {name: int(n) for name, n in self.counts.items() if ":" not in name and int(n)}
         assert kept == dict(truth), "the counters equal the truth"
         assert sorted(m[-ID_LENGTH:] for m in self.failed_index) == sorted([*self.failed] * 2)
         assert self.causes == Counter(record["cause"] for record in self.failed.values())
 
-    def _check_lanes(self):
-        for id, lane, member in self.parked:
+    def _check_gates(self):
+        for id, lane, _ in self.parked:
             kind, _, owner = lane.partition(":")
             if id not in self.flows:
-                assert self.state(id).get("parked") == member, "a place in a lane leaked"
-            if kind in ("flow", "stalled"):
+                assert self.state(id).get("gate") == lane, "a place at a gate leaked"
+            if kind == "flow":
                 assert owner in self.flows
             elif kind == "callback":
                 assert id in self.flows[owner]["callbacks"].values()
-            elif kind == "unique":
-                assert self.state(owner).get("successor") == id and owner not in self.failed
-            elif kind == "order":
-                assert owner in self.ordering, "jobs wait for a key that is free"
+            elif kind in ("unique", "order"):
+                assert lane in self.locks, "jobs wait for a lock that is free"
             elif kind == "overrun":
                 assert id in self.overruns
             else:
                 assert lane in self.lines
-        for name in self.alarms:
+        for name in self.timers:
             kind, _, owner = name.partition(":")
             assert kind in ("delayed", "review") or name in self.guards or owner in self.flows
-        assert {name.removeprefix("redrives:") for name in self.redrives} <= self.flows.keys()
 
     def _check_lines(self):
         sizes = Counter(lane for _, lane, _ in self.parked if lane.startswith("parked:"))
@@ -155,24 +146,17 @@ class Snapshot:
             waiting = sum(line["size"] for line in self.lines.values() if line.get("guard") == name)
             assert guard["parked"] == waiting == self.troubled_guards.get(name, 0) % 1e12, name
 
-    def _check_unique_keys(self):
-        unfinished = [s for s in self.states.values() if "unique" in s and "failed" not in s]
-        latest = [s for s in unfinished if s.get("successor") not in self.jobs]
-        assert sorted((s["unique"], s["id"]) for s in latest) == sorted(self.unique.items())
-        free_to_run = [s["unique"] for s in unfinished if "predecessor" not in s]
-        assert len(free_to_run) == len(set(free_to_run)), "two jobs with one key may overlap"
-
-    def _check_ordering_keys(self):
-        holders = {(s["order"], id) for id, s in self.states.items() if "holds_key" in s}
-        holders |= {(run["order"], id) for id, run in self.overruns.items() if "order" in run}
-        assert sorted(holders) == sorted(self.ordering.items())
-        for state in self.states.values():
-            if "order" in state and "holds_key" not in state:
-                is_skipped = "failed" in state and "skip_failed" in state
-                assert is_skipped or state["parked"].startswith("order:")
+    def _check_keys(self):
+        assert all(key in self.state(id).get("unique", ()) for key, id in self.unique.items())
+        holders = {(run["lock"], id) for id, run in self.overruns.items() if "lock" in run}
+        for id, job in self.records.items():
+            is_without = job.get("gate") == job.get("lock") or "lock" not in job
+            if not is_without and (job["state"] != "failed" or _blocks_its_key(job)):
+                holders.add((job["lock"], id))
+        assert sorted(holders) == sorted(self.locks.items()), "two jobs with one key may overlap"
 
     def _check_guards(self):
-        admitted = {id: state["guards"] for id, state in self.states.items() if "guards" in state}
+        admitted = {id: state["guards"] for id, state in self.records.items() if "guards" in state}
         assert admitted.keys() <= self.running.keys(), "a slot outlived its run"
         slots = Counter(lane for lanes in admitted.values() for lane in lanes)
         slots.update(lane for run in self.overruns.values() for lane in run["guards"])
@@ -186,7 +170,7 @@ class Snapshot:
                 assert lane in admitted.get(guard["probing"], ()), "the probe is not running"
 
     def _check_workflows(self):
-        members = [m for m in (*self.states.values(), *self.flows.values()) if "flow" in m]
+        members = [m for m in (*self.records.values(), *self.flows.values()) if "flow" in m]
         assert {member["flow"] for member in members} <= self.flows.keys()
         for id, flow in self.flows.items():
             reports = Counter(member.get("reported") for member in members if member["flow"] == id)

@@ -76,7 +76,7 @@ def test_the_next_run_starts_at_the_checkpoint(jobs, trips):
     Counts(trips=trips).dispatch()
     jobs.drain()
     assert seen == [0, 1, 2, "tripped", 3, 4]
-    assert not jobs.store.call("EXISTS", jobs.store.keys["notes"])
+    assert not jobs.store.call("KEYS", jobs.store.keys["notes:*"])
 
 
 class Row(Job):

@@ -4,7 +4,6 @@ import pytest
 
 import jobqueue
 from jobqueue import Concurrency, ConfigError, Job, RateLimit
-from jobqueue.engine.queries import job_queries
 
 
 class Code(Job):
@@ -38,22 +37,6 @@ def test_a_bad_value_is_refused_where_the_class_is_defined(options, message):
     with pytest.raises(ConfigError, match="In Bad") as refusal:
         type(Code)("Bad", (Code,), {"__module__": __name__, **options})
     assert message in str(refusal.value)
-
-
-def test_only_jobs_that_0_1_0_would_mishandle_are_kept_from_it(fleet):
-    @jobqueue.task
-    def plain(): ...
-
-    @jobqueue.task(fair_by="{n}")
-    def fair(n: int): ...
-
-    @jobqueue.task(ordered_by="{n}")
-    def ordered(n: int): ...
-
-    refs = [fleet.client.dispatch(plain.job(), **o) for o in ({}, {"priority": 1}, {"expires": 5})]
-    refs += [fleet.client.dispatch(job) for job in (fair.job(1), ordered.job(1), Code())]
-    versions = [job_queries.read_body(fleet.store, ref.id)[1:2] for ref in refs]
-    assert b"".join(versions) == b"112222"
 
 
 def test_a_job_that_is_late_fails_without_a_redrive_and_a_manual_retry_runs_it(fleet):
@@ -154,7 +137,7 @@ def test_with_unique_until_started_one_job_waits_while_another_runs(fleet):
     assert send() == second, "the end of the first has freed the second's key"
     fleet.drain()
     assert len(fleet.starts) == 2
-    assert fleet.exists("unique", "states") == []
+    assert fleet.exists("unique", "records") == []
 
 
 def test_such_a_job_is_retried_whoever_has_the_key_by_then(fleet):

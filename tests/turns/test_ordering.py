@@ -55,7 +55,7 @@ def test_a_key_runs_one_job_at_a_time_in_order_and_keys_run_side_by_side(fleet):
     for key in "abc":
         assert started(fleet, key) == [0, 1, 2, 3, 4]
         assert fleet.times(key=key) == pytest.approx([0, 1, 2, 3, 4], abs=0.01)
-    assert fleet.exists("ordering", "waiting", "states", "lines") == []
+    assert fleet.exists("locks", "waiting", "records", "lines") == []
 
 
 def test_order_holds_through_retries_releases_guards_and_crashes(fleet):
@@ -141,7 +141,7 @@ def test_cancelling_or_clearing_lets_the_others_go_on(fleet):
 
     fleet.client.dispatch_many(Hook(n=n) for n in range(500))
     assert fleet.client.clear("default") == 500
-    assert fleet.exists("ordering", "waiting", "jobs") == []
+    assert fleet.exists("locks", "waiting", "jobs") == []
 
 
 @pytest.mark.parametrize("ends_by", ["stopping", "a kill"])
@@ -171,7 +171,7 @@ def test_a_run_that_goes_on_after_its_job_has_ended_keeps_the_key(fleet, decisio
 
 def test_a_key_whose_holder_has_vanished_moves_on_at_the_next_dispatch(fleet):
     first, _ = send(fleet, Hook(n=0), delay="1h"), send(fleet, Hook(n=1))
-    fleet.store.call("HDEL", fleet.store.keys["states"], first.id)
+    fleet.store.call("HDEL", fleet.store.keys["records"], first.id)
     send(fleet, Hook(n=2))
     fleet.run(5)
     assert started(fleet) == [1, 2]

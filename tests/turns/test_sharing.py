@@ -78,7 +78,7 @@ def test_an_idle_tenant_leaves_nothing(fleet, server):
     fleet.client.dispatch_many(Export(tenant=f"tenant\t{n}\n", takes=0) for n in range(300))
     fleet.drain()
     assert len(fleet.starts) == 300
-    assert fleet.exists("lines", "offering", "offers:default", "oldest:default", "states") == []
+    assert fleet.exists("lines", "offering", "offers:default", "oldest:default", "records") == []
     assert server.command("KEYS", "*tenant*") == []
 
 

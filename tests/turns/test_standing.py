@@ -96,4 +96,4 @@ def test_a_huge_job_has_its_place_and_arrives_whole(fleet):
     fleet.slots = 2000
     fleet.drain()
     assert [start.job for start in fleet.starts[-3:]] == jobs
-    assert fleet.exists("states", "jobs") == []
+    assert fleet.exists("records", "jobs") == []

@@ -142,7 +142,8 @@ def test_results_stay_until_a_failed_callback_has_succeeded_or_been_deleted(jobs
 
     assert seen == {"inner": ([1], [1])}
     assert keys_of_results(jobs.store) == []
-    assert not jobs.store.call("EXISTS", jobs.store.keys["flows"], jobs.store.keys["notes"])
+    assert not jobs.store.call("EXISTS", jobs.store.keys["flows"])
+    assert not jobs.store.call("KEYS", jobs.store.keys["notes:*"])
 
 
 def test_a_cancelled_workflow_leaves_no_results(jobs):

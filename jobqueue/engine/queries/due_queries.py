@@ -7,8 +7,8 @@ from jobqueue.engine.queries.reading import loads, scan_sorted
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.partitions import fanout
 
-_ALARMS_READ = 2000
-_ALARMS_AHEAD = 1000
+_TIMERS_READ = 2000
+_TIMERS_AHEAD = 1000
 """How many `due_within` reads."""
 
 
@@ -21,8 +21,8 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
         return int(store.call("ZCOUNT", keys[name], "-inf", now))
 
     # Read before the queues, a job that a worker moves on meanwhile is counted at least once.
-    alarms = store.call("ZRANGEBYSCORE", keys["alarms"], "-inf", now, "LIMIT", 0, _ALARMS_READ)
-    names = {alarm.decode() for alarm in alarms}
+    timers = store.call("ZRANGEBYSCORE", keys["timers"], "-inf", now, "LIMIT", 0, _TIMERS_READ)
+    names = {timer.decode() for timer in timers}
     delayed = {name: due_in(name) for name in names if name.startswith("delayed:")}
     # The timer of a guard that is in no trouble only tidies its record away.
     others = list(names - delayed.keys())
@@ -30,10 +30,8 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
     offering = {queue.decode() for queue in store.call("ZRANGE", keys["offering"], 0, -1)}
     owners = store.call("SMEMBERS", keys["schedule_owners"])
     due = {
-        # The alarms that 0.1.0 has set are in one set for all queues.
-        ("delayed", ""): due_in("delayed"),
         ("guard", ""): sum(score is not None for score in trouble),
-        ("workflow", ""): due_in("timers"),
+        ("workflow", ""): sum(name.startswith("flow:") for name in others),
         ("schedule", ""): sum(due_in(f"ticks:{owner.decode()}") for owner in owners),
     }
     for name, queue in fleet_queries.overview(store).queues.items():
@@ -47,25 +45,24 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
 
 
 def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:
-    """The queues with an alarm this soon, and whether a guard or a workflow lets jobs go by then.
+    """The queues with a timer this soon, and whether a guard or a workflow lets jobs go by then.
 
-    In place of the queues there is None if there are too many to read, or 0.1.0 has set some.
+    In place of the queues there is None if there are too many to read.
     """
     end = milliseconds(store.now() + seconds)
-    due = store.call("ZRANGEBYSCORE", store.keys["alarms"], "-inf", end, "LIMIT", 0, _ALARMS_AHEAD)
+    due = store.call("ZRANGEBYSCORE", store.keys["timers"], "-inf", end, "LIMIT", 0, _TIMERS_AHEAD)
     names = [name.decode() for name in due]
     queues = {name.removeprefix("delayed:") for name in names if name.startswith("delayed:")}
     offers = store.call("ZRANGE", store.keys["offering"], 0, -1)
-    old_timers = store.call("ZCOUNT", store.keys["timers"], "-inf", end)
-    has_other_timers = len(names) > len(queues) or old_timers > 0
-    if len(names) == _ALARMS_AHEAD or store.call("ZCOUNT", store.keys["delayed"], "-inf", end):
+    has_other_timers = len(names) > len(queues)
+    if len(names) == _TIMERS_AHEAD:
         return None, has_other_timers
     return queues | {queue.decode() for queue in offers}, has_other_timers
 
 
 def has_guard_to_wait_for(store: Store, probes: Sequence[str]) -> bool:
     """Whether jobs wait at a guard that has a timer, or a probe of these templates to come."""
-    timers = ["alarms", *(f"probes:{template}" for template in probes)]
+    timers = ["timers", *(f"probes:{template}" for template in probes)]
     return any(
         loads(store.call("HGET", store.keys["guards"], name))["parked"]
         and any(store.call("ZSCORE", store.keys[key], name) for key in timers)

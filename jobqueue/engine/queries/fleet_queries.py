@@ -5,14 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import islice
-from typing import get_args
 
-from jobqueue.engine.queries.reading import lane_length, loads, moment, scan
+from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.overview import (
     RUN_TIME_BOUNDS,
-    GuardKind,
     GuardStatus,
     LogEntry,
     QueueStatus,
@@ -55,7 +53,7 @@ def overview(store: Store) -> Overview:
 
 def _queue_status(counts: Counter[str], oldest_wait: float | None, paused: bool) -> QueueStatus:
     return QueueStatus(
-        ready=counts["entries"] + counts["lined"] - counts["cancelled"],
+        ready=counts["entries"] + counts["lined"],
         delayed=counts["delayed"],
         waiting=counts["waiting"],
         running=counts["running"],
@@ -118,10 +116,7 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
     # One that has gone idle between the two reads has no record any more.
     for guard in map(loads, filter(None, stored.values())):
         kind, spec = guard["lane"].partition(":")[0], guard["spec"]
-        if kind not in get_args(GuardKind):
-            continue
-        # A record that only 0.1.0 has written has no count, and its jobs wait in a lane.
-        waiting = guard["parked"] if "parked" in guard else lane_length(store, guard["lane"])
+        waiting = guard["parked"]
         if kind == "breaker":
             state = guard.get("state", "closed")
         else:

@@ -4,10 +4,11 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from jobqueue.engine.bodies import whole
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
@@ -35,29 +36,37 @@ def read_jobs(store: Store, ids: Sequence[str], detail: bool = False) -> Iterato
     return heapq.merge(*each, key=lambda job: positions[job.id])
 
 
-def _read_jobs(store: Store, ids: Sequence[str], detail: bool) -> Iterator[JobRecord]:
-    position = 0
-    while page := ids[position : position + _PAGE]:
-        rows = store.run("inspect", {"ids": page, "body": "whole" if detail else "header"})
-        position += len(rows)
+def _read_jobs(
+    store: Store, ids: Sequence[str], detail: bool, with_position: bool = False
+) -> Iterator[JobRecord]:
+    request = {"depth": "whole" if detail else "summary", "position": with_position}
+    start = 0
+    while page := ids[start : start + _PAGE]:
+        rows = store.run("inspect", request | {"ids": page})
+        start += len(rows)
         for id, row in zip(page, rows, strict=False):
-            if row[0] is not None or row[4] is not None:
-                yield _job(store.cipher, id, detail, *row)
+            if row:
+                record, body, *rest = row
+                body = whole(store, id, body) if detail else body
+                yield _job(store.cipher, id, detail, _Stored(record, body, *rest))
 
 
 @fanout.where_found
-def read_job(store: Store, id: str, detail: bool = False) -> JobRecord | None:
-    return next(_read_jobs(store, [id], detail), None)
+def read_job(
+    store: Store, id: str, detail: bool = False, with_position: bool = False
+) -> JobRecord | None:
+    """`with_position` also finds its place in line, or the job that holds it up."""
+    return next(_read_jobs(store, [id], detail, with_position), None)
 
 
 @fanout.where_found
 def read_state(store: Store, id: str) -> tuple[State, bool] | None:
-    """Where a job is, and whether it has an alarm. It costs the same however large the job is."""
-    [[body, state, running, due, failure, *_]] = store.run("inspect", {"ids": [id], "body": "none"})
-    if body is None and failure is None:
+    """Where a job is, and whether it has a timer. It costs the same however large the job is."""
+    [row] = store.run("inspect", {"ids": [id], "depth": "state"})
+    if not row:
         return None
-    is_parked = "parked" in loads(state or b"{}")
-    return _state(bool(failure), bool(running), is_parked, due is not None), due is not None
+    record = loads(row[0])
+    return State(record["state"]), "timer" in record
 
 
 @fanout.where_found
@@ -69,13 +78,13 @@ def is_stored(store: Store, id: str) -> bool | None:
 @fanout.where_found
 def read_body(store: Store, id: str) -> bytes | None:
     body: bytes | None = store.call("HGET", store.keys["jobs"], id)
-    return body
+    return body and whole(store, id, body)
 
 
 @fanout.where_found
 def read_note(store: Store, id: str, name: str) -> bytes | None:
     """One of the notes that lua/core/notes.lua lists."""
-    note: bytes | None = store.call("HGET", store.keys["notes"], f"{id}:{name}")
+    note: bytes | None = store.call("HGET", store.keys.notes(id), name)
     return note
 
 
@@ -144,85 +153,93 @@ def workflows(store: Store) -> Iterator[WorkflowRecord]:
 
 @fanout.from_all(fanout.joined)
 def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
-    """Every stored body. Pages are small, since a body may be large."""
-    return ((id.decode(), body) for id, body in scan(store, "jobs", page_size=10))
+    """Every stored body."""
+    for id, body in scan(store, "jobs"):
+        yield id.decode(), whole(store, id.decode(), body)
 
 
-def record_of(cipher: Cipher, id: str, body: bytes, state: bytes, errors: bytes) -> JobRecord:
-    """The record of a job of which only this much is known."""
-    return _job(cipher, id, True, body, state, stored_errors=errors)
+def record_of(cipher: Cipher, id: str, body: bytes, past: dict[str, Any]) -> JobRecord:
+    """The record of a job that has ended, from what history has kept of it."""
+    notes = [b"errors", past.get("errors", "[]").encode()]
+    notes += [b"errors_dropped", b"%d" % past.get("errors_dropped", 0)]
+    record = to_json(past | {"state": State.UNKNOWN})
+    return _job(cipher, id, True, _Stored(record, body, notes=notes))
 
 
-def _job(
-    cipher: Cipher,
-    id: str,
-    detail: bool,
-    body: bytes | None,
-    stored_state: bytes | None,
-    running: bytes | None = None,
-    due: bytes | None = None,
-    stored_failure: bytes | None = None,
-    parked_line: bytes | None = None,
-    stored_errors: bytes | None = None,
-    traceback: bytes | None = None,
-    steps: bytes | None = None,
-    progress: bytes | None = None,
-) -> JobRecord:
-    state = loads(stored_state or b"{}")
-    failure = loads(stored_failure or b"{}")
-    errors = loads(stored_errors or b"[]")
+class _Stored(NamedTuple):
+    """A row of lua/scripts/inspect.lua."""
+
+    record: bytes
+    body: bytes
+    running: bytes | None = None
+    failure: bytes | None = None
+    line: bytes | None = None
+    notes: Sequence[bytes] = ()
+    position: bytes | None = None
+
+
+def _job(cipher: Cipher, id: str, detail: bool, stored: _Stored) -> JobRecord:
+    record, failure, line, position = (
+        loads(part or b"{}")
+        for part in (stored.record, stored.failure, stored.line, stored.position)
+    )
+    notes = dict(zip(stored.notes[::2], stored.notes[1::2], strict=True))
+    errors = loads(notes.get(b"errors", b"[]"))
     last_error = failure.get("error") or (errors[-1] if errors else None)
-    name, queue = _name_and_queue(body or b"")
-    payload, unreadable = shown_payload(body or b"", cipher) if detail else ({}, None)
+    name, queue = _name_and_queue(stored.body)
+    payload, unreadable = shown_payload(stored.body, cipher) if detail else ({}, None)
+    lock_kind, _, lock_key = record.get("lock", "").partition(":")
+    is_ordered = lock_kind == "order"
     return JobRecord(
         id=id,
         job=failure.get("job", name),
-        queue=state.get("queue", queue),
-        state=_state(bool(failure), bool(running), "parked" in state, due is not None),
-        attempts=state.get("tries", 0),
+        queue=record.get("queue", queue),
+        state=State(record["state"]),
+        attempts=record.get("tries", 0),
         payload=payload,
-        error=_error(last_error, traceback or b"", cipher) if last_error else None,
+        error=_error(last_error, notes.get(b"traceback", b""), cipher) if last_error else None,
         errors=[_past_error(error, cipher) for error in errors],
-        steps=[cipher.show(step) for step in loads(steps or b"[]")],
-        progress=tuple(loads(progress)) if progress else None,
-        due_at=None if due is None else moment(due),
-        waiting_for=_waiting_for(state, loads(parked_line or b"{}")),
-        worker=running.split()[0].decode() if running else None,
-        workflow=state.get("flow"),
-        notice_of=state.get("notice", {}).get("id"),
+        errors_dropped=int(notes.get(b"errors_dropped", 0)),
+        steps=_step_names(notes, cipher),
+        progress=tuple(loads(notes[b"progress"])) if b"progress" in notes else None,
+        due_at=_time(record.get("timer")),
+        # A job in a line waits for whatever holds that line up.
+        waiting_for=line.get("guard") or line.get("reason") or record.get("gate"),
+        has_turn=line.get("offered", False),
+        worker=stored.running.split()[0].decode() if stored.running else None,
+        workflow=record.get("flow"),
+        notice_of=record.get("notice", {}).get("id"),
         reason=Reason(failure["reason"]) if failure else None,
-        failed_at=moment(failure["failed_at"]) if failure else None,
+        failed_at=_time(failure.get("failed_at")),
         connection=failure.get("connection"),
         unreadable=unreadable,
-        put_back=_put_back(state, cipher),
-        cancelling=state.get("cancelling", False),
-        priority=state.get("priority", 0),
-        tenant=state.get("tenant"),
-        ordering_key=state.get("order"),
-        start_by=moment(state["start_by"]) if "start_by" in state else None,
-        blocks_key=state.get("blocks_key", False),
-        has_turn=bool(parked_line and loads(parked_line).get("offered")),
-        since=None if running else _time(failure.get("failed_at") or state.get("moved_at")),
-        dispatched_at=_time(state.get("dispatched_at")),
-        errors_dropped=state.get("errors_dropped", 0),
+        put_back=cipher.show(record["unreadable"]["why"]) if "unreadable" in record else None,
+        cancelling=record.get("cancelling") == "now",
+        priority=record.get("priority", 0),
+        tenant=record.get("tenant"),
+        ordering_key=lock_key if is_ordered else None,
+        start_by=_time(record.get("start_by")),
+        blocks_key=is_ordered and bool(failure) and "skip_failed" not in record,
+        since=_time(record.get("since")),
+        dispatched_at=_time(record.get("dispatched_at")),
         events=[
             JobEvent(moment(event["at"]), event["kind"], event.get("fields", []))
-            for event in state.get("events", ())
+            for event in record.get("events", ())
         ],
+        place=position["ahead"] + 1 if "ahead" in position else None,
+        held_up_by=position.get("held_up_by"),
+        is_blocked=position.get("is_blocked", False),
     )
 
 
-def _waiting_for(state: dict[str, Any], line: dict[str, Any]) -> str | None:
-    """A job in a guards' line waits for whatever holds that line up."""
-    if "parked" not in state:
-        return None
-    return str(line.get("guard") or line.get("reason") or state["parked"].partition("\n")[0])
-
-
-def _put_back(state: dict[str, Any], cipher: Cipher) -> str | None:
-    if "unreadable_since" not in state:
-        return None
-    return cipher.show(state.get("unreadable", "its class or its payload is unknown here"))
+def _step_names(notes: dict[bytes, bytes], cipher: Cipher) -> list[str]:
+    """In the order in which they were stored."""
+    numbered = (
+        (int(value.split()[0]), field.removeprefix(b"at:").decode())
+        for field, value in notes.items()
+        if field.startswith(b"at:")
+    )
+    return [cipher.show(name) for _, name in sorted(numbered)]
 
 
 def _error(error: dict[str, str], traceback: bytes, cipher: Cipher) -> ErrorInfo:
@@ -237,16 +254,6 @@ def _past_error(error: dict[str, Any], cipher: Cipher) -> PastError:
 
 def _time(milliseconds: float | None) -> datetime | None:
     return moment(milliseconds) if milliseconds else None
-
-
-def _state(failed: bool, running: bool, parked: bool, has_alarm: bool) -> State:
-    if failed:
-        return State.FAILED
-    if running:
-        return State.RUNNING
-    if parked:
-        return State.WAITING
-    return State.DELAYED if has_alarm else State.READY
 
 
 def _name_and_queue(body: bytes) -> tuple[str, str]:

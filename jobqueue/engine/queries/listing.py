@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from jobqueue.engine import bodies
 from jobqueue.engine.queries.reading import scan, scan_sorted
 from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
@@ -18,7 +19,6 @@ Listed = tuple[Any, str, int]
 """A position, the id there, and in milliseconds when the job came, if the key says so."""
 
 _PAGE = 500
-_TIME_DIGITS = 13
 
 
 def ids_in(store: Store, state: State, offset: int, most: int, queue: str = "") -> list[str]:
@@ -34,16 +34,30 @@ def keys_of(store: Store, state: State, queue: str = "") -> list[str]:
     """The names of the keys that list a state's jobs. Some list those of every queue."""
     if state in (State.RUNNING, State.WAITING):
         return [state.value]
-    queues = [queue] if queue else map(bytes.decode, store.call("SMEMBERS", store.keys["queues"]))
+    queues = (
+        [queue] if queue else map(bytes.decode, store.call("SMEMBERS", store.keys["queue_names"]))
+    )
     if state is State.DELAYED:
-        return ["delayed", *sorted(f"delayed:{name}" for name in queues)]
+        return sorted(f"delayed:{name}" for name in queues)
     return sorted({name for queue in queues for name in ready_lists(store, queue)})
 
 
 def ready_lists(store: Store, queue: str) -> Iterator[str]:
-    """The names of the queue's plain list, and of its lines of ready jobs."""
-    yield f"queues:{queue}"
-    yield from (line for line in scan_sorted(store, f"oldest:{queue}") if line.startswith("line:"))
+    """The names of the keys that have the queue's plain ready jobs, and those of each line."""
+    yield f"ready:{queue}"
+    lines = scan_sorted(store, f"oldest:{queue}")
+    yield from (f"ready:{line}" for line in lines if line.startswith("line:"))
+
+
+@fanout.from_all(fanout.joined)
+def every_id(store: Store) -> Iterator[list[str]]:
+    """Pages that miss no job that stays stored, however it moves. An id may come twice."""
+    cursor = b"0"
+    while True:
+        cursor, ids = store.run("listing", {"action": "ids", "cursor": cursor})
+        yield [id.decode() for id in ids]
+        if cursor == b"0":
+            return
 
 
 def walk(store: Store, state: State, name: str, after: Any = None) -> Iterator[Listed]:
@@ -55,35 +69,23 @@ def texts(store: Store, ids: Sequence[str]) -> Iterator[tuple[str, bytes, bytes]
     """Each id with its job's body and other stored text, unparsed."""
     while ids:
         flat = store.run("listing", {"action": "texts", "ids": ids})
-        yield from zip(ids, flat[::2], flat[1::2], strict=False)
+        for id, body, rest in zip(ids, flat[::2], flat[1::2], strict=False):
+            yield id, bodies.whole(store, id, body), rest
         ids = ids[len(flat) // 2 :]
 
 
 def _ready(store: Store, name: str, after: Any) -> Iterator[Listed]:
-    """From the back, since workers take from the front. A position is a depth and the id there.
-
-    New jobs push that id deeper, so each page looks for it first. If it is not found, it has been
-    taken, and so have all that were ahead of it.
-    """
-    depth, last = after or (0, None)
-    start = max(0, depth - 1)
-    while True:
-        entries = store.call("LRANGE", store.keys[name], -start - _PAGE, -start - 1)
-        is_found = last is None
-        for depth, entry in enumerate(reversed(entries), start + 1):
-            id = entry[:ID_LENGTH].decode()
-            if is_found:
-                last = id
-                yield (depth, id), id, int(entry[ID_LENGTH : ID_LENGTH + _TIME_DIGITS])
-            is_found = is_found or id == last
-        if len(entries) < _PAGE:
-            return
-        start += _PAGE - 1
+    """The newest first. A position is a score, and no two are the same."""
+    key, page_options = store.keys[name], ("WITHSCORES", "LIMIT", 0, _PAGE)
+    while page := store.call("ZREVRANGEBYSCORE", key, f"({after or '+inf'}", 0, *page_options):
+        for id, score in zip(page[::2], page[1::2], strict=True):
+            after = int(float(score))
+            yield after, id.decode(), after // 1000
 
 
 def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
-    """The soonest first. Parked and failed jobs have alarms here too."""
-    request = {"action": "alarms", "name": name, "most": _PAGE}
+    """The soonest first. Waiting and failed jobs have timers here too."""
+    request = {"action": "timers", "name": name, "most": _PAGE}
     while page := store.run("listing", request | ({"after": after} if after else {})):
         for id, due in zip(page[::2], page[1::2], strict=True):
             after = (due.decode(), id.decode())
@@ -91,7 +93,7 @@ def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
 
 
 def _waiting(store: Store, name: str, after: Any) -> Iterator[Listed]:
-    """Lane by lane. Nested workflows wait here too."""
+    """Gate by gate. Nested workflows wait here too."""
     key = store.keys[name]
     while page := store.call("ZRANGEBYLEX", key, f"({after or ''}", "+", "LIMIT", 0, _PAGE):
         for after in map(bytes.decode, page):

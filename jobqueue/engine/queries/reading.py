@@ -24,10 +24,6 @@ def loads(stored: bytes) -> Any:
     return from_json(stored.decode(errors="replace"))
 
 
-def lane_length(store: Store, lane: str) -> int:
-    return int(store.call("ZLEXCOUNT", store.keys["waiting"], f"[{lane}\n", f"({lane}\v"))
-
-
 def scan(
     store: Store, name: str, page_size: int = 200, command: str = "HSCAN"
 ) -> Iterator[tuple[bytes, bytes]]:

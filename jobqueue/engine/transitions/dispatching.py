@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from jobqueue.engine.bodies import LARGE, set_aside
 from jobqueue.engine.connection.errors import Full
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.store import Request, Store, milliseconds
@@ -48,6 +49,11 @@ class Part(NamedTuple):
     number: int
     """From 1."""
     is_last: bool
+
+
+def other_class(duplicates: dict[str, str], id: str) -> str | None:
+    """The class of the job that stands for this duplicate, if it only has the same `once` name."""
+    return duplicates.get(f"class of {id}")
 
 
 def chunks(envelopes: Iterable[Envelope], partitions: int = 1) -> Iterator[list[Envelope]]:
@@ -158,7 +164,8 @@ def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> 
     if "kind" not in envelopes[0].options:
         return dispatch(store, envelopes, receipt=receipt)
     for chunk, part in parts(envelopes[0].id, routing.tied_to_guards(envelopes)):
-        dispatch(store, chunk, receipt=receipt, part=part)
+        if duplicates := dispatch(store, chunk, receipt=receipt, part=part):
+            return duplicates
     return {}
 
 
@@ -182,6 +189,7 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
 
     Envelopes in a row that differ only in id and body make one group.
     """
+    request: Request = {}
     groups: list[Request] = []
     bodies: list[bytes] = []
     ids: list[str] = []
@@ -190,11 +198,17 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
         if options and "partition" in options:
             # Scripts have no use for it, and it would put each job in a group of its own.
             options = {name: value for name, value in options.items() if name != "partition"}
-        if queue != last_queue or options != last_options or len(ids) == CHUNK_JOBS:
+        if (
+            queue != last_queue
+            or options != last_options
+            or len(ids) == CHUNK_JOBS
+            or "once" in options
+        ):
             ids, last_queue, last_options = [], queue, options
             groups.append({"queue": queue, "ids": ids, **options})
         ids.append(id)
-        bodies.append(body)
+        bodies.append(body if len(body) <= LARGE else set_aside(id, body, request))
     open_former_keys(store, groups)
-    queues = list({group["queue"] for group in groups} - {""})
-    return {"queues": queues, "groups": groups}, bodies
+    request["queues"] = list({group["queue"] for group in groups} - {""})
+    request["groups"] = groups
+    return request, bodies

@@ -7,6 +7,7 @@ from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
+from jobqueue.engine.bodies import fetch
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.queries.job_queries import read_note
 from jobqueue.engine.queries.reading import loads, scan
@@ -14,7 +15,7 @@ from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.engine.transitions.outcomes import history_of, outcome_of
 from jobqueue.history import packing as history
 from jobqueue.model.encryption import Cipher
-from jobqueue.model.errors import JobQueueError, Unavailable
+from jobqueue.model.errors import JobQueueError
 from jobqueue.model.outcomes import (
     Cancelled,
     Decision,
@@ -41,7 +42,7 @@ class Note(NamedTuple):
     """What a running job records about itself."""
 
     id: bytes
-    kind: Literal["step", "progress", "result", "unrepeatable", "checkpoint"]
+    kind: Literal["step", "progress", "result", "started", "unrepeatable", "checkpoint"]
     value: bytes = b""
     name: str = ""
     """A step's."""
@@ -182,9 +183,9 @@ class Holder:
             reply = self.store.run("exchange", request, values, durable)
         except Rejected as rejection:
             raise LeaseLost(str(rejection)) from None
-        for _, ids, bodies, *_ in reply[2]:
-            if b"" in bodies:
-                self._read_huge_bodies(ids, bodies)
+        if b"has_large_bodies" in reply[4]:
+            for _, ids, bodies, *_ in reply[2]:
+                fetch(self.store, ids, bodies)
         self.calls += 1
         if self._history and reply[0] >= self._history["tidy_at"]:
             self._history["tidy_at"] = history.next_tidying(self._history, reply[0])
@@ -218,34 +219,21 @@ class Holder:
     def store_of(self, id: bytes) -> Store:
         return self.store
 
-    def checkpoint(self, id: bytes) -> bytes | None:
-        stored = read_note(self.store_of(id), id.decode(), "checkpoint")
-        return None if stored is None else self.store.cipher.open(stored)
-
-    def step_names(self, id: bytes) -> list[str]:
-        stored = read_note(self.store_of(id), id.decode(), "steps")
-        return [self.store.cipher.open(name.encode()).decode() for name in loads(stored or b"[]")]
-
-    def step_result(self, id: bytes, index: int) -> str:
-        """`index` is a position in `step_names`."""
-        stored = read_note(self.store_of(id), id.decode(), f"step:{index + 1}")
-        if stored is None:
-            raise LeaseLost(f"The job {id.decode()} has ended meanwhile, and its steps are gone.")
-        return self.store.cipher.open(stored).decode()
+    def journal(self, id: bytes) -> tuple[dict[str, str], bytes | None]:
+        """What earlier runs have stored: each step's result by its name, and the checkpoint."""
+        store, steps = self.store_of(id), {}
+        flat = store.call("HGETALL", store.keys.notes(id.decode()))
+        notes = dict(zip(flat[::2], flat[1::2], strict=True))
+        for field_name, result in notes.items():
+            if field_name.startswith(b"step:"):
+                name = store.cipher.open(field_name.removeprefix(b"step:"))
+                steps[name.decode()] = store.cipher.open(result).decode()
+        checkpoint = notes.get(b"checkpoint")
+        return steps, checkpoint and store.cipher.open(checkpoint)
 
     def traceback(self, id: str) -> str:
         stored = read_note(self.store, id, "traceback")
         return self.store.cipher.show((stored or b"").decode())
-
-    def _read_huge_bodies(self, ids: list[bytes], bodies: list[bytes]) -> None:
-        """Fills in those that the script has left out; see lua/core/holding.lua."""
-        places = [place for place, body in enumerate(bodies) if not body]
-        read = self.store.call("HMGET", self.store.keys["jobs"], *(ids[place] for place in places))
-        for place, body in zip(places, read, strict=True):
-            if body is None:
-                # The exchange is then repeated, and shows what became of the claim.
-                raise Unavailable(f"The job {ids[place].decode()} has gone since it was claimed.")
-            bodies[place] = body
 
     def _add_history(self, report: Report, request: Request, values: list[bytes]) -> None:
         """Packs the jobs that end, as history/lua/entries.lua takes them."""
@@ -264,10 +252,12 @@ class Holder:
                     batches.append(([id], [runs[id]]))
         for ids, ended in batches:
             if ended and self._history["age"]:
-                kept, batch = history.pack(ended, self._history["segment"], self.store.cipher)
+                kept, batch, large = history.pack(
+                    ended, self._history["segment"], self.store.cipher
+                )
                 values.append(batch)
                 packed = request.setdefault("packed", {})
-                packed[ids[0].decode()] = len(ids), kept, len(values) + 1
+                packed[ids[0].decode()] = len(ids), kept, len(values) + 1, large
 
     def _add_sources(self, request: Request) -> None:
         """Says where the jobs are to come from."""
@@ -332,7 +322,7 @@ class Holder:
 def _gives_an_ordered_job(reply: list[Any]) -> bool:
     """Replicas must know that the job before it has ended, or a failover could rerun that one."""
     return any(
-        b'"holds_key"' in b"".join(states[1::2]) for _, _, _, states, *_ in reply[2] if states
+        b'"lock":"order:' in b"".join(states[1::2]) for _, _, _, states, *_ in reply[2] if states
     )
 
 

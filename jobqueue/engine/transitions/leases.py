@@ -50,7 +50,6 @@ def heartbeat(
     served: Sequence[str] = (),
     details: Mapping[str, Any] | None = None,
 ) -> Beat:
-    """`info` has just the fields that 0.1.0 knows, as it refuses others. The rest is `details`."""
     request: Request = {
         "worker": worker,
         "info": to_json(info),

@@ -1,23 +1,18 @@
 """The operator's transitions. Each call here takes one bounded batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from jobqueue.engine.queries import listing
-from jobqueue.engine.queries.reading import lane_length
+from jobqueue.engine.bodies import LARGE, set_aside
 from jobqueue.engine.store import Request, Store, milliseconds
-from jobqueue.model import clock
 from jobqueue.model.envelope import Envelope
-from jobqueue.model.errors import Unavailable
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import were
 from jobqueue.partitions import fanout
 
 BATCH = 200
-_LONGEST_MOVE, _BETWEEN_LOOKS = 4.0, 0.005
-"""In seconds, for a cancellation that finds its job being forwarded."""
 
-Action = Literal["pause", "resume", "open", "reset", "restart", "reload", "remove", "log"]
+Action = Literal["pause", "resume", "open", "reset", "restart", "reload", "remove", "run", "log"]
 _SAID_ONCE = ("restart", "reload", "log")
 """Workers and the live log listen to every partition, so one is enough to hear these."""
 
@@ -36,15 +31,22 @@ def revive(
     start: float | None = None,
     interval: float = 0,
     edit: Edit | None = None,
+    named: bool = False,
 ) -> tuple[int, dict[str, str]]:
-    """Returns how many failed jobs got a new round, and what blocks each of the others."""
+    """Returns how many failed jobs got a new round, and what blocks each of the others.
+
+    That is `workflow`, `unique`, or `superseded` unless an operator has `named` these very jobs.
+    """
     revived, blocked = 0, {}
     for partition in fanout.reachable(store):
         due = None if start is None else start + revived * interval
         request = _times(before=before, start=due) | {"ids": ids, "interval": interval * 1000}
+        request["named"], bodies = named or edit is not None, []
         if edit:
-            request["edit"] = {**edit.envelope.options.get("state", {}), "fields": edit.fields}
-        reply = partition.once("revive", request, [edit.envelope.body] if edit else ())
+            id, _, body, options = edit.envelope
+            request["edit"] = {"id": id, "state": options.get("state", {}), "fields": edit.fields}
+            bodies = [body if len(body) <= LARGE else set_aside(id, body, request)]
+        reply = partition.once("revive", request, bodies)
         revived += reply["revived"]
         blocked.update(reply["blocked"])
     return revived, blocked
@@ -52,61 +54,56 @@ def revive(
 
 @fanout.from_all(any)
 def run_now(store: Store, id: str) -> bool:
-    return bool(store.once("run_now", {"id": id})["done"])
+    return bool(store.once("control", {"action": "run", "name": id})["done"])
 
 
 @fanout.from_all(sum)
 def forget(store: Store, ids: Sequence[str], before: float | None = None) -> int:
-    return int(store.once("forget", _times(before=before) | {"ids": ids})["deleted"])
+    request = _times(before=before) | {"ids": ids, "failed": True}
+    return int(store.once("cancel", request)["cancelled"])
 
 
-@fanout.from_all(sum)
-def cancel_jobs(store: Store, jobs: Sequence[JobRecord]) -> int:
-    targets = [{"id": job.id, "queue": job.queue} for job in jobs]
-    return int(store.once("cancel", {"targets": targets})["cancelled"])
+class Cancellation(NamedTuple):
+    deleted: int
+    held: list[str]
+    """The jobs that workers hold, and that have been marked."""
+
+
+def cancel_jobs(
+    store: Store,
+    ids: Sequence[str],
+    held: Literal["now", "afterwards"] | None = None,
+    before: float | None = None,
+    queue: str | None = None,
+) -> Cancellation:
+    """Deletes those that are ready, delayed or waiting, and were dispatched by `before`.
+
+    With `held`, those that a worker holds are stopped `now`, or may finish and are cancelled
+    `afterwards` should they come back.
+    """
+    options = {"held": held, "queue": queue}
+    request = _times(before=before) | {name: value for name, value in options.items() if value}
+    replies = [each.once("cancel", request | {"ids": ids}) for each in fanout.reachable(store)]
+    deleted = sum(reply["cancelled"] for reply in replies)
+    return Cancellation(deleted, [id for reply in replies for id in reply["held"]])
 
 
 def cancel_job(store: Store, job: JobRecord, running: bool) -> Literal["deleted", "asked"] | None:
     """With `running`, a job that has started is asked to stop. None if nothing was done."""
-    request = {"targets": [{"id": job.id, "queue": job.queue}], "running": running}
-    deadline, has_missed = clock.monotonic() + _LONGEST_MOVE, False
-    while clock.monotonic() < deadline:
-        partitions = fanout.reachable(store)
-        reply = fanout.added(partition.once("cancel", request) for partition in partitions)
-        if reply["asked"] or reply["cancelled"]:
-            return "asked" if reply["asked"] else "deleted"
-        fanout.require_all(store)
-        if reply["moving"]:
-            clock.sleep(_BETWEEN_LOOKS)
-        elif has_missed or len(partitions) == 1:
-            return None
-        # A job may have moved to a partition that this pass had been to already.
-        has_missed = not reply["moving"]
-    raise Unavailable(f"The job {job.id} is on its way to another partition. Try again.")
+    deleted, asked = cancel_jobs(store, [job.id], "now" if running else None)
+    if deleted or asked:
+        return "deleted" if deleted else "asked"
+    fanout.require_all(store)
+    return None
 
 
 @fanout.from_all(any)
 def cancel_workflow(store: Store, id: str) -> bool:
-    """Stops the workflow, and removes its waiting members even if no worker is up to do it."""
-    request: Request = {"targets": [{"id": id}]}
-    cancelled = bool(store.once("cancel", request)["cancelled"])
-    while lane_length(store, f"flow:{id}"):
-        store.once("cancel", request)
-    return cancelled
-
-
-@fanout.from_all(fanout.joined)
-def clear_ready(store: Store, queue: str, before: float) -> Iterator[int]:
-    """Deletes the jobs that were ready by that time, and yields how many each call has deleted."""
-    for name in listing.ready_lists(store, queue):
-        request: Request = {"queue": queue, "most": BATCH, "before": milliseconds(before)}
-        if name.startswith("line:"):
-            request["line"] = name
-        while True:
-            reply = store.once("clear", request)
-            yield reply["deleted"]
-            if reply["is_done"]:
-                break
+    """Stops the workflow, and removes its members even if no worker is up to do it."""
+    first = reply = store.once("cancel", {"flow": id})
+    while not reply["is_done"]:
+        reply = store.once("cancel", {"flow": id})
+    return bool(first["cancelled"])
 
 
 def control(

@@ -14,13 +14,13 @@ local jobs = require('core.jobs')
 local admission = {}
 
 -- How many jobs like this one the guard lets start, and when that number next grows.
--- Room that is promised to one line is not there for another; the third result says whether there
+-- Room that is reserved for one line is not there for another; the third result says whether there
 -- would be some but for that.
 function admission.room(guard, job, line_name)
   local room, more_at = guards.kind_of(guard.lane).room(guard, job)
-  local promise = guard.promise
-  if promise and promise.line ~= line_name and call.now < promise.lapses_at then
-    return room - promise.room, more_at, room >= 1
+  local reservation = guard.reservation
+  if reservation and reservation.line ~= line_name and call.now < reservation.lapses_at then
+    return room - reservation.room, more_at, room >= 1
   end
   return room, more_at, false
 end
@@ -77,7 +77,7 @@ function admission.ask(held, ask, admitted)
   for _, job in ipairs(held) do
     -- It was admitted from a line, and its class has other guards by now.
     if job.guards then admission.free(job, 'unstarted') end
-    job.tries_left, job.next_redrive, job.unreadable_since = ask.tries_left, ask.redrive, nil
+    job.tries_left, job.next_redrive, job.unreadable = ask.tries_left, ask.redrive, nil
     local refusing
     if spare < 1 or not job.is_bare then spare, refusing = spare_room(job, asked) end
     spare = job.is_bare and spare - 1 or 0

@@ -42,8 +42,9 @@ function breaker.recover(guard)
   ramp.start(guard)
 end
 
--- The latest failed call whose job the evidence lets go again, or -1 if no last try may go.
--- A job that has not failed counts as having failed at 0.
+-- A job may spend its last try if its failed call began no later than the time that this returns,
+-- since the service has worked after that. A job that has not failed counts as having failed at 0,
+-- and -1 holds back even those.
 local function cleared_up_to(guard)
   if guard.state == 'open' then return -1 end
   if guard.state == 'recovering' and ramp.is_strained(guard) then return -1 end

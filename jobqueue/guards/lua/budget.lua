@@ -3,6 +3,7 @@
 
 local bucket = require('guards.bucket')
 local call = require('base.call')
+local jobs = require('core.jobs')
 
 local MEMORY = 10000 -- What first tries have earned fades over about this long.
 local FIRST_TRY, EARNED_RETRY, FLOOR_RETRY = 0, 1, 2
@@ -14,12 +15,12 @@ function budget.room(guard, job)
   guard.earned = (guard.earned or 0) * math.exp(-elapsed / MEMORY)
   if guard.earned < 1e-6 then guard.earned = 0 end
   local tokens, more_at = bucket.refill(guard, bucket.per_ms(guard.spec), 1)
-  if not job.retried then return math.huge end
+  if not jobs.is_retry(job) then return math.huge end
   return tokens + math.floor(guard.earned), more_at
 end
 
 function budget.take(guard, job)
-  if not job.retried then
+  if not jobs.is_retry(job) then
     guard.earned = guard.earned + guard.spec.ratio
     return FIRST_TRY
   end

@@ -2,16 +2,16 @@
 -- free for them, or else the line goes back to wait at the guard that refuses it.
 
 local admission = require('guards.admission')
+local bodies = require('core.bodies')
 local call = require('base.call')
 local guards = require('guards.guards')
-local jobs = require('core.jobs')
 local keys = require('base.keys')
-local lanes = require('core.lanes')
 local lines = require('ready.lines')
 local parked = require('guards.parked')
 local saving = require('guards.saving')
 local visits = require('base.visits')
 local waiting = require('guards.waiting')
+local waits = require('core.waits')
 
 -- A refusal that ends within this time is brief.
 local BRIEF = 1000
@@ -21,7 +21,7 @@ local claiming = {}
 
 -- The line's guards. There are none to pass if its jobs have to ask anew.
 local function guards_of(line)
-  if parked.is_outdated(line) then return {} end
+  if parked.outdated_at(line) <= call.now then return {} end
   local asked = {}
   for i, spec in ipairs(line.guards) do asked[i] = guards.get(spec.lane, spec) end
   return asked
@@ -31,10 +31,10 @@ end
 -- `claim_by`: the time by which it will have ended, and a worker will have come for the job.
 local function first_refusal(asked, job, line)
   for position, guard in ipairs(asked) do
-    local room, more_at, is_promised_away = admission.room(guard, job, line.name)
+    local room, more_at, is_reserved = admission.room(guard, job, line.name)
     if room < 1 then
       local refusal = {position = position, guard = guard}
-      if guard.state == 'open' or is_promised_away then return refusal end
+      if guard.state == 'open' or is_reserved then return refusal end
       -- Nobody knows when a Concurrency slot comes free, so that wait counts as brief.
       local ends_at = more_at or call.now + BRIEF
       if ends_at <= call.now + BRIEF then refusal.claim_by = ends_at + TIME_TO_CLAIM end
@@ -44,16 +44,16 @@ local function first_refusal(asked, job, line)
   return nil
 end
 
--- The line has had its turn, so what was promised to it is free again. But through a
--- `brief_refusal` it keeps the promises of the guards before the one that refuses. Else two busy
--- guards might never have room for it at the same moment.
-local function settle_promises(asked, line, brief_refusal)
+-- The line has had its turn, so the room that was reserved for it is free again. There is one
+-- exception. If a guard has refused it only briefly, the guards before that one keep their room for
+-- it meanwhile. Otherwise two busy guards might never have room for it at the same moment.
+local function settle_reservations(asked, line, brief_refusal)
   for position, guard in ipairs(asked) do
-    if guard.promise and guard.promise.line == line.name then
+    if guard.reservation and guard.reservation.line == line.name then
       if brief_refusal and position < brief_refusal.position then
-        guard.promise.lapses_at, guard.promise.room = brief_refusal.claim_by, 1
+        guard.reservation.lapses_at, guard.reservation.room = brief_refusal.claim_by, 1
       else
-        guard.promise = nil
+        guard.reservation = nil
       end
     end
   end
@@ -69,22 +69,26 @@ local function next_members(line, asked, most)
       return redis.call('ZREVRANGEBYLEX', keys.waiting, from, to, 'LIMIT', 0, most)
     end
   end
-  return lanes.front(line.name, most)
+  return waits.front(line.name, most)
 end
 
--- What the guards need to know of a member, without reading its record.
+-- What the guards need to know of the line's jobs, or of one member, without reading its record.
 local function outline(line, member)
-  if not line.is_last_try then return {retried = line.retried} end
-  return {retried = line.retried, tries_left = 1, failed_call_at = parked.read_place(line, member)}
+  local job = {tries = line.retried and 1 or nil}
+  if member and line.is_last_try then
+    job.tries_left, job.failed_call_at = 1, parked.read_rank(line, member)
+  end
+  return job
 end
 
--- Takes up to `most` jobs and returns their ids. Also returns 1 if a slot is saved for the line.
+-- Takes up to `most` jobs and returns their ids, for holding.give. Also returns 1 if a slot is
+-- saved for the line.
 function claiming.take(line, most)
-  local asked, starting, ids = guards_of(line), {}, {}
+  local asked, ids = guards_of(line), {}
   local contested = asked[1] and waiting.contested_guard(line)
   if contested then most = 1 end
   for _, guard in ipairs(asked) do
-    local room = admission.room(guard, {retried = line.retried}, line.name)
+    local room = admission.room(guard, outline(line), line.name)
     most = math.min(most, math.max(1, room))
   end
   local refusal
@@ -92,14 +96,15 @@ function claiming.take(line, most)
   for _, member in ipairs(next_members(line, asked, most + 1)) do
     refusal = first_refusal(asked, outline(line, member), line)
     if refusal or #ids == most or call.budget.bytes <= 0 then break end
-    local job = lanes.let_out(member)
+    local job = waits.let_through(member)
     if job then
       if asked[1] then admission.take(job, asked) end
-      job.line, starting[#starting + 1], ids[#ids + 1] = line.name, job, job.id
-      call.budget.bytes = call.budget.bytes - redis.call('HSTRLEN', keys.jobs, job.id)
+      local _, parked_at = parked.read_rank(line, member)
+      job.line, ids[#ids + 1] = line.name, job.id
+      call.memory.unsaved[job.id], call.memory.ready_at[job.id] = job, parked_at
+      bodies.count_that_fit({job.id})
     end
   end
-  jobs.save_all(starting)
   visits.touch(line.name)
   call.budget.items = call.budget.items - 1
 
@@ -109,7 +114,7 @@ function claiming.take(line, most)
   elseif refusal and refusal.claim_by then
     brief_refusal = refusal
   end
-  settle_promises(asked, line, brief_refusal)
+  settle_reservations(asked, line, brief_refusal)
   if refusal then waiting.wait_at(line, refusal.guard) end
   if contested and not refusal then waiting.rejoin(line, contested) end
   if not brief_refusal then return ids, 0 end

@@ -1,8 +1,8 @@
 -- Guards' records, in the hash `guards`. A guard is named `kind:name`, and its `spec` has the
 -- settings from the app's code. Every record also has
---   lane        its name (0.1.0 reads the field by this name)
+--   lane        its name
 --   parked      how many jobs wait at it
---   promise     room that is kept for one line: {line, room, lapses_at}; see offers.lua
+--   reservation  room that is kept for one line: {line, room, lapses_at}; see offers.lua
 --   used_at     when a job last asked it
 --   started_at  when a job last passed it, and `started_in` that job's queue
 --
@@ -52,26 +52,19 @@ end
 
 local function create(spec)
   if not spec.keyed then redis.call('SADD', keys.fixed_guards, spec.lane) end
-  -- A 0.1.0 worker that shares the guard during an upgrade cannot read it without `woken`.
-  return {lane = spec.lane, spec = spec, used_at = call.now, woken = {}}
-end
-
--- For a record without a count. 0.1.0 knows nothing of lines, so it deletes the record of a guard
--- at which they wait. Without the count, the guard would never offer them its room.
-local function restore_count(guard)
-  guard.trouble = tonumber(redis.call('ZSCORE', keys.troubled_guards, guard.lane)) or 0
-  guard.parked = guard.trouble % TROUBLE.recovering
+  -- If Redis has evicted an earlier record, the jobs that wait at the guard must still be counted.
+  local trouble = tonumber(redis.call('ZSCORE', keys.troubled_guards, spec.lane)) or 0
+  local parked = trouble % TROUBLE.recovering
+  return {lane = spec.lane, spec = spec, used_at = call.now, parked = parked, trouble = trouble}
 end
 
 -- Loads a guard, or creates it if there is a `spec`. It is visited and saved before the call ends.
 function guards.get(name, spec)
   local loaded = call.memory.guards
   if not loaded[name] then
-    if not guards.kind_of(name) then return nil end -- A later release has added the kind.
     local guard = records.read(keys.guards, name)
     if not (guard or spec) then return nil end
     guard = guard or create(spec)
-    if not guard.parked then restore_count(guard) end
     guards.set_spec(guard, guard.spec)
     loaded[name] = guard
   end

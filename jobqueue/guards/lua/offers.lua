@@ -1,6 +1,6 @@
 -- A guard's visit: it offers its room to the lines that wait at it, and saves its record.
 --
--- The room is promised to the line whose turn it is, for as long as an idle worker needs to come
+-- The room is reserved for the line whose turn it is, for as long as an idle worker needs to come
 -- for it. If none comes, the next line is offered the room as well. An offer stands until a claim
 -- takes it up, so a queue that is paused or has no workers costs the guard nothing more.
 
@@ -10,19 +10,19 @@ local guards = require('guards.guards')
 local keys = require('base.keys')
 local records = require('base.records')
 
--- A promise lasts a tenth of the time since the guard's last start, within these limits.
-local SHORTEST_PROMISE, LONGEST_PROMISE = 15, 5000
+-- A reservation lasts a tenth of the time since the guard's last start, within these limits.
+local SHORTEST_RESERVATION, LONGEST_RESERVATION = 15, 5000
 -- A guard with a fixed name stays on show for this long after it was last used or published.
 local FIXED_GUARD_LINGER = 24 * 3600000
 -- A retry has the least room of all jobs that can wait at a guard, last tries apart.
-local A_RETRY = {retried = true}
+local A_RETRY = {tries = 1}
 
 local offers = {}
 
-local function promise(guard, line, room)
+local function reserve(guard, line, room)
   local lasts = (call.now - (guard.started_at or call.now)) / 10
-  lasts = math.max(SHORTEST_PROMISE, math.min(LONGEST_PROMISE, lasts))
-  guard.promise = {line = line.name, room = room, lapses_at = math.ceil(call.now + lasts)}
+  lasts = math.max(SHORTEST_RESERVATION, math.min(LONGEST_RESERVATION, lasts))
+  guard.reservation = {line = line.name, room = room, lapses_at = math.ceil(call.now + lasts)}
 end
 
 -- Offers lines, as `next_line()` gives them, until they would use up `room`. Returns what is left.
@@ -32,8 +32,8 @@ local function offer_lines(guard, room, next_line)
     if not line then break end
     call.budget.items = call.budget.items - 1
     if line.size > 0 and redis.call('SISMEMBER', keys.paused, line.queue) == 0 then
-      if not guard.promise and room < math.huge then
-        promise(guard, line, math.min(room, line.size))
+      if not guard.reservation and room < math.huge then
+        reserve(guard, line, math.min(room, line.size))
       end
       room = room - line.size
     end
@@ -44,9 +44,9 @@ end
 -- Returns when the guard should look at its lines again, and whether any of last tries still wait.
 local function offer_room(guard, kind)
   local waiting = require('guards.waiting')
-  local promised = guard.promise and guard.promise.room or 0
+  local reserved = guard.reservation and guard.reservation.room or 0
   local room, more_at = kind.room(guard, A_RETRY)
-  local spare = offer_lines(guard, room - promised, function() return waiting.offer_next(guard) end)
+  local spare = offer_lines(guard, room - reserved, function() return waiting.offer_next(guard) end)
   local lines_wait, last_tries_wait = waiting.any(guard)
 
   local again = math.huge
@@ -63,7 +63,7 @@ local function offer_room(guard, kind)
 
   if not (lines_wait or last_tries_wait) then return math.huge, false end
   if spare >= 1 and not call.has_budget() then return call.now, last_tries_wait end
-  if room >= 1 and guard.promise then again = math.min(again, guard.promise.lapses_at) end
+  if room >= 1 and guard.reservation then again = math.min(again, guard.reservation.lapses_at) end
   -- Last tries that have room wait for a sign of life, and more room would not help them.
   if lines_wait or room < 1 then again = math.min(again, more_at or math.huge) end
   return again, last_tries_wait
@@ -97,7 +97,7 @@ function offers.visit(name)
     return nil
   end
   local kind = guards.kind_of(name)
-  if guard.promise and call.now >= guard.promise.lapses_at then guard.promise = nil end
+  if guard.reservation and call.now >= guard.reservation.lapses_at then guard.reservation = nil end
   local again, last_tries_wait, is_idle
   if guard.parked > 0 then
     again, last_tries_wait = offer_room(guard, kind)

@@ -13,11 +13,11 @@
 local call = require('base.call')
 local guards = require('guards.guards')
 local jobs = require('core.jobs')
-local lanes = require('core.lanes')
 local lines = require('ready.lines')
 local records = require('base.records')
 local visits = require('base.visits')
 local waiting = require('guards.waiting')
+local waits = require('core.waits')
 
 local TIME_DIGITS = 13
 local MANY_TRIES = 100
@@ -25,42 +25,39 @@ local ASK_AGAIN_AFTER = 10000
 
 local parked = {}
 
--- A job's place is a rank and then its `turn`, which is when it was first parked and a serial.
+-- A job's rank at the gate is this `rank` and then its `turn`: when it was first parked, and a
+-- serial.
 local function join(line, job, rank)
   job.turn = job.turn or call.stamp .. records.next_serial()
-  lanes.park(job, line.name, string.format('%013d', rank) .. job.turn)
+  waits.park(job, line.name, string.format('%013d', rank) .. job.turn)
   line.size, line.created_at = line.size + 1, line.created_at or call.now
   local guard = line.guard and waiting.guard_of(line)
   if guard then guard.parked = guard.parked + 1 end
   visits.touch(line.name)
 end
 
--- The rank and the time in a place.
-function parked.read_place(line, member)
+-- The `rank` that a member joined with, and when it was first parked.
+function parked.read_rank(line, member)
   local place = string.sub(member, #line.name + 2)
   return tonumber(string.sub(place, 1, TIME_DIGITS)),
     tonumber(string.sub(place, TIME_DIGITS + 1, 2 * TIME_DIGITS))
 end
 
--- Whether the line's jobs have to ask anew, since one of their guards has left the code. During a
--- deploy an old worker may still ask for that guard, so its word holds only for a while.
-function parked.is_outdated(line)
+-- When the line's jobs have to ask anew, since one of their guards has left the code. During a
+-- deploy a worker with the old code may still ask for that guard, and its word holds for a while.
+function parked.outdated_at(line)
+  local time = math.huge
   for _, spec in ipairs(line.guards) do
     local retired_at = guards.retired_at(spec)
-    if retired_at then
-      if line.asked_at < math.max(retired_at, call.now - ASK_AGAIN_AFTER) then return true end
-    end
+    if retired_at and line.asked_at < retired_at then return retired_at end
+    if retired_at then time = line.asked_at + ASK_AGAIN_AFTER end
   end
-  return false
+  return time
 end
 
 -- For a flag in a line's record: true, or nil so that it is left out.
 local function flag(condition)
   return condition and true or nil
-end
-
-local function is_suspect(job)
-  return (job.crashes or 0) >= jobs.CRASHES_TO_ISOLATE
 end
 
 -- Parks a job that the guard `refusing` has turned away. `specs` are those of all its guards.
@@ -73,8 +70,8 @@ function parked.park(job, specs, refusing)
     names[i], has[string.match(spec.lane, '^%a+')] = spec.lane, true
   end
   local is_last_try = flag(has.breaker and job.tries_left == 1)
-  local retried = flag(has.budget and job.retried)
-  local alone = flag(is_suspect(job))
+  local retried = flag(has.budget and jobs.is_retry(job))
+  local alone = flag(jobs.is_suspect(job))
   if is_last_try then table.insert(names, 'last try') end
   if retried then table.insert(names, 'retried') end
   if alone then table.insert(names, 'alone') end
@@ -83,6 +80,7 @@ function parked.park(job, specs, refusing)
   line.guards, line.asked_at = specs, call.now
   line.is_last_try, line.retried, line.alone = is_last_try, retried, alone
   if line.size == 0 then waiting.wait_at(line, refusing) end
+  if parked.outdated_at(line) < math.huge then require('guards.review').plan(line) end
   local rank = 0
   if is_last_try then
     rank = job.failed_call_at or 0
@@ -92,35 +90,24 @@ function parked.park(job, specs, refusing)
   join(line, job, rank)
 end
 
--- Parks a job in a line that no guard holds up. Whoever claims it asks its guards as usual.
--- `reason` says what it waits for, as `kind:name`.
-local function park_unasked(job, reason)
-  local line = lines.for_job('parked', job, reason)
-  line.guards, line.reason, line.offered = {}, reason, true
-  line.alone = flag(is_suspect(job))
-  join(line, job, 0)
-end
-
+-- Parks a job to wait for a process of its own. There it asks its guards as usual.
 function parked.park_suspect(job)
-  park_unasked(job, 'alone:' .. job.queue)
-end
-
--- For a job that 0.1.0 has parked, with no record of its other guards.
-function parked.park_unknown(job, lane)
-  if is_suspect(job) then return parked.park_suspect(job) end
-  park_unasked(job, lane)
+  local reason = 'alone:' .. job.queue
+  local line = lines.for_job('parked', job, reason)
+  line.guards, line.reason, line.offered, line.alone = {}, reason, true, true
+  join(line, job, 0)
 end
 
 -- Counts the line's jobs afresh, and lists it where it belongs.
 function parked.visit(name)
   local line = lines.get(name)
   if not line then return end
-  local size, first = lanes.length(name), lanes.front(name, 1)[1]
+  local size, first = waits.length(name), waits.front(name, 1)[1]
   local guard = line.guard and waiting.guard_of(line)
   if guard then guard.parked = guard.parked + size - line.size end
   line.size = size
   if first then
-    local rank, parked_at = parked.read_place(line, first)
+    local rank, parked_at = parked.read_rank(line, first)
     line.first_rank, line.since = rank, math.max(parked_at, line.created_at)
   else
     line.created_at = nil

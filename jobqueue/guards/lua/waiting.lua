@@ -50,8 +50,8 @@ end
 
 -- Lists the line at its guard, unless it is offered or empty.
 function waiting.update(line, guard)
-  if line.size == 0 and guard.promise and guard.promise.line == line.name then
-    guard.promise = nil
+  if line.size == 0 and guard.reservation and guard.reservation.line == line.name then
+    guard.reservation = nil
   end
   if line.offered or line.size == 0 then return unlist(line, guard) end
   line.turn = line.turn or records.next_serial()

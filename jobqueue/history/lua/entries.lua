@@ -4,7 +4,8 @@
 -- bodies; see history/packing.py. PASTS is JSON, and only for the jobs that have a state record.
 --
 -- A worker packs the bodies of the jobs that it ends, since only it can mask and encrypt them.
--- `request.packed` maps the first id of each batch to {jobs, ids to keep, argument number}.
+-- `request.packed` maps the first id of each batch to {jobs, ids to keep, argument number, ids
+-- whose large bodies stay under their own keys}.
 
 local call = require('base.call')
 local keys = require('base.keys')
@@ -17,7 +18,7 @@ local function harmless_part(job)
   local body = not job.notice and redis.call('HGET', keys.jobs, job.id)
   if not body then return nil end
   call.budget.bytes = call.budget.bytes - #body
-  local header, context, start = string.match(body, '^([^\n%z]*)\n([^\n]*)\n(.?)')
+  local header, context, start = string.match(body, '^([^\n%z]*)\n([^\n]*)\n?(.?)')
   if not header or string.sub(header, -1) == '\t' then return nil end
   local may_hold_secrets = start ~= '{' or string.find(context, '"secrets"', 1, true)
   local is_unfit = #body > segments.bounds().segment or string.find(body, '\0', 1, true)
@@ -35,13 +36,17 @@ local function pack(ended)
 end
 
 local function past_of(job)
-  local has_errors = job.tries or job.revived or job.failed
-  if not (has_errors or job.flow or job.dispatched_at or job.events) then return nil end
-  return {
-    tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, failed = job.failed,
-    events = job.events, errors_dropped = job.errors_dropped,
-    errors = has_errors and redis.call('HGET', keys.notes, job.id .. ':errors') or nil,
+  local has_failed = job.state == 'failed'
+  local past = {
+    tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, events = job.events,
+    failed = has_failed or nil,
   }
+  if job.tries or job.events or has_failed then
+    local key = require('core.notes').key_of(job.id)
+    local errors, dropped = unpack(redis.call('HMGET', key, 'errors', 'errors_dropped'))
+    past.errors, past.errors_dropped = errors or nil, tonumber(dropped)
+  end
+  return next(past) and past or nil
 end
 
 -- `ids` are those that history keeps, joined.
@@ -57,9 +62,10 @@ end
 function entries.add(ended, outcome, with_record)
   if segments.bounds().age == 0 then return end
   local packed = call.request.packed and call.request.packed[ended[1].id]
-  local ids, bodies, worker
+  local ids, bodies, worker, large
   if packed and packed[1] == #ended then
-    ids, bodies, worker = packed[2], call.arguments[packed[3]], call.request.holder
+    ids, bodies, large = packed[2], call.arguments[packed[3]], packed[4]
+    worker = call.request.holder
   else
     ids, bodies = pack(ended)
   end
@@ -69,7 +75,7 @@ function entries.add(ended, outcome, with_record)
   local keeps_all = #ids == #ended * #ended[1].id
   local pasts = with_record[1] and pasts_of(with_record, ids, keeps_all) or ''
   local about = string.format('%s %.1s %s %s %d ', call.stamp, outcome, worker or '', ids, #bodies)
-  segments.append(about .. pasts .. '\n', bodies, outcome, ids)
+  segments.append(about .. pasts .. '\n', bodies, outcome, ids, large or {})
 end
 
 return entries

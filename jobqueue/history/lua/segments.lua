@@ -4,14 +4,18 @@
 -- `cancelled`. An id is thus found without reading any entry. The open segment is `ended`,
 -- `ended:succeeded` and `ended:cancelled`; closed ones have their number after `ended`, and are
 -- listed in `ended_segments`, the newest first. A segment is dropped whole.
+--
+-- A large body is not copied: it stays under its own key. A fourth string, `:large`, has the id and
+-- the size of each that goes with the segment.
 
 local call = require('base.call')
 local keys = require('base.keys')
 
-local PARTS = {'', ':succeeded', ':cancelled'}
+local PARTS = {'', ':succeeded', ':cancelled', ':large'}
 local DEFAULT_BOUNDS = {age = 24 * 3600 * 1000, size = 16 * 1024 * 1024, segment = 256 * 1024}
 local TIME_DIGITS, ID_LENGTH = 13, 14
 local LARGE_BATCH = 4096
+local OPEN = {is_open = true}
 
 local segments = {}
 
@@ -32,8 +36,27 @@ function segments.key(segment, part)
   return keys['ended' .. (segment.is_open and '' or ':' .. segment.number) .. part]
 end
 
-local function delete(segment)
+local function each_large_body(segment)
+  return string.gmatch(redis.call('GET', segments.key(segment, ':large')) or '', '(%w+) (%d+) ')
+end
+
+local function large_bytes(segment)
+  local bytes = 0
+  for _, size in each_large_body(segment) do bytes = bytes + size end
+  return bytes
+end
+
+local function delete_parts(segment)
   for _, part in ipairs(PARTS) do redis.call('DEL', segments.key(segment, part)) end
+end
+
+local function delete(segment)
+  for id in each_large_body(segment) do
+    -- After a rollback of Redis, the job may be stored again.
+    local is_unused = redis.call('HEXISTS', keys.large, id) == 0
+    if is_unused then redis.call('UNLINK', require('core.bodies').key_of(id)) end
+  end
+  delete_parts(segment)
 end
 
 local function describe_open()
@@ -45,7 +68,7 @@ local function describe_open()
     is_open = true,
     number = tonumber(redis.call('HGET', keys.meta, 'segments')) or 0,
     opened_at = opened_at,
-    bytes = redis.call('STRLEN', keys.ended) + succeeded + cancelled,
+    bytes = redis.call('STRLEN', keys.ended) + succeeded + cancelled + large_bytes(OPEN),
     succeeded = succeeded / ID_LENGTH,
     cancelled = cancelled / ID_LENGTH,
   }
@@ -72,12 +95,12 @@ local function close(open)
   for _, part in ipairs(PARTS) do
     local closed = segments.key(open, part)
     redis.call('COPY', keys['ended' .. part], closed, 'REPLACE')
-    redis.call('PEXPIRE', closed, left)
+    call.expire(closed, left)
   end
-  delete({is_open = true})
+  delete_parts(OPEN)
   redis.call('HINCRBY', keys.meta, 'segments', 1)
   redis.call('LPUSH', keys.ended_segments, cjson.encode(open))
-  if left > 0 then redis.call('PEXPIRE', keys.ended_segments, left) end
+  if left > 0 then call.expire(keys.ended_segments, left) end
 end
 
 -- Closes the open segment, and drops the oldest until a full new one fits within the bounds.
@@ -119,16 +142,38 @@ local function append_both(line, bodies)
   return redis.call('APPEND', keys.ended, bodies)
 end
 
-function segments.append(line, bodies, outcome, ids)
+-- A part expires with the segment's entries.
+local function append_part(part, text)
+  local key = segments.key(OPEN, part)
+  if redis.call('APPEND', key, text) > #text then return end
+  call.expire(key, time_left(redis.call('GETRANGE', keys.ended, 0, TIME_DIGITS - 1)))
+end
+
+-- Returns the bytes of all the large bodies that the open segment now has.
+local function keep_large_bodies(ids)
+  local entries = {}
+  for i, size in ipairs(redis.call('HMGET', keys.large, unpack(ids))) do
+    if size then
+      call.expire(require('core.bodies').key_of(ids[i]), time_left(call.now))
+      entries[#entries + 1] = ids[i] .. ' ' .. size .. ' '
+    end
+  end
+  if entries[1] then
+    redis.call('HDEL', keys.large, unpack(ids))
+    append_part(':large', table.concat(entries))
+  end
+  return large_bytes(OPEN)
+end
+
+-- `large` lists those of the jobs whose large bodies are kept.
+function segments.append(line, bodies, outcome, ids, large)
   local length = append_both(line, bodies)
   if length == #line + #bodies then
-    redis.call('PEXPIRE', keys.ended, time_left(call.now))
-    redis.call('DEL', keys['ended:succeeded'], keys['ended:cancelled'])
+    call.expire(keys.ended, time_left(call.now))
+    redis.call('DEL', keys['ended:succeeded'], keys['ended:cancelled'], keys['ended:large'])
   end
-  local index = keys.ended .. ':' .. outcome
-  if redis.call('APPEND', index, ids) == #ids then
-    redis.call('PEXPIRE', index, redis.call('PTTL', keys.ended))
-  end
+  append_part(':' .. outcome, ids)
+  if large[1] then length = length + keep_large_bodies(large) end
   -- The ids, and the spare memory of a growing string, count toward a segment's size too.
   if length * 2 >= segments.bounds().segment then segments.turn_over() end
 end
@@ -140,7 +185,9 @@ function segments.shed()
     delete(cjson.decode(redis.call('RPOP', keys.ended_segments)))
   end
   if closed > 0 then return true end
-  return redis.call('DEL', keys.ended, keys['ended:succeeded'], keys['ended:cancelled']) > 0
+  local has_open = redis.call('EXISTS', keys.ended) == 1
+  delete(OPEN)
+  return has_open
 end
 
 return segments

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeVar
@@ -24,21 +24,28 @@ _T = TypeVar("_T")
 class PastJournal(Journal):
     """Recalls what earlier tries stored, and stores nothing: a failure hook holds no job."""
 
-    def __init__(self, id: bytes, run: Run, holder: Holder, has_steps: bool = True) -> None:
+    def __init__(self, id: bytes, run: Run, holder: Holder, is_loaded: bool = False) -> None:
         super().__init__()
         self._id = id
         self._holder = holder
-        self._earlier: list[str] | None = None if has_steps else []
+        self._is_loaded = is_loaded
         self._waits: set[object] = set()
         run.waits_for_redis = self._waits
 
-    async def arecall_step(self, name: str) -> str | None:
-        if self._earlier == []:
-            return self.recall_step(name)
-        return await asyncio.to_thread(self.recall_step, name)
+    def load(self) -> None:
+        """Reads all that earlier runs have stored, in one call."""
+        steps, self.cursor = self.read(lambda: self._holder.journal(self._id))
+        self._results, self._is_loaded = steps | self._results, True
 
-    def load_cursor(self) -> None:
-        self.cursor = self.read(lambda: self._holder.checkpoint(self._id))
+    def recall_step(self, name: str) -> str | None:
+        if not self._is_loaded:
+            self.load()
+        return super().recall_step(name)
+
+    async def arecall_step(self, name: str) -> str | None:
+        if not self._is_loaded:
+            await asyncio.to_thread(self.load)
+        return self.recall_step(name)
 
     def read(self, call: Callable[[], _T]) -> _T:
         """Waits out an outage of Redis, which is no failure of the job's."""
@@ -48,21 +55,6 @@ class PastJournal(Journal):
                     return call()
                 except Unavailable:
                     clock.sleep(0.2)
-
-    def _step_names(self) -> Collection[str]:
-        return {*self._earlier_steps(), *self._results}
-
-    def _step_result(self, name: str) -> str:
-        if name in self._results:
-            return self._results[name]
-        index = self._earlier_steps().index(name)
-        return self.read(lambda: self._holder.step_result(self._id, index))
-
-    def _earlier_steps(self) -> list[str]:
-        """Their names. Each result is read only when it is needed."""
-        if self._earlier is None:
-            self._earlier = self.read(lambda: self._holder.step_names(self._id))
-        return self._earlier
 
     @contextmanager
     def _off_the_clock(self) -> Iterator[None]:
@@ -77,7 +69,7 @@ class RunningJournal(PastJournal):
     """Its notes ride the exchange; loop/notes.py says when."""
 
     def __init__(self, run: Run, holder: Holder, loop: ExchangeLoop) -> None:
-        super().__init__(run.id, run, holder, run.history.steps > 0)
+        super().__init__(run.id, run, holder, is_loaded=not run.history.has_journal)
         self._run = run
         self._loop = loop
 

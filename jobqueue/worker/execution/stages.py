@@ -50,10 +50,10 @@ async def resume(rest: Pipeline, run: Run, runner: Runner) -> Any:
         info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
         run.decision = expired(info, policy, history)
         return None
-    if history.has_checkpoint and run.is_async:
-        await asyncio.to_thread(_journal(run).load_cursor)
-    elif history.has_checkpoint:
-        _journal(run).load_cursor()
+    if history.has_journal and run.is_async:
+        await asyncio.to_thread(_journal(run).load)
+    elif history.has_journal:
+        _journal(run).load()
     return await rest(run, runner)
 
 

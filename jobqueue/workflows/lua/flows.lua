@@ -1,4 +1,4 @@
--- Workflows' records. A chain or a batch keeps its members, jobs or other workflows, in the lane
+-- Workflows' records. A chain or a batch keeps its members, jobs or other workflows, at the gate
 -- `flow:ID`. Members report back here how they ended, and progress.lua acts on that.
 --
 -- A workflow is `parked` until its turn in the workflow around it, and `open` once it has
@@ -47,17 +47,6 @@ function flows.report(member, outcome)
   if outcome == 'succeeded' and flow.results then require('workflows.results').add(member) end
   member.reported = outcome
   flows.touch(flow)
-end
-
--- A failed member that awaits a redrive is listed with each workflow around it, in `redrives:ID`,
--- so that cancelling any of them can make the failure final. `command` is 'SADD' or 'SREM'.
-function flows.list_redrive(job, command)
-  local flow = around(job)
-  while flow do
-    local key = keys['redrives:' .. flow.id]
-    redis.call(command, key, job.id)
-    flow = around(flow)
-  end
 end
 
 return flows

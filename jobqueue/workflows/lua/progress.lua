@@ -3,11 +3,12 @@
 local call = require('base.call')
 local ending = require('core.ending')
 local flows = require('workflows.flows')
+local jobs = require('core.jobs')
 local keys = require('base.keys')
-local lanes = require('core.lanes')
 local moves = require('core.moves')
 local records = require('base.records')
 local roster = require('workflows.roster')
+local waits = require('core.waits')
 
 local LINGER = 3600000 -- A finished workflow's summary stays this long.
 local VISIT_COST = 3 -- Visiting a nested workflow takes about as long as moving this many jobs.
@@ -19,16 +20,16 @@ local progress = {}
 local function let_out(flow, room)
   if room == 0 or call.budget.items <= 0 then return room > 0 end
   local last = flow.released + room
-  for _, member in ipairs(lanes.front('flow:' .. flow.id, math.min(room, call.budget.items))) do
+  for _, member in ipairs(waits.front('flow:' .. flow.id, math.min(room, call.budget.items))) do
     if call.budget.items <= 0 then break end
-    local id = lanes.id_of(member)
+    local id = waits.id_of(member)
     local inner = flows.get(id)
     if inner then
       redis.call('ZREM', keys.waiting, member)
       inner.parked, inner.open = nil, not (flow.stopped or inner.stopped)
       flows.touch(inner)
     else
-      local job = lanes.let_out(member)
+      local job = waits.let_through(member)
       if job and not flow.stopped then
         moves.make_ready(job)
       else
@@ -45,10 +46,10 @@ end
 -- Queues a callback, or with `is_due` false deletes it. Either happens once.
 local function call_back(flow, name, is_due)
   local id = flow.callbacks[name]
-  local job = id and records.read(keys.states, id)
+  local job = id and jobs.load(id)
   flow.callbacks[name] = nil
   if not job then return end
-  lanes.unpark(job)
+  waits.leave(job)
   if is_due then moves.make_ready(job) else ending.finish({job}, 'cancelled') end
 end
 
@@ -65,14 +66,12 @@ end
 local function conclude(flow, outcome)
   flow.outcome = outcome
   flows.report(flow, outcome)
-  if flow.stalled or outcome == 'failed' then
-    require('workflows.stopping').list_stalled(flow, outcome == 'failed' and not flow.stopped)
-  end
   if flow.failed > 0 then call_back(flow, 'catch', true) end
   -- A failed workflow stays, since retrying its members resumes it.
   if outcome == 'succeeded' or outcome == 'cancelled' then
     call_back(flow, 'then', outcome == 'succeeded')
     call_back(flow, 'catch', false)
+    if flow.names then require('core.naming').let_expire(flow) end
     flow.forget_at = flow.flow and call.now or call.now + LINGER
   end
   if outcome then call_back(flow, 'always', flow.open) end
@@ -84,10 +83,10 @@ local function must_stop(flow)
   return flows.is_stopped(flow)
 end
 
--- How many members may leave the lane now.
+-- How many members may pass the gate now.
 local function room_in(flow)
   if flow.stopped or (flow.open and flow.kind == 'batch') then
-    return lanes.length('flow:' .. flow.id)
+    return waits.length('flow:' .. flow.id)
   end
   if flow.open and flow.released == flow.succeeded then return 1 end
   return 0
@@ -99,8 +98,8 @@ function progress.visit(name)
   if flow.opens_at and call.now >= flow.opens_at and not flow.stopped then flow.open = true end
   if must_stop(flow) then flow.stopped = true end
 
-  local has_more = let_out(flow, room_in(flow))
-  if flow.stopped and not has_more then has_more = require('workflows.stopping').spread(flow) end
+  local has_more = flow.stopped and require('workflows.stopping').sweep(flow)
+  has_more = has_more or let_out(flow, room_in(flow))
   if not flow.forget_at then conclude(flow, outcome_of(flow)) end
 
   local has_lingered = flow.forget_at and call.now >= flow.forget_at

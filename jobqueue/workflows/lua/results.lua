@@ -25,7 +25,7 @@ function results.add(member)
     redis.call('HSET', key, field .. ':nested', cjson.encode(nested))
     return
   end
-  local result = redis.call('HGET', keys.notes, member.id .. ':result')
+  local result = redis.call('HGET', require('core.notes').key_of(member.id), 'result')
   if result then redis.call('HSET', key, field, result) end
 end
 

@@ -1,4 +1,4 @@
--- What operators look workflows up by. No transition reads any of it.
+-- The lists of workflows, and of each one's members.
 --
 -- `workflows:STATE` and `workflows:all` hold the outermost workflows, by when they were created.
 -- The list `members:ID` has the id and name of each member, in order. `members:ID:failed` and
@@ -28,6 +28,13 @@ end
 
 function roster.add_member(flow, id, name)
   redis.call('RPUSH', keys['members:' .. flow.id], id .. ' ' .. name)
+end
+
+function roster.member_ids(flow, first_position, last_position)
+  local key = keys['members:' .. flow.id]
+  local ids = redis.call('LRANGE', key, first_position - 1, last_position - 1)
+  for i, entry in ipairs(ids) do ids[i] = string.match(entry, '^[^ ]*') end
+  return ids
 end
 
 -- Call it before `member.reported` changes.

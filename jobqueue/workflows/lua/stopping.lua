@@ -1,48 +1,39 @@
--- Telling the members of a cancelled workflow that would not notice by themselves.
+-- Cancelling the members of a stopped workflow that it had let out already.
 --
--- Most members find out when they are next claimed or visited. Two kinds are neither: a nested
--- workflow that has stalled on a failure, and a failed job that awaits a redrive.
+-- It goes through them from the last to the first, over as many calls as that takes. `unswept` is
+-- how many are left. A member that is running may finish, and is not retried.
 
 local call = require('base.call')
 local flows = require('workflows.flows')
 local jobs = require('core.jobs')
-local keys = require('base.keys')
-local lanes = require('core.lanes')
+local roster = require('workflows.roster')
 
-local COST = 3 -- Either takes about as long as moving this many jobs.
+local NESTED_COST = 3 -- Visiting a nested workflow takes about as long as moving this many jobs.
 
 local stopping = {}
 
--- A stalled workflow is listed with the one around it, in the lane `stalled:ID`.
-function stopping.list_stalled(flow, is_stalled)
-  if is_stalled and flow.flow then
-    flow.stalled = lanes.member('stalled:' .. flow.flow, flow.position, flow.id)
-    redis.call('ZADD', keys.waiting, 0, flow.stalled)
-  elseif flow.stalled then
-    redis.call('ZREM', keys.waiting, flow.stalled)
-    flow.stalled = nil
-  end
+local function stop_member(id)
+  local inner = flows.get(id)
+  call.budget.items = call.budget.items - (inner and NESTED_COST or 1)
+  if inner then return flows.touch(inner) end
+  local job = jobs.load(id)
+  if not job or job.state == 'running' or job.cancelling then return end
+  if job.state ~= 'failed' then return require('core.cancelling').cancel(job) end
+  if job.timer then require('core.reviving').give_up(job) end
 end
 
 -- Returns whether the budget ran out first.
-function stopping.spread(flow)
-  local redrives = keys['redrives:' .. flow.id]
-  while true do
-    local stalled = lanes.front('stalled:' .. flow.id, 1)[1]
-    local failed_id = not stalled and redis.call('SRANDMEMBER', redrives)
-    if not (stalled or failed_id) then return false end
-    if not call.has_budget() then return true end
-    call.budget.items = call.budget.items - COST
-    if stalled then
-      local inner = flows.get(lanes.id_of(stalled))
-      stopping.list_stalled(inner, false)
-      flows.touch(inner)
-    else
-      redis.call('SREM', redrives, failed_id)
-      local job = jobs.load(failed_id)
-      if job.redrive_at then require('core.reviving').give_up(job) end
-    end
+function stopping.sweep(flow)
+  flow.unswept = flow.unswept or flow.released
+  if flow.unswept == 0 or not call.has_budget() then return flow.unswept > 0 end
+  local first = math.max(1, flow.unswept - call.budget.items + 1)
+  local ids = roster.member_ids(flow, first, flow.unswept)
+  for i = flow.unswept - first + 1, 1, -1 do
+    if not call.has_budget() then break end
+    stop_member(ids[i] or '')
+    flow.unswept = flow.unswept - 1
   end
+  return flow.unswept > 0
 end
 
 return stopping

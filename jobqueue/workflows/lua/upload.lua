@@ -7,8 +7,8 @@ local call = require('base.call')
 local flows = require('workflows.flows')
 local frame = require('base.frame')
 local keys = require('base.keys')
-local lanes = require('core.lanes')
 local signals = require('base.signals')
+local waits = require('core.waits')
 
 local ABANDON_AFTER_SECONDS = 3600
 
@@ -36,10 +36,22 @@ function upload.check(part, groups)
   return nil
 end
 
--- Notes that a part has been stored, and after the last sets the workflow going.
+-- A workflow takes its name only once it is whole, since its producer may die before that. Returns
+-- the id of another that has taken the name meanwhile, and then cancels this one.
+local function take_name(root)
+  local naming, option = require('core.naming'), root.once
+  local first = naming.find(option)
+  root.once = nil
+  if first then root.stopped = true else naming.give(root, option) end
+  return first
+end
+
+-- Notes that a part has been stored, and after the last sets the workflow going. Returns what
+-- `take_name` does.
 function upload.note_part(part)
-  local root = flows.get(part.root)
+  local root, first = flows.get(part.root), nil
   if part.is_last then
+    first = root.once and take_name(root)
     root.opens_at = root.at or call.after(root.delay or 0)
     root.parts, root.abandon_at, root.at, root.delay = nil, nil, nil, nil
     -- A worker has to learn of the timer, if the workflow starts later.
@@ -50,6 +62,7 @@ function upload.note_part(part)
     root.parts, root.abandon_at = part.part, call.now + seconds * 1000
   end
   flows.touch(root)
+  return first
 end
 
 -- Gives a job or a nested workflow the next position in the workflow around it.
@@ -76,10 +89,10 @@ function upload.add_workflows(group)
     flows.touch(flow)
     if group.flow then
       join(flow, group.flow)
-      flow.parked = lanes.member('flow:' .. flow.flow, flow.position, id)
+      flow.parked = waits.member('flow:' .. flow.flow, flow.position, id)
       redis.call('ZADD', keys.waiting, 0, flow.parked)
     else
-      flow.at, flow.delay = group.at, group.delay
+      flow.at, flow.delay, flow.once = group.at, group.delay, group.once
       if not call.request.upload then upload.note_part({root = id, is_last = true}) end
     end
   end
@@ -88,14 +101,13 @@ end
 function upload.add_job(job, group)
   if group.callback then
     local flow = flows.get(group.flow)
-    job.callback, flow.callbacks[group.callback] = group.callback, job.id
-    job.callback_of = flow.id
+    job.callback_of, flow.callbacks[group.callback] = flow.id, job.id
     if job.results then require('workflows.results').count_reader(job, 1) end
     flows.touch(flow)
-    lanes.park(job, 'callback:' .. flow.id, 0)
+    waits.park(job, 'callback:' .. flow.id, 0)
   else
     join(job, group.flow)
-    lanes.park(job, 'flow:' .. job.flow, job.position)
+    waits.park(job, 'flow:' .. job.flow, job.position)
   end
 end
 

@@ -44,6 +44,7 @@ function call.begin(prefix, arguments)
   call.memory = setmetatable({}, MAKES_TABLES)
   -- Whether it has set a timer, so that the next one due must be read again.
   call.timers_changed = false
+  call.has_large_bodies = nil -- Not known yet; see core/bodies.lua.
   call.saved_slot = false -- See guards/saving.lua.
 end
 
@@ -61,6 +62,11 @@ end
 -- written, which costs as much as the command.
 function call.digits(number)
   return string.format('%d', number)
+end
+
+-- An expiry is set as a time on the call's clock, so that a simulation can move that.
+function call.expire(key, after)
+  redis.call('PEXPIREAT', key, call.digits(call.now + after))
 end
 
 -- Whether the caller takes jobs from this queue. One that names no queues takes from all.

@@ -3,9 +3,9 @@
 local call = require('base.call')
 local keys = require('base.keys')
 
-local RECEIPT_SECONDS = '300'
+local RECEIPT_SECONDS = 300
 
-local frame = {}
+local frame = {FORMAT = '2'}
 
 -- The reply with which a script turns a call down. It must not have written anything yet.
 function frame.reject(code, text)
@@ -21,7 +21,7 @@ end
 -- Checks the stored format, runs `action`, and finishes what that has set in motion.
 function frame.run(action)
   local format = redis.call('HGET', keys.meta, 'format')
-  if format and format ~= (call.request.format or '1') then
+  if format and format ~= (call.request.format or frame.FORMAT) then
     return frame.reject('FORMAT', format)
   end
   local reply = action()
@@ -38,21 +38,19 @@ end
 -- A sender numbers its calls and has one in flight, so its last reply is all that Redis has to
 -- remember. `request.sender` names it, and `request.remember` says for how many seconds.
 function frame.once(action)
-  local request = call.request
-  local receipt_key = keys.receipt .. ':' .. request.sender
-  local seconds = request.remember or RECEIPT_SECONDS
+  local once, request = require('base.once'), call.request
   -- A repeat is answered even if the format has changed since, or its sender would start over.
-  local last_call, last_reply = string.match(redis.call('GET', receipt_key) or '', '^(%d+) (.*)')
-  if last_call and tonumber(last_call) >= request.call then
-    -- A write that changes nothing, so that a WAIT after this call covers the first one too.
-    redis.call('PEXPIRE', receipt_key, redis.call('PTTL', receipt_key))
-    return last_reply
+  local earlier_reply = once.recall(request.sender, request.call)
+  if earlier_reply then
+    frame.even_when_full()
+    once.repeat_write(request.sender)
+    return earlier_reply
   end
   return frame.run(function()
     local result = action()
     if result.err then return result end
     local reply = next(result) and cjson.encode(result) or '{}'
-    redis.call('SET', receipt_key, string.format('%d %s', request.call, reply), 'EX', seconds)
+    once.remember(request.sender, request.call, reply, (request.remember or RECEIPT_SECONDS) * 1000)
     return reply
   end)
 end

@@ -1,8 +1,9 @@
--- JSON records in hashes. A record is read, changed and written whole, so it keeps the fields that
--- this release does not know.
+-- JSON records in hashes. A record is read, changed and written whole.
 
 local call = require('base.call')
 local keys = require('base.keys')
+
+local SERIALS_PER_BLOCK = 10000
 
 local records = {}
 
@@ -18,9 +19,11 @@ end
 -- Fourteen digits that sort after all those issued before, whatever the clock does.
 function records.next_serial()
   local serials = call.memory.serials
-  serials.of_call = serials.of_call or redis.call('HINCRBY', keys.meta, 'serial', 1)
-  serials.issued = (serials.issued or 0) + 1
-  return string.format('%010d%04d', serials.of_call, serials.issued % 10000)
+  if not serials.block or serials.issued == SERIALS_PER_BLOCK - 1 then
+    serials.block, serials.issued = redis.call('HINCRBY', keys.meta, 'serial', 1), 0
+  end
+  serials.issued = serials.issued + 1
+  return string.format('%010d%04d', serials.block, serials.issued)
 end
 
 return records

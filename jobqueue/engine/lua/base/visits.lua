@@ -3,29 +3,21 @@
 -- A guard, a workflow and a queue's delayed jobs each have a name, `kind:name`. Whatever changes
 -- one of them touches that name. Before the call ends, the module that owns the kind visits it
 -- once, saves it, and returns when it wants its next visit. That time goes in the sorted set
--- `alarms`, and core/alarms.lua acts on it.
+-- `timers`, and core/timers.lua acts on it.
 
 local call = require('base.call')
 local keys = require('base.keys')
 
-local UNKNOWN_KIND_DELAY = 5000
-
 local visits = {}
-
--- A later release has set this timer. It stays, for a worker of that release to meet.
-local function put_off()
-  return call.now + UNKNOWN_KIND_DELAY
-end
 
 -- The function that visits a kind, and whether that kind has timers.
 local function owner_of(kind)
   if kind == 'lines' then return require('ready.lines').save, false end
   if kind == 'parked' then return require('guards.parked').visit, false end
-  if kind == 'delayed' then return require('core.delayed').visit, true end
+  if kind == 'delayed' then return require('core.deadlines').visit, true end
   if kind == 'flow' then return require('workflows.progress').visit, true end
   if kind == 'review' then return require('guards.review').visit, true end
-  if require('guards.guards').kind_of(kind) then return require('guards.offers').visit, true end
-  return put_off, true
+  return require('guards.offers').visit, true
 end
 
 -- `touched` lists the names in order, and also has each as a key until its visit begins.
@@ -44,10 +36,10 @@ function visits.run()
     local visit, has_timers = owner_of(string.match(name, '^%a+'))
     local again = visit(name)
     if again then
-      redis.call('ZADD', keys.alarms, math.ceil(again), name)
+      redis.call('ZADD', keys.timers, math.ceil(again), name)
       call.timers_changed = true
     elseif has_timers then
-      redis.call('ZREM', keys.alarms, name)
+      redis.call('ZREM', keys.timers, name)
     end
     position = position + 1
   end

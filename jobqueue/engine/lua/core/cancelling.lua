@@ -1,43 +1,53 @@
--- Cancelling a job that a holder has. Only a worker can stop it, so the request is stored: in the
--- job's record, and in the set `cancelling`, which holders read while they run jobs.
+-- Cancelling jobs. One that no holder has simply ends. For a held one, the wish is stored in its
+-- record, as `cancelling`:
 --
--- The job ends when a worker says that it has stopped it, or that it has succeeded. If it leaves
--- its holder in any other way, it goes to the front of its queue, and the next worker ends it.
+--   'afterwards'  Its run may finish, but it is not to start again.
+--   'now'         Its worker is to stop it, and finds its id in the set `cancelling`. It ends when
+--                 a worker says that it has stopped it, or that it has succeeded. If it leaves its
+--                 holder in another way, it goes to the front of its queue for a worker to end.
 
 local jobs = require('core.jobs')
 local keys = require('base.keys')
 
 local cancelling = {}
 
-function cancelling.request(job)
-  job.cancelling = true
-  -- If it has to wait for a run to stop, no deadline may fail it meanwhile.
-  job.retry_for, job.expires, job.start_within, job.start_by = nil, nil, nil, nil
-  jobs.save(job)
-  redis.call('SADD', keys.cancelling, job.id)
+-- For a job that is ready, delayed or waiting.
+function cancelling.cancel(job)
+  require('core.waits').leave(job)
+  require('core.ending').finish({job}, 'cancelled')
 end
 
--- For a job that has left its holder, and may have a run that is `still_running` there.
+-- For a held job. From now on it stands for no new dispatch of its unique key.
+function cancelling.request(job, when)
+  if job.cancelling ~= 'now' then job.cancelling = when end
+  if job.unique then require('core.unique').release(job) end
+  if when == 'now' then
+    -- If it has to wait for a run to stop, no deadline may fail it meanwhile.
+    job.retry_for, job.retry_until, job.start_within, job.start_by = nil, nil, nil, nil
+    redis.call('SADD', keys.cancelling, job.id)
+  end
+  jobs.save(job)
+end
+
+-- Whether the job may not start again: it was cancelled while held, or its workflow was.
+function cancelling.is_called_off(job)
+  if job.cancelling then return job.cancelling == 'afterwards' end
+  return job.flow ~= nil and require('workflows.flows').is_stopped(job)
+end
+
+-- For a job between two places. Returns whether it has ended.
+function cancelling.end_if_called_off(job)
+  if not cancelling.is_called_off(job) then return false end
+  require('core.ending').finish({job}, 'cancelled')
+  return true
+end
+
+-- For a job that was to be stopped and has left its holder, where a run may be `still_running`.
 function cancelling.pass_on(job, still_running)
   if still_running then require('core.overruns').begin(job) end
   if job.guards then require('guards.admission').free(job) end
   job.crashes = nil
   require('core.moves').make_ready(job, 'front')
-end
-
--- For held jobs that are about to ask their guards, which might park them for long.
--- Returns those that are not being cancelled.
-function cancelling.pass_on_any(held)
-  local others = {}
-  for _, job in ipairs(held) do
-    if job.cancelling then
-      require('core.holding').take_back({job})
-      cancelling.pass_on(job)
-    else
-      others[#others + 1] = job
-    end
-  end
-  return others
 end
 
 return cancelling

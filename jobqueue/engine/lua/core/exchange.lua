@@ -1,11 +1,11 @@
 -- The steps of an exchange. scripts/exchange.lua has its request and its reply.
 
-local alarms = require('core.alarms')
 local call = require('base.call')
 local claim = require('ready.claim')
 local frame = require('base.frame')
 local keys = require('base.keys')
 local reports = require('core.reports')
+local timers = require('core.timers')
 local visits = require('base.visits')
 
 local TIMERS_NOT_CHECKED, NO_TIMER = -1, 0
@@ -23,14 +23,14 @@ local function rare_json()
 end
 
 -- Acts on the timers that are due. Returns when the next one is, as far as that is known by now.
-local function sound_alarms()
-  local next_due = alarms.next_due()
-  if next_due <= call.now then alarms.sound() end
+local function run_timers()
+  local next_due = timers.next_due()
+  if next_due <= call.now then timers.run_due() end
   return next_due
 end
 
 -- When this holder should next call, even if it has nothing to report. `next_due` is what
--- `sound_alarms` has returned, if it was called.
+-- `run_timers` has returned, if it was called.
 local function time_to_call(request, next_due)
   local probe_due = math.huge
   if request.probes then
@@ -39,9 +39,9 @@ local function time_to_call(request, next_due)
     add_rare('probes', probes)
   end
   if not next_due or next_due <= call.now or call.timers_changed then
-    next_due = alarms.next_due()
+    next_due = timers.next_due()
   end
-  if next_due < math.huge then next_due = alarms.call_at(request.holder, next_due) end
+  if next_due < math.huge then next_due = timers.call_at(request.holder, next_due) end
   next_due = math.min(next_due, probe_due)
   if next_due == math.huge then return NO_TIMER end
   return next_due
@@ -50,13 +50,13 @@ end
 -- Returns whether work is left, and when to call for a timer.
 local function claim_jobs(request)
   local next_due
-  if call.now >= request.check_timers_at then next_due = sound_alarms() end
+  if call.now >= request.check_timers_at then next_due = run_timers() end
   visits.run()
   local is_work_left = claim.take(request.want)
   local found_nothing = not is_work_left and not call.recall('given')
   if found_nothing and not next_due then
     -- The holder is about to wait, so it looks at the timers after all.
-    next_due = sound_alarms()
+    next_due = run_timers()
     visits.run()
     if next_due <= call.now then is_work_left = claim.take(request.want) end
   end
@@ -94,6 +94,7 @@ function exchange.run()
 
   local is_work_left, call_at = claim_jobs(request)
   if call.saved_slot then call.memory.rare.saved_slot = call.saved_slot end
+  if call.has_large_bodies then call.memory.rare.has_large_bodies = true end
   if request.lists_cancelling then
     add_rare('cancelling', redis.call('SMEMBERS', keys.cancelling))
   end

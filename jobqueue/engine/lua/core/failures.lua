@@ -1,11 +1,15 @@
 -- Failed jobs: the record of a failure, its index, and the job that runs the failure hooks.
 
 local activity = require('core.activity')
+local bodies = require('core.bodies')
 local call = require('base.call')
+local cancelling = require('core.cancelling')
 local counters = require('base.counters')
+local deadlines = require('core.deadlines')
 local ending = require('core.ending')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
+local locks = require('core.locks')
 local moves = require('core.moves')
 local notes = require('core.notes')
 local records = require('base.records')
@@ -16,8 +20,8 @@ local failures = {}
 
 -- The index lists each failure twice, in order of time: among all, and under its cause.
 -- `change` is 1 to add the failure and -1 to remove it.
-local function index(record, id, change)
-  local position = string.format('\n%013d%s', record.failed_at, id)
+local function index(record, job, change)
+  local position = string.format('\n%013d%s', record.failed_at, job.id)
   local among_all = 'all' .. position
   local under_cause = string.sub(record.cause, 1, CAUSE_ID_LENGTH) .. position
   if change > 0 then
@@ -28,18 +32,16 @@ local function index(record, id, change)
   if tonumber(redis.call('ZINCRBY', keys.causes, change, record.cause)) <= 0 then
     redis.call('ZREM', keys.causes, record.cause)
   end
-  counters.add(record.queue, 'failed', change)
+  counters.add(job.queue, 'failed', change)
+  if locks.is_kept_on_failure(job) then counters.add(job.queue, 'blocked', change) end
 end
 
 -- The hooks run in a job of their own, and so have a job's guarantees. It carries a copy of the
--- body, since the failed job may be retried or deleted before it runs. The caller queues it, and
--- saves the failed job.
+-- body, since the failed job may be retried or deleted before it runs. The caller queues it.
 function failures.new_hook_job(job, record)
   local id = string.sub(redis.sha1hex(job.id .. records.next_serial()), 1, jobs.ID_LENGTH)
-  local body = redis.call('HGET', keys.jobs, job.id) or ''
-  call.budget.bytes = call.budget.bytes - #body
-  redis.call('HSET', keys.jobs, id, body)
-  job.hooks = {id, unpack(notes.unfinished_hooks(job.hooks))}
+  bodies.copy(job.id, id)
+  notes.count_hook_job(job.id, 1)
   local about = {
     id = job.id, reason = record.reason, attempts = record.attempts, error = record.error}
   return {id = id, queue = job.queue, priority = job.priority, notice = about}
@@ -74,10 +76,15 @@ function failures.record(job, reason, error, redrive)
     cause = cause_of(job, error),
   }
   records.write(keys.failed, job.id, record)
-  index(record, job.id, 1)
-  job.failed = true
-  if redrive then require('core.reviving').plan_redrive(job, redrive) end
+  index(record, job, 1)
+  jobs.enter(job, 'failed')
+  if cancelling.is_called_off(job) then redrive = nil end
+  if redrive then
+    job.redrives = (job.redrives or 0) + 1
+    deadlines.set_timer(job, call.after(redrive))
+  end
   ending.finish({job}, 'failed')
+  job.cancelling, job.due = nil, nil
   counters.add_outcome(job.queue, 'failed', 1)
   activity.log_job('failed', job, {attempt = record.attempts, error = error.type, wait = redrive})
   local hook_job = not redrive and failures.new_hook_job(job, record) or nil
@@ -94,36 +101,27 @@ function failures.declare(job, reason, type, message, redrive)
   if hook_job then moves.make_ready(hook_job, 'front') end
 end
 
--- A parked job has reached its deadline.
+-- For a job that has left its queue or its wait, and has reached a deadline or is called off.
 function failures.expire(job)
-  require('core.lanes').unpark(job)
-  if require('workflows.flows').is_stopped(job) then return ending.finish({job}, 'cancelled') end
-  if job.start_by and job.start_by <= call.now then
+  if cancelling.end_if_called_off(job) then return end
+  if jobs.is_too_late(job) then
     return failures.declare(job, 'expired', 'Expired', 'It did not start before it expired.')
   end
   local message = 'It was still waiting after retry_for.'
   failures.declare(job, 'expired', 'Expired', message, job.next_redrive)
 end
 
--- The failed jobs among these ids, each once, except those that failed after the time `before`.
-function failures.load_all(ids, before)
-  local failed, is_seen = {}, {}
-  for _, id in ipairs(ids) do
-    local record = not is_seen[id] and records.read(keys.failed, id)
-    is_seen[id] = true
-    if record and record.failed_at <= (before or call.now) then
-      failed[#failed + 1] = jobs.load(id, record.queue)
-    end
-  end
-  return failed
-end
-
 -- Removes the record of a failure. The caller gives the job a new round, or ends it.
 function failures.remove(job)
   local record = records.read(keys.failed, job.id)
-  if record then index(record, job.id, -1) end
+  if record then index(record, job, -1) end
   redis.call('HDEL', keys.failed, job.id)
-  if job.redrive_at then require('core.reviving').call_off_redrive(job) end
+  deadlines.clear_timer(job)
+end
+
+function failures.forget(job)
+  failures.remove(job)
+  ending.finish({job}, 'cancelled')
 end
 
 return failures

@@ -1,28 +1,24 @@
 -- Jobs pass to the calling holder, and leave it, by a few commands for a whole batch.
 --
--- The hash `running` maps each held job to its holder, a space and its queue.
+-- The hash `running` maps each held job to its holder, its queue and the time at which it became
+-- ready, with spaces between them.
 --
--- `call.memory.given` has what the holder has been given: each {queue, ids, bodies, states, ready
--- times}. Since most jobs have no record, `states` alternates a position in `ids`, from 0, and that
--- job's record. `call.memory.bodiless` has the ids of ready jobs whose bodies Redis has lost.
+-- `call.memory.given` has what the holder has been given: each {queue, ids, bodies, records, ready
+-- times}. Since most jobs have no record, `records` alternates a position in `ids`, from 0, and
+-- that job's record. `call.memory.bodiless` has the ids of jobs whose bodies Redis has lost.
 
 local call = require('base.call')
 local counters = require('base.counters')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
 
-local TIME_DIGITS = 13
 local SMALL_HASH, LONG_FIELD = 64, string.rep('-', 65)
 
 local holding = {}
 
--- The queue in an entry of `running`, or nil if the job is not this holder's.
-function holding.queue_in(entry)
-  local prefix = call.request.holder .. ' '
-  if entry and string.sub(entry, 1, #prefix) == prefix then
-    return string.sub(entry, #prefix + 1)
-  end
-  return nil
+local function read_entry(entry)
+  local holder, queue, ready_at = string.match(entry or '', '^([^ ]+) ([^ ]+) (%d+)$')
+  return holder, queue, tonumber(ready_at)
 end
 
 -- Redis keeps a small hash as a list, and searches all of it for each field. One long field,
@@ -34,80 +30,80 @@ local function mark_running(fields)
   if is_large then redis.call('HDEL', keys.running, LONG_FIELD) end
 end
 
-local function is_in_stopped_workflow(state)
-  if not string.find(state, '"flow"', 1, true) then return false end
-  return require('workflows.flows').is_stopped(cjson.decode(state))
+local function may_start(job)
+  return not (jobs.is_too_late(job) or require('core.cancelling').is_called_off(job))
 end
 
-local function pass_over(id, queue, body, state)
-  local job = jobs.decode(id, queue, state)
-  if not body and not job.cancelled then table.insert(call.memory.bodiless, id) end
-  require('core.ending').drop(job)
+-- Ends a job that has left its queue and is not to run. That may make others ready.
+local function pass_over(job, has_body)
+  call.memory.passed_over.any = true
+  if job.line then require('ready.lines').stopped_running({job}) end
+  if job.guards then require('guards.admission').free(job, 'unstarted') end
+  if has_body then return require('core.failures').expire(job) end
+  table.insert(call.memory.bodiless, job.id)
+  require('core.ending').finish({job}, 'cancelled')
 end
 
--- When a job that has come from a parked line was first parked.
-local function parked_at(state)
-  local turn = string.match(state, '"turn":"(%d+)')
-  return turn and tonumber(string.sub(turn, 1, TIME_DIGITS))
-end
-
--- An empty text stands for a huge body, which the holder reads with a command of its own.
-local function read_bodies(ids)
-  local huge = call.recall('huge')
-  if not huge then return redis.call('HMGET', keys.jobs, unpack(ids)) end
-  local bodies = {}
-  for i, id in ipairs(ids) do
-    if huge[id] then
-      bodies[i] = redis.call('HEXISTS', keys.jobs, id) == 1 and ''
-    else
-      bodies[i] = redis.call('HGET', keys.jobs, id)
-    end
-  end
-  return bodies
-end
-
--- Gives the holder these jobs, which have just left their queue, except those not to be run.
+-- Gives the holder these jobs, which have just left their queue, except those not to be run. By id,
+-- `call.memory.ready_at` says when each became ready, and `call.memory.unsaved` has any record that
+-- the caller has changed.
 function holding.give(queue, ids)
   if #ids == 0 then return end
-  local bodies = read_bodies(ids)
-  local states = redis.call('HMGET', keys.states, unpack(ids))
-  local entry = call.request.holder .. ' ' .. queue
-  local given_ids, given_bodies, given_states, times, running = {}, {}, {}, {}, {}
-  local ready_at, count = call.memory.ready_at, 0
+  local bodies = redis.call('HMGET', keys.jobs, unpack(ids))
+  local stored = redis.call('HMGET', keys.records, unpack(ids))
+  local given_ids, given_bodies, given_records, times = {}, {}, {}, {}
+  local running, changed, ready_at, unsaved = {}, {}, call.memory.ready_at, call.memory.unsaved
+  local count, entry, last_time = 0, nil, nil
   for i = 1, #ids do
-    local id, body, state = ids[i], bodies[i], states[i]
-    if body and not (state and is_in_stopped_workflow(state)) then
-      if state then
-        given_states[#given_states + 1] = count
-        given_states[#given_states + 1] = state
-        ready_at[id] = parked_at(state) or ready_at[id]
+    local id = ids[i]
+    local job = unsaved[id] or (stored[i] and cjson.decode(stored[i]))
+    if bodies[i] and (not job or may_start(job)) then
+      if job then
+        jobs.enter(job, 'running')
+        local record, length = jobs.encode(job), #changed
+        given_records[length + 1], given_records[length + 2] = count, record
+        changed[length + 1], changed[length + 2], unsaved[id] = id, record, nil
+      end
+      local time = ready_at[id] or call.now
+      if time ~= last_time then
+        last_time, entry = time, string.format('%s %s %d', call.request.holder, queue, time)
       end
       count = count + 1
-      given_ids[count], given_bodies[count], times[count] = id, body, ready_at[id] or call.now
+      given_ids[count], given_bodies[count], times[count] = id, bodies[i], time
       running[2 * count - 1], running[2 * count] = id, entry
     else
-      pass_over(id, queue, body, state)
+      pass_over(job or jobs.bare(id, queue), bodies[i])
     end
   end
   if count == 0 then return end
   mark_running(running)
+  if changed[1] then redis.call('HSET', keys.records, unpack(changed)) end
   counters.add(queue, 'running', count)
-  table.insert(call.memory.given, {queue, given_ids, given_bodies, given_states, times})
+  table.insert(call.memory.given, {queue, given_ids, given_bodies, given_records, times})
 end
 
 -- Those of these jobs that the holder still has, in order.
 function holding.held(ids)
   if #ids == 0 then return {} end
   local entries = redis.call('HMGET', keys.running, unpack(ids))
-  local states = redis.call('HMGET', keys.states, unpack(ids))
-  local held, last_entry, queue = {}, nil, nil
+  local stored = redis.call('HMGET', keys.records, unpack(ids))
+  local held, last_entry, holder, queue, ready_at = {}, nil, nil, nil, nil
   for i = 1, #ids do
     if entries[i] ~= last_entry then
-      last_entry, queue = entries[i], holding.queue_in(entries[i])
+      last_entry, holder, queue, ready_at = entries[i], read_entry(entries[i])
     end
-    if queue then held[#held + 1] = jobs.decode(ids[i], queue, states[i]) end
+    if holder == call.request.holder then
+      held[#held + 1] = stored[i] and cjson.decode(stored[i])
+        or jobs.bare(ids[i], queue, 'running', ready_at)
+    end
   end
   return held
+end
+
+-- A job that has no record, if any holder has it.
+function holding.find_bare(id)
+  local holder, queue, ready_at = read_entry(redis.call('HGET', keys.running, id))
+  return holder and jobs.bare(id, queue, 'running', ready_at)
 end
 
 -- Takes held jobs from the holder. The caller moves each one on, or ends it.

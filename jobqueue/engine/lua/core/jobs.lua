@@ -1,8 +1,8 @@
--- A job as scripts pass it around: its state record, which holds whatever changes while the body
--- does not. docs/format.md defines the fields.
+-- A job as scripts pass it around: its record, which holds whatever changes while the body does
+-- not. docs/format.md defines the fields.
 --
--- A ready or running job to which nothing has happened has no stored record. It is loaded as
--- {id, queue, is_bare = true}.
+-- Its `state` is 'ready', 'delayed', 'waiting', 'running' or 'failed'. A ready or running job to
+-- which nothing else has happened has no stored record. The one that is made up for it `is_bare`.
 
 local call = require('base.call')
 local keys = require('base.keys')
@@ -15,27 +15,54 @@ local jobs = {
   CRASHES_TO_ISOLATE = 2,
 }
 
--- `stored` is the job's entry in `states`, or false.
-function jobs.decode(id, queue, stored)
-  if not stored then return {id = id, queue = queue, is_bare = true} end
-  return cjson.decode(stored)
+function jobs.bare(id, queue, state, dispatched_at)
+  return {id = id, queue = queue, state = state, dispatched_at = dispatched_at, is_bare = true}
 end
 
-function jobs.load(id, queue)
-  return jobs.decode(id, queue, redis.call('HGET', keys.states, id))
+-- The job's stored record, or nil.
+function jobs.load(id)
+  local stored = redis.call('HGET', keys.records, id)
+  return stored and cjson.decode(stored) or nil
+end
+
+-- Any job that is stored, with or without a record, or nil.
+function jobs.find(id)
+  return jobs.load(id) or require('core.holding').find_bare(id)
+    or require('ready.measuring').find_bare(id)
+end
+
+function jobs.encode(job)
+  job.is_bare = nil
+  return cjson.encode(job)
 end
 
 function jobs.save_all(list)
   local fields = {}
-  for i, job in ipairs(list) do
-    job.is_bare, job.moved_at = nil, call.now
-    fields[2 * i - 1], fields[2 * i] = job.id, cjson.encode(job)
-  end
-  if fields[1] then redis.call('HSET', keys.states, unpack(fields)) end
+  for i, job in ipairs(list) do fields[2 * i - 1], fields[2 * i] = job.id, jobs.encode(job) end
+  if fields[1] then redis.call('HSET', keys.records, unpack(fields)) end
 end
 
 function jobs.save(job)
-  jobs.save_all({job})
+  redis.call('HSET', keys.records, job.id, jobs.encode(job))
+end
+
+-- The caller has put the job where that state says, and saves it.
+function jobs.enter(job, state)
+  job.state, job.since = state, call.now
+end
+
+-- Whether its next run follows a failed one, rather than a dispatch or an operator's retry.
+function jobs.is_retry(job)
+  return job.tries ~= nil or job.redrives ~= nil
+end
+
+function jobs.is_suspect(job)
+  return (job.crashes or 0) >= jobs.CRASHES_TO_ISOLATE
+end
+
+-- Whether the option `expires` forbids it to start.
+function jobs.is_too_late(job)
+  return job.start_by ~= nil and job.start_by <= call.now
 end
 
 -- For the job's timeline. The caller saves the job.

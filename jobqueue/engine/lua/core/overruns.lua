@@ -1,36 +1,30 @@
--- Runs that go on after their timeout has been recorded.
+-- Runs that go on after their timeout has been recorded, or after their job was cancelled.
 --
--- The job moves on at once: it spends its try, and is delayed or fails. The run stays behind in
--- the hash `overruns` with the job's Concurrency slots and its ordering key, since the job may be
--- deleted meanwhile.
--- A retry that comes due before the run has stopped waits in the lane `overrun:ID`.
+-- The job moves on at once: it spends its try, and is delayed or ends. The run stays behind in the
+-- hash `overruns`, and holds the job's lock and its room at Concurrency limits until it stops.
+-- A retry that comes due before then waits at the gate `overrun:ID`.
 
 local call = require('base.call')
-local jobs = require('core.jobs')
 local keys = require('base.keys')
 local records = require('base.records')
 
 local overruns = {}
 
 function overruns.begin(job)
-  local run = {id = job.id, holder = call.request.holder, guards = {}, order = job.order}
+  local run = {id = job.id, holder = call.request.holder, guards = {}, lock = job.lock}
   for name, taken in pairs(job.guards or {}) do
     if string.find(name, '^concurrency:') then run.guards[name], job.guards[name] = taken, nil end
   end
-  job.overrunning = true
+  job.has_run = true
   records.write(keys.overruns, job.id, run)
 end
 
 local function finish(run)
   redis.call('HDEL', keys.overruns, run.id)
   require('guards.admission').free(run)
-  local job = jobs.load(run.id)
-  if run.order and not job.holds_key then require('core.ordering').pass_on(run.order) end
-  if not job.overrunning then return end
-  job.overrunning = nil
-  if not job.parked then return jobs.save(job) end
-  require('core.lanes').unpark(job)
-  require('core.moves').make_ready(job)
+  if run.lock then require('core.locks').release_after_run(run.lock, run.id) end
+  local retry = require('core.waits').wake('overrun:' .. run.id)
+  if retry then require('core.moves').make_ready(retry) end
 end
 
 -- The calling holder says that these runs have stopped.

@@ -24,7 +24,7 @@ local function settle_all(outcomes)
     local hook_job = settle[outcome.action](job, outcome)
     if hook_job then
       -- The holder runs the hooks itself, as only it has the exception.
-      require('core.jobs').save(hook_job)
+      call.memory.unsaved[hook_job.id] = hook_job
       holding.give(hook_job.queue, {hook_job.id})
     end
   end
@@ -41,9 +41,19 @@ local function answer_probes(probed)
 end
 
 local function ask_guards(asking)
+  local cancelling = require('core.cancelling')
   for _, ask in ipairs(asking) do
-    local held = require('core.cancelling').pass_on_any(holding.held(ask.ids))
-    require('guards.admission').ask(held, ask, call.memory.admitted)
+    local wanted = {}
+    for _, job in ipairs(holding.held(ask.ids)) do
+      if job.cancelling or cancelling.is_called_off(job) then
+        -- Its guards might keep it waiting for long.
+        holding.take_back({job})
+        require('core.settle').hand_back(job)
+      else
+        wanted[#wanted + 1] = job
+      end
+    end
+    require('guards.admission').ask(wanted, ask, call.memory.admitted)
   end
 end
 

@@ -5,6 +5,7 @@
 
 local activity = require('core.activity')
 local call = require('base.call')
+local cancelling = require('core.cancelling')
 local counters = require('base.counters')
 local ending = require('core.ending')
 local jobs = require('core.jobs')
@@ -21,7 +22,7 @@ local function free_guards(job, verdict)
   if job.guards then require('guards.admission').free(job, verdict) end
 end
 
--- A job that may have started no longer expires.
+-- A job that has started no longer expires.
 local function note_start(job)
   job.start_within, job.start_by = nil, nil
 end
@@ -34,7 +35,7 @@ end
 
 -- A try ended in an error. If the job has now failed for good, returns its hook job.
 function settle.error(job, outcome)
-  if job.cancelling then return require('core.cancelling').pass_on(job, outcome.still_running) end
+  if job.cancelling == 'now' then return cancelling.pass_on(job, outcome.still_running) end
   local try = (job.tries or 0) + 1
   if outcome.still_running then require('core.overruns').begin(job) end
   free_guards(job, outcome.verdict)
@@ -45,26 +46,26 @@ function settle.error(job, outcome)
   if outcome.reason then
     return require('core.failures').record(job, outcome.reason, outcome.error, outcome.redrive)
   end
-  job.wait, job.retried, job.unreadable_since = outcome.wait, true, nil
+  job.backoff, job.unreadable = outcome.wait, nil
   counters.add_outcome(job.queue, 'retried', 1)
   activity.log_job('retrying', job, {
-    attempt = try, tries = outcome.tries, wait = job.wait, error = outcome.error.type})
-  moves.run_at(job, call.after(job.wait))
+    attempt = try, tries = outcome.tries, wait = job.backoff, error = outcome.error.type})
+  moves.run_at(job, call.after(job.backoff))
 end
 
 -- The job spends no try: it asked to wait, stopped at a checkpoint, or is unreadable there.
 function settle.release(job, outcome)
-  if job.cancelling then return require('core.cancelling').pass_on(job) end
+  if job.cancelling == 'now' then return cancelling.pass_on(job) end
   if outcome.unreadable then
     free_guards(job, 'unstarted')
-    job.unreadable_since = job.unreadable_since or call.now
+    local since = job.unreadable and job.unreadable.since or call.now
+    job.unreadable = {why = outcome.unreadable, since = since}
   else
     free_guards(job)
     note_start(job)
-    job.unreadable_since = nil
+    job.unreadable = nil
   end
   note_whole_run(job)
-  job.unreadable = outcome.unreadable or nil -- The reason, for operators to see.
   if outcome.keeps_place then return moves.make_ready(job, 'front') end
   moves.run_at(job, call.after(outcome.wait))
 end
@@ -95,6 +96,13 @@ function settle.hand_back(job)
   moves.make_ready(job, 'front')
 end
 
+-- The worker has found the job past its `start_by`, unless a later dispatch has moved that.
+function settle.expire(job)
+  if not jobs.is_too_late(job) then return settle.hand_back(job) end
+  free_guards(job, 'unstarted')
+  require('core.failures').expire(job)
+end
+
 local function count_blame(job, blame)
   local crashes = job.crashes or 0
   if blame == 'loss' and crashes < jobs.CRASHES_TO_ISOLATE then
@@ -116,10 +124,9 @@ end
 --   'suspect'  it may have frozen its process
 --   'timeout'  its process was killed to stop it
 function settle.interruption(job, blame, cause)
-  if job.cancelling then return require('core.cancelling').pass_on(job) end
+  if job.cancelling == 'now' then return cancelling.pass_on(job) end
   local failures = require('core.failures')
   if blame == 'timeout' then free_guards(job, 'failure') else free_guards(job) end
-  note_start(job)
   if blame then count_blame(job, blame) end
   local is_lethal = (job.crashes or 0) >= CRASHES_TO_FAIL
   if job.notice and is_lethal then return ending.finish({job}, 'cancelled') end

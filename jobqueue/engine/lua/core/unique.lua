@@ -1,149 +1,132 @@
--- Unique keys: one unfinished job per key. With debounce, the latest payload is the one to run.
+-- Unique keys: a dispatch adds no job while an earlier one can stand for it. With debounce, that
+-- one takes the later payload.
 --
--- The hash `unique` maps each key to the job that holds it. A debounced job that has started
--- keeps its payload. The next dispatch becomes its successor: that one takes the key, and waits in
--- the lane `unique:ID` until its predecessor has ended.
+-- The hash `unique` maps each key to the job of its latest dispatch. When that job cannot stand for
+-- the next, as when it is being cancelled, or is debounced and has started, a new job takes the
+-- key. The two have the same lock, so the new one waits for the old; see locks.lua. Only with
+-- `unique_until_started` is there no lock.
 --
--- With `unique_until_started`, the next dispatch simply takes the key from a job that has started.
+-- A debounced job keeps its key even when it has failed. So one without it has been superseded.
 --
--- Each encryption key gives a unique key another form. A job holds all the forms that its producer
--- knew: the first is its `unique`, and the others are its `aliases`.
+-- Each encryption key gives a unique key another form. A job's `unique` lists all that it holds.
 
+local bodies = require('core.bodies')
 local call = require('base.call')
+local deadlines = require('core.deadlines')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
+local moves = require('core.moves')
+local waits = require('core.waits')
 
 local LONGEST_DEBOUNCE = 5 -- times the debounce period
 
 local unique = {}
 
-local function forms_of(job)
-  return {job.unique, unpack(job.aliases or {})}
+local function holder_of(forms)
+  for _, id in ipairs(redis.call('HMGET', keys.unique, unpack(forms))) do
+    if id then return jobs.load(id) end
+  end
+  return nil
 end
 
-local function holder_of(job)
-  for _, form in ipairs(forms_of(job)) do
-    local id = redis.call('HGET', keys.unique, form)
-    if id then return id end
+function unique.hold(job)
+  for _, form in ipairs(job.unique) do redis.call('HSET', keys.unique, form, job.id) end
+end
+
+function unique.release(job)
+  for i, id in ipairs(redis.call('HMGET', keys.unique, unpack(job.unique))) do
+    if id == job.id then redis.call('HDEL', keys.unique, job.unique[i]) end
   end
 end
 
-local function hold(job)
-  for _, form in ipairs(forms_of(job)) do redis.call('HSET', keys.unique, form, job.id) end
-end
-
-local function release(job)
-  for _, form in ipairs(forms_of(job)) do
-    if redis.call('HGET', keys.unique, form) == job.id then
-      redis.call('HDEL', keys.unique, form)
-    end
+-- The lock that earlier jobs of this key use, which may be named after another of its forms.
+local function lock_for(forms, earlier)
+  if earlier and earlier.lock then return earlier.lock end
+  for i = 2, #forms do
+    local lock = 'unique:' .. forms[i]
+    if redis.call('HEXISTS', keys.locks, lock) == 1 then return lock end
   end
+  return 'unique:' .. forms[1]
 end
 
-local function store(job, body)
-  redis.call('HSET', keys.jobs, job.id, body)
-  hold(job)
+local function can_stand_for(earlier, job)
+  if earlier.state == 'failed' or jobs.is_too_late(earlier) then return false end
+  local has_started = earlier.has_run or earlier.state == 'running'
+  return not (has_started and (job.debounce_until or job.unique_until_started))
 end
 
--- No form may be left with a predecessor, or a later dispatch would give it a second successor.
-local function inherit_forms(job, predecessor)
-  local has = {}
-  for _, form in ipairs(forms_of(job)) do has[form] = true end
-  for _, form in ipairs(forms_of(predecessor)) do
-    if not has[form] then job.aliases = {form, unpack(job.aliases or {})} end
+local function take_over(job, earlier)
+  unique.release(earlier)
+  if jobs.is_too_late(earlier) and earlier.state ~= 'running' and earlier.state ~= 'failed' then
+    waits.leave(earlier)
+    require('core.failures').expire(earlier)
   end
+  unique.hold(job)
 end
 
-local function follow(predecessor, job, body, due)
-  inherit_forms(job, predecessor)
-  store(job, body)
-  predecessor.successor, job.predecessor, job.due = job.id, predecessor.id, due
-  jobs.save(predecessor)
-  require('core.lanes').park(job, 'unique:' .. predecessor.id, 0)
-end
-
-local function postpone(job, due)
-  if job.predecessor then
+-- Puts off a debounced job that has not started. One that is past its quiet period keeps its place
+-- in line, unless the new dispatch has a time of its own.
+local function postpone(job, due, not_before)
+  due = math.max(math.min(due, job.debounce_until or 0), not_before)
+  if job.due then
     job.due = math.max(job.due, due)
-    return
-  end
-  if job.parked then return end
-  local delayed = require('core.delayed')
-  local alarm = job.alarm or tonumber(redis.call('ZSCORE', keys.delayed, job.id))
-  if alarm and due > alarm then
-    delayed.clear_alarm(job)
-    delayed.set_alarm(job, due)
-    if job.retry_for then job.expires = due + job.retry_for end
-    if job.start_within then job.start_by = due + job.start_within end
+  elseif (job.state == 'delayed' and due > job.timer) or
+      (job.state ~= 'delayed' and not_before > call.now) then
+    waits.leave(job)
+    job.retry_until, job.turn = nil, nil
+    moves.run_at(job, due)
   end
 end
 
-local function has_started(job)
-  return job.has_run or redis.call('HEXISTS', keys.running, job.id) == 1
+-- The earlier job expires no sooner than the one that it stands for would have.
+local function extend_expiry(earlier, job, due)
+  if not earlier.start_within then return end
+  due = math.max(due, earlier.due or 0)
+  earlier.start_within = job.start_within
+  earlier.start_by = job.start_within and math.max(earlier.start_by or 0, due + job.start_within)
+  if earlier.state ~= 'waiting' then return end
+  deadlines.clear_timer(earlier)
+  if deadlines.of(earlier) < math.huge then deadlines.set_timer(earlier, deadlines.of(earlier)) end
 end
 
--- Returns whether the job has given up its key.
-local function give_up_if_started(job)
-  if not (job.unique and has_started(job)) then return false end
-  release(job)
-  job.unique, job.aliases = nil, nil
-  jobs.save(job)
-  return true
-end
-
--- Stores a new unique job, or returns the id of the job that stands for it.
--- Its envelope's `options` may have `debounce`, a period, and `former_keys`, the forms that the key
--- had before encryption was turned on or the class was renamed. Those are looked up and never held.
-function unique.dispatch(job, body, options, due)
-  local period = options.debounce
+-- Stores a new unique job, whose body is the argument `position`, or returns the job that stands
+-- for it. Its envelope's `options` may have `debounce`, a period, and `former_keys`, the forms that
+-- the key had before encryption was turned on or the class was renamed. Those are only looked up.
+function unique.dispatch(job, position, options, not_before)
+  local due, period = not_before, options.debounce
   if period then
     due = math.max(due, call.after(period))
     job.debounce_until = due + period * (LONGEST_DEBOUNCE - 1)
   end
-  local holder_id = holder_of(job)
-  for _, form in ipairs(options.former_keys or {}) do
-    holder_id = holder_id or redis.call('HGET', keys.unique, form)
-  end
-  if not holder_id or (job.unique_until_started and give_up_if_started(jobs.load(holder_id))) then
-    store(job, body)
-    require('core.moves').run_at(job, due)
-    return nil
-  end
-  if not period then return holder_id end
+  local forms = {unpack(job.unique)}
+  for _, form in ipairs(options.former_keys or {}) do table.insert(forms, form) end
+  local earlier = holder_of(forms)
 
-  local earlier = jobs.load(holder_id)
-  if has_started(earlier) then
-    follow(earlier, job, body, due)
-    return nil
+  if earlier and can_stand_for(earlier, job) then
+    extend_expiry(earlier, job, due)
+    if period then
+      bodies.replace(earlier.id, job.id, position)
+      postpone(earlier, due, not_before)
+    end
+    jobs.save(earlier)
+    return earlier
   end
-  redis.call('HSET', keys.jobs, holder_id, body)
-  postpone(earlier, math.min(due, earlier.debounce_until or 0))
-  jobs.save(earlier)
-  return holder_id
+  bodies.store({job.id}, position)
+  if not job.unique_until_started then job.lock = lock_for(forms, earlier) end
+  if earlier then take_over(job, earlier) else unique.hold(job) end
+  moves.start_round(job, due)
+  return nil
 end
 
--- For a failed job's new round. Returns whether its key, if it has one, was free.
-function unique.retake(job)
-  if not job.unique then return true end
-  if holder_of(job) then return false end
-  hold(job)
-  return true
-end
-
--- The job has ended. Its key goes to its successor, back to its predecessor, or is freed.
-function unique.free(job)
-  local successor = job.successor and jobs.load(job.successor)
-  job.successor = nil
-  release(job)
-  -- If this one has failed, its retry needs no key.
-  if job.unique_until_started then job.unique, job.aliases = nil, nil end
-  if successor and successor.predecessor then
-    require('core.lanes').unpark(successor)
-    successor.predecessor = nil
-    require('core.moves').run_at(successor, successor.due)
-  elseif job.predecessor then
-    hold(jobs.load(job.predecessor))
-  end
+-- What keeps a failed job from a new round: 'superseded', 'unique', or nil. Only an operator who
+-- `has_named_it` can bring back an old payload.
+function unique.obstacle(job, has_named_it)
+  if job.unique_until_started and not job.debounce_until then return nil end
+  local holder = holder_of(job.unique)
+  if holder and holder.id == job.id then return nil end
+  if job.debounce_until and not has_named_it then return 'superseded' end
+  if holder and holder.state ~= 'failed' then return 'unique' end
+  return nil
 end
 
 return unique

@@ -27,7 +27,7 @@ local function read_index(index)
   return found
 end
 
--- When the queue was last served, from its plain list or from a line.
+-- When the queue was last served, with a plain job or from a line.
 local function served_at(queue, offering)
   local of_list = tonumber(redis.call('ZSCORE', keys.active, queue)) or 0
   return math.max(of_list, tonumber(redis.call('ZSCORE', offering, queue)) or 0)
@@ -102,6 +102,7 @@ function claim.take(want)
       taken, has_more = take(queue, share_of(want, queues, position), #queues == 1)
       want = want - taken
     end
+    if call.recall('passed_over') then has_more = true end
     if not call.request.alone then signals.set(queue, has_more) end
     is_work_left = is_work_left or has_more
   end

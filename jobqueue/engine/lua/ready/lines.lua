@@ -1,7 +1,7 @@
 -- Lines: the jobs of one queue that are alike in priority, tenant and guards, in order.
 --
--- A line of ready jobs, `line:...`, keeps them in a list of that name. A line of jobs that guards
--- hold back, `parked:...`, keeps them in a lane; see guards/parked.lua. A line's record is in the
+-- A line of ready jobs, `line:...`, keeps them as fifo.lua says. A line of jobs that guards
+-- hold back, `parked:...`, keeps them at a gate; see guards/parked.lua. A line's record is in the
 -- hash `lines` for as long as it has jobs, waiting or running.
 --
 -- A line whose jobs may start is `offered`: it is listed in its queue's sorted set `offers:QUEUE`,
@@ -11,8 +11,8 @@
 local batch = require('base.batch')
 local call = require('base.call')
 local counters = require('base.counters')
+local fifo = require('ready.fifo')
 local keys = require('base.keys')
-local lists = require('ready.lists')
 local records = require('base.records')
 local signals = require('base.signals')
 local visits = require('base.visits')
@@ -81,26 +81,32 @@ function lines.stopped_running(stopped)
   end
 end
 
+-- Counts ready jobs that have come or gone. `since` is when the first came, or nil if none is left.
+local function resize(line, change, since)
+  local size = since and line.size + change or 0
+  counters.add(line.queue, 'lined', size - line.size)
+  line.size, line.since, line.offered = size, since, size > 0
+  lines.touch(line)
+end
+
 -- Adds a ready job. The caller saves it.
-function lines.add(job, entry, side)
+function lines.add(job, side)
   local line = lines.for_job('line', job)
-  job.line, line.size = line.name, lists.push(keys[line.name], entry, side)
-  line.offered, line.since = true, line.since or call.now
-  if lists.is_deep(line.size, side) then
-    line.deep_pushes = (line.deep_pushes or 0) + 1
-    job.mark = line.deep_pushes
-  end
-  counters.add(job.queue, 'lined', 1)
+  job.line = line.name
+  fifo.push(line.name, {job.id}, side)
+  resize(line, 1, line.since or call.now)
+end
+
+function lines.remove(job)
+  local line, since = lines.get(job.line), fifo.remove(job.line, job.id)
+  if line then resize(line, -1, since) end
+  job.line = nil
 end
 
 -- Takes ready jobs from the front of their line, and returns their ids.
 function lines.pop(line, most)
-  local ids, since = lists.pop(keys[line.name], most)
-  local is_empty = #ids == line.size or (#ids < most and call.budget.bytes > 0)
-  local left = is_empty and 0 or line.size - #ids
-  counters.add(line.queue, 'lined', left - line.size)
-  line.size, line.offered = left, left > 0
-  line.since = since or line.since
+  local ids, since = fifo.pop(line.name, most)
+  resize(line, -#ids, since)
   lines.count_running(line, #ids)
   return ids
 end

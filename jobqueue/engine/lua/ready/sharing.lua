@@ -1,7 +1,7 @@
--- Claiming from a queue that has lines as well as its plain list.
+-- Claiming from a queue that has lines as well as plain jobs.
 --
 -- The highest priority goes first. Within a priority, each slot goes to the line with the fewest
--- running jobs, so slow jobs buy no larger share. The plain list has priority 0, and gets half of
+-- running jobs, so slow jobs buy no larger share. Plain jobs have priority 0, and get half of
 -- the starts at that priority.
 
 local call = require('base.call')
@@ -51,26 +51,26 @@ end
 -- The lines' half of `want`. An odd slot goes to whichever side has waited longer for one.
 local function half_of(want, queue)
   local lines_served_at = tonumber(redis.call('ZSCORE', keys.offering, queue)) or 0
-  local list_served_at = tonumber(redis.call('ZSCORE', keys.active, queue)) or 0
-  if lines_served_at <= list_served_at then return math.ceil(want / 2) end
+  local plain_served_at = tonumber(redis.call('ZSCORE', keys.active, queue)) or 0
+  if lines_served_at <= plain_served_at then return math.ceil(want / 2) end
   return math.floor(want / 2)
 end
 
 -- Gives the holder up to `most` jobs. Returns how many slots it filled, and whether there is more.
 function sharing.take(queue, most)
   local want = most
-  local list_has_more = not call.request.alone and redis.call('ZSCORE', keys.active, queue) ~= false
+  local has_plain = not call.request.alone and redis.call('ZSCORE', keys.active, queue) ~= false
   local group = next_lines(queue, math.max(1, want))
-  while want > 0 and (group[1] or list_has_more) do
+  while want > 0 and (group[1] or has_plain) do
     local priority = group[1] and group[1].priority or -1
     local for_lines = want
-    if list_has_more and priority == 0 then for_lines = half_of(want, queue) end
-    if list_has_more and priority < 0 then for_lines = 0 end
-    local for_list = want - for_lines
+    if has_plain and priority == 0 then for_lines = half_of(want, queue) end
+    if has_plain and priority < 0 then for_lines = 0 end
+    local for_plain = want - for_lines
     if for_lines > 0 then want = want - take_from_lines(queue, group, for_lines) end
-    if for_list > 0 then
+    if for_plain > 0 then
       local ids
-      ids, list_has_more = ready.pop(queue, for_list)
+      ids, has_plain = ready.pop(queue, for_plain)
       holding.give(queue, ids)
       want = want - #ids
     end
@@ -78,7 +78,7 @@ function sharing.take(queue, most)
     call.budget.items = call.budget.items - 1
     if not call.has_budget() then break end
   end
-  return most - want, group[1] ~= nil or list_has_more
+  return most - want, group[1] ~= nil or has_plain
 end
 
 return sharing

@@ -16,7 +16,7 @@ return frame.run(function()
   if backlog.rows > 0 then
     backlog.at = call.now
     records.write(keys.backlogs, backlog.database, backlog)
-    redis.call('PEXPIRE', keys.backlogs, call.request.keep)
+    call.expire(keys.backlogs, call.request.keep)
   end
   return 1
 end)

@@ -1,78 +1,59 @@
--- Deletes jobs that are ready, delayed or waiting, and stops workflows. Leaves hook jobs alone.
+-- Deletes jobs, and stops workflows. It leaves hook jobs alone, since failures must be announced.
 --
--- request  targets  each {id, queue}; a workflow has no queue
---          running  also ask running jobs to stop; see core/cancelling.lua
--- reply    JSON {cancelled, asked, moving}. Those `moving` are being copied to another store.
+-- request  ids      of jobs
+--          failed   delete those that have failed, rather than those that have yet to end
+--          held     optional: what to ask of those that a holder has; see core/cancelling.lua
+--          queue    optional: only those of this queue
+--          before   optional: only those that were dispatched, or have failed, by this time
+--          flow     in place of all that, a workflow's id
+-- reply    JSON {cancelled, held}: how many have ended, and the ids of those that were asked to.
+--          For a workflow {cancelled, is_done}; call again until it is done.
 
 local call = require('base.call')
-local counters = require('base.counters')
-local delayed = require('core.delayed')
-local ending = require('core.ending')
-local flows = require('workflows.flows')
+local cancelling = require('core.cancelling')
 local frame = require('base.frame')
 local jobs = require('core.jobs')
-local keys = require('base.keys')
-local lanes = require('core.lanes')
-local lines = require('ready.lines')
-local upkeep = require('ready.upkeep')
 
--- A list is slow to search, so a ready job's entry stays where it is, and a marker says to skip it.
-local function cancel_ready(job)
-  local line_name = job.line
-  ending.finish({job}, 'cancelled')
-  jobs.save({id = job.id, queue = job.queue, line = line_name, cancelled = true})
-  counters.add(job.queue, 'cancelled', 1)
-  upkeep.trim(job.queue, line_name and lines.get(line_name))
+local request = call.request
+
+local function is_selected(job)
+  if not job or job.notice or (request.queue and job.queue ~= request.queue) then return false end
+  if (job.state == 'failed') ~= (request.failed or false) then return false end
+  local time = request.failed and job.since or job.dispatched_at
+  return (time or 0) <= (request.before or math.huge)
 end
 
-local asked, moving = 0, 0
-
-local function cancel_job(job)
-  if job.failed or job.notice then return false end
-  if job.forward_to then
-    -- Its copy may have started already, so only that can be cancelled.
-    moving = moving + 1
-    return false
-  end
-  if redis.call('HEXISTS', keys.running, job.id) == 1 then
-    if call.request.running then
-      require('core.cancelling').request(job)
-      asked = asked + 1
+local function cancel_jobs()
+  local cancelled, held = 0, {}
+  for _, id in ipairs(request.ids) do
+    local job = jobs.find(id)
+    if is_selected(job) and job.state == 'running' then
+      if request.held then
+        cancelling.request(job, request.held)
+        table.insert(held, id)
+      end
+    elseif is_selected(job) then
+      if request.failed then require('core.failures').forget(job) else cancelling.cancel(job) end
+      cancelled = cancelled + 1
     end
-    return false
   end
-  if redis.call('HEXISTS', keys.jobs, job.id) == 0 then return false end
-  if job.parked then
-    lanes.unpark(job)
-    ending.finish({job}, 'cancelled')
-  elseif delayed.clear_alarm(job) then
-    counters.add(job.queue, 'delayed', -1)
-    ending.finish({job}, 'cancelled')
-  else
-    cancel_ready(job)
-  end
-  return true
+  return {cancelled = cancelled, held = held}
 end
 
-local function cancel_flow(flow)
-  if not flow or flow.forget_at then return false end
-  local was_stopped = flow.stopped
-  flow.stopped = true
-  flows.touch(flow)
-  return not was_stopped
+local function cancel_workflow()
+  local flows = require('workflows.flows')
+  local flow = flows.get(request.flow)
+  local is_stoppable = flow and not (flow.stopped or flow.forget_at)
+  if is_stoppable then
+    flow.stopped = true
+    flows.touch(flow)
+  end
+  -- What one call cannot cancel is left to a timer, and no worker may be up to act on that.
+  require('core.timers').run_due('^flow:')
+  return {cancelled = is_stoppable and 1 or 0, is_done = call.has_budget()}
 end
 
 return frame.once(function()
   frame.even_when_full()
-  local cancelled = 0
-  for _, target in ipairs(call.request.targets) do
-    local is_cancelled
-    if target.queue then
-      is_cancelled = cancel_job(jobs.load(target.id, target.queue))
-    else
-      is_cancelled = cancel_flow(flows.get(target.id))
-    end
-    if is_cancelled then cancelled = cancelled + 1 end
-  end
-  return {cancelled = cancelled, asked = asked, moving = moving}
+  return request.flow and cancel_workflow() or cancel_jobs()
 end)

@@ -1,7 +1,8 @@
 -- An operator's switches.
 --
 -- request  action  'pause', 'resume' or 'remove' (name is a queue); 'open' or 'reset' (name is a
---                  breaker); 'restart' or 'reload'; or 'log', which only records `entry`
+--                  breaker); 'run' (name is a delayed job's id); 'restart' or 'reload'; or 'log',
+--                  which only records `entry`
 -- reply    JSON {done}
 
 local activity = require('core.activity')
@@ -9,11 +10,12 @@ local breaker = require('guards.breaker')
 local call = require('base.call')
 local frame = require('base.frame')
 local guards = require('guards.guards')
+local jobs = require('core.jobs')
 local keys = require('base.keys')
 local queues = require('core.queues')
+local ready = require('ready.ready')
 local records = require('base.records')
 local signals = require('base.signals')
-local upkeep = require('ready.upkeep')
 
 local COUNTS_JOBS = {lined = true, delayed = true, waiting = true, running = true, failed = true}
 
@@ -29,13 +31,13 @@ end
 
 function actions.resume(queue)
   redis.call('SREM', keys.paused, queue)
-  upkeep.resume(queue)
+  ready.resume(queue)
   return true
 end
 
 -- Only a queue that has no job in any state.
 function actions.remove(queue)
-  if upkeep.length(queue) > 0 then return false end
+  if require('ready.measuring').count_plain(queue) > 0 then return false end
   local own_fields, counts = {}, redis.call('HGETALL', keys.counts)
   for i = 1, #counts, 2 do
     local owner, counter = string.match(counts[i], '^([^ ]+) (.+)')
@@ -45,7 +47,7 @@ function actions.remove(queue)
     end
   end
   if own_fields[1] then redis.call('HDEL', keys.counts, unpack(own_fields)) end
-  redis.call('SREM', keys.queues, queue)
+  redis.call('SREM', keys.queue_names, queue)
   redis.call('SREM', keys.paused, queue)
   redis.call('DEL', keys['wake:' .. queue])
   return true
@@ -55,7 +57,7 @@ end
 -- fire its event and time its ramp.
 local function breaker_to_switch(name)
   local guard = guards.get(name, (records.read(keys.guard_settings, name) or {}).spec)
-  for _, queue in ipairs(guard and redis.call('SMEMBERS', keys.queues) or {}) do
+  for _, queue in ipairs(guard and redis.call('SMEMBERS', keys.queue_names) or {}) do
     signals.set(queue, true)
   end
   return guard
@@ -75,9 +77,17 @@ function actions.reset(name)
   local guard = breaker_to_switch(name)
   if not guard then return false end
   if guard.state == 'open' then breaker.recover(guard) end
-  local has_parked = guard.parked > 0 or require('core.lanes').length(name) > 0
-  if guard.state == 'recovering' and not has_parked then guard.state = 'closed' end
+  if guard.state == 'recovering' and guard.parked == 0 then guard.state = 'closed' end
   guard.outcomes, guard.worked_at = '', call.now
+  return true
+end
+
+function actions.run(id)
+  local job = jobs.load(id)
+  if not job or job.state ~= 'delayed' then return false end
+  require('core.waits').leave(job)
+  jobs.add_event(job, 'hurried')
+  require('core.moves').make_ready(job)
   return true
 end
 

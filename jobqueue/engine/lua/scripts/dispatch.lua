@@ -2,11 +2,12 @@
 --
 -- request  queues     the names used
 --          groups     see core/placing.lua; the jobs' bodies follow as arguments
+--          large      optional: see core/bodies.lua
 --          upload     optional: see workflows/upload.lua
 --          not_after  optional: the time after which the call is refused
 --          keep       optional: more entries for the reply, and so for the receipt, where a later
 --                     sender finds them; see partitions/receipts.py
--- reply    JSON: the id of each duplicate -> the id of the unique job that stands for it
+-- reply    JSON: the duplicates, as placing.place returns them
 
 local call = require('base.call')
 local frame = require('base.frame')
@@ -21,10 +22,13 @@ return frame.once(function()
   end
   local upload = request.upload and require('workflows.upload')
   local rejection = upload and upload.check(request.upload, request.groups)
+  rejection = rejection or (request.large and require('core.bodies').check_arrived())
   rejection = rejection or queues.register(request.queues)
   if rejection then return rejection end
   local duplicates = placing.place(request.groups, 2)
-  if upload then upload.note_part(request.upload) end
+  if upload and not duplicates[request.upload.root] then
+    duplicates[request.upload.root] = upload.note_part(request.upload)
+  end
   if request.keep then
     for name, value in pairs(request.keep) do duplicates[name] = value end
   end

@@ -4,11 +4,11 @@
 
 local call = require('base.call')
 local frame = require('base.frame')
-local keys = require('base.keys')
+local once = require('base.once')
 
 return frame.run(function()
   for _, sender in ipairs(call.request.senders) do
-    redis.call('EXPIRE', keys['receipt:' .. sender], call.request.remember)
+    once.expire(sender, call.request.remember * 1000)
   end
   return 1
 end)

@@ -1,13 +1,16 @@
 -- Reads jobs, each at one instant. Stops early when the byte budget is spent.
 --
 -- request  ids
---          body  how much of each body: 'whole', with the notes; its 'header'; or 'none'
--- reply    a row a job: {body, state, running entry, due, failure, parked line, errors, traceback,
---          steps, progress}, with nil for what is absent
+--          depth     'state' for the record alone; 'summary'; or 'whole', with body and notes
+--          position  also say what stands between each job and its start
+-- reply    a row a job, which is empty if there is no such job: {record, body or its first line,
+--          entry in `running`, failure, line that guards hold up, notes, position}
 
 local call = require('base.call')
 local frame = require('base.frame')
+local jobs = require('core.jobs')
 local keys = require('base.keys')
+local notes = require('core.notes')
 
 local request, budget = call.request, call.budget
 
@@ -17,30 +20,42 @@ local function read(key, field)
   return value
 end
 
-local function read_body(id)
-  if request.body == 'none' then return redis.call('HEXISTS', keys.jobs, id) == 1 and '' end
-  local body = read(keys.jobs, id)
-  if not body or request.body == 'whole' then return body end
-  return string.match(string.sub(body, 1, 1024), '^[^\n]*')
+-- Fields and values in turn. Of the steps it has only the names and the order.
+local function read_notes(job)
+  local key, found = notes.key_of(job.id), {}
+  local fields = request.depth == 'whole' and redis.call('HKEYS', key) or {'progress'}
+  for _, field in ipairs(fields) do
+    local is_data = field == 'result' or field == 'checkpoint' or string.find(field, '^step:')
+    local value = not is_data and read(key, field)
+    if value then found[#found + 1], found[#found + 2] = field, value end
+  end
+  return found
+end
+
+-- For a ready job {ahead}, and for one that waits for a lock {held_up_by, is_blocked}.
+local function position_of(job)
+  if job.state == 'ready' then return {ahead = require('ready.measuring').jobs_ahead(job)} end
+  local holder = job.gate and job.gate == job.lock and redis.call('HGET', keys.locks, job.lock)
+  if not holder then return {} end
+  local is_failed = (jobs.load(holder) or {}).state == 'failed'
+  local is_blocked = is_failed and require('core.locks').is_kept_on_failure(job)
+  return {held_up_by = holder, is_blocked = is_blocked}
 end
 
 local function read_job(id)
-  local state = redis.call('HGET', keys.states, id)
-  local job = state and cjson.decode(state) or {}
-  local line = string.match(job.parked or '', '^parked:[^\n]+')
-  local row = {
-    read_body(id),
-    state,
-    redis.call('HGET', keys.running, id),
-    job.alarm or redis.call('ZSCORE', keys.delayed, id),
-    redis.call('HGET', keys.failed, id),
-    line and redis.call('HGET', keys.lines, line) or false,
+  local job = jobs.find(id)
+  if not job then return {} end
+  if request.depth == 'state' then return {cjson.encode(job)} end
+  local body = read(keys.jobs, id) or ''
+  return {
+    cjson.encode(job),
+    request.depth == 'whole' and body or string.match(string.sub(body, 1, 1024), '^[^\n]*'),
+    job.state == 'running' and redis.call('HGET', keys.running, id),
+    job.state == 'failed' and redis.call('HGET', keys.failed, id),
+    job.gate ~= nil and redis.call('HGET', keys.lines, job.gate),
+    job.is_bare and {} or read_notes(job),
+    request.position and cjson.encode(position_of(job)) or false,
   }
-  for _, note in ipairs({'errors', 'traceback', 'steps', 'progress'}) do
-    local is_wanted = request.body == 'whole' or note == 'progress'
-    row[#row + 1] = is_wanted and read(keys.notes, id .. ':' .. note)
-  end
-  return row
 end
 
 return frame.run(function()

@@ -3,6 +3,7 @@
 local call = require('base.call')
 local frame = require('base.frame')
 local keys = require('base.keys')
+local notes = require('core.notes')
 
 local request, budget = call.request, call.budget
 local actions = {}
@@ -10,20 +11,28 @@ local actions = {}
 -- For each of `request.ids`, its body and then its other text. Stops when the budget is spent.
 function actions.texts()
   local texts = {}
-  for i, state in ipairs(redis.call('HMGET', keys.states, unpack(request.ids))) do
+  for i, record in ipairs(redis.call('HMGET', keys.records, unpack(request.ids))) do
     if budget.bytes <= 0 then break end
     local id = request.ids[i]
     local body = redis.call('HGET', keys.jobs, id) or ''
-    local rest = state and state .. (redis.call('HGET', keys.notes, id .. ':errors') or '') or ''
+    local rest = record and record .. (redis.call('HGET', notes.key_of(id), 'errors') or '') or ''
     texts[2 * i - 1], texts[2 * i] = body, rest
     budget.bytes = budget.bytes - #body - #rest
   end
   return texts
 end
 
--- Up to `request.most` ids and due times from the alarms `request.name`, after `request.after`,
--- which is {due, id}. That alarm may be gone, so its place is found by halving.
-function actions.alarms()
+-- A page of the ids of all stored jobs, from `request.cursor`, and the next cursor.
+function actions.ids()
+  local cursor, page = unpack(redis.call('HSCAN', keys.jobs, request.cursor, 'COUNT', budget.items))
+  local ids = {}
+  for i = 1, #page / 2 do ids[i] = page[2 * i - 1] end
+  return {cursor, ids}
+end
+
+-- Up to `request.most` ids and due times from the timers `request.name`, after `request.after`,
+-- which is {due, id}. That timer may be gone, so its place is found by halving.
+function actions.timers()
   local key, start = keys[request.name], 0
   if request.after then
     local due, id = unpack(request.after)

@@ -9,16 +9,15 @@
 --          remember    seconds for which a call from this holder is still refused
 -- reply    {next cursor, jobs taken back, whether to call again}
 
-local alarms = require('core.alarms')
 local call = require('base.call')
 local frame = require('base.frame')
 local holding = require('core.holding')
-local jobs = require('core.jobs')
 local keys = require('base.keys')
 local overruns = require('core.overruns')
 local reports = require('core.reports')
 local settle = require('core.settle')
 local signals = require('base.signals')
+local timers = require('core.timers')
 
 local PAGE = 200
 
@@ -36,8 +35,8 @@ local function forget_holder()
   redis.call('HDEL', keys.worker_details, holder)
   overruns.end_orphans()
   -- Another worker has to take over the watch for the next timer.
-  if alarms.end_watch(holder) then
-    for _, queue in ipairs(redis.call('SMEMBERS', keys.queues)) do signals.set(queue, true) end
+  if timers.end_watch(holder) then
+    for _, queue in ipairs(redis.call('SMEMBERS', keys.queue_names)) do signals.set(queue, true) end
   end
 end
 
@@ -46,21 +45,18 @@ return frame.run(function()
   local receipt_key = keys['receipt:' .. holder]
   local is_revoked = redis.call('GET', receipt_key) == 'revoked'
   if request.if_expired and not is_revoked and has_renewed() then return {'0', 0, 0} end
-  redis.call('SET', receipt_key, 'revoked', 'EX', request.remember)
+  redis.call('SET', receipt_key, 'revoked', 'PXAT', call.now + request.remember * 1000)
 
   reports.succeed(request.succeeded or {})
 
   local cursor, page = unpack(redis.call('HSCAN', keys.running, request.cursor, 'COUNT', PAGE))
-  local taken = 0
-  for i = 1, #page, 2 do
-    local queue = holding.queue_in(page[i + 1])
-    if queue then
-      if not call.has_budget() then return {request.cursor, taken, 1} end
-      local job = jobs.load(page[i], queue)
-      holding.take_back({job})
-      settle.interruption(job, request.blame[job.id] or request.blame_rest, request.cause)
-      taken = taken + 1
-    end
+  local ids, taken = {}, 0
+  for i = 1, #page / 2 do ids[i] = page[2 * i - 1] end
+  for _, job in ipairs(holding.held(ids)) do
+    if not call.has_budget() then return {request.cursor, taken, 1} end
+    holding.take_back({job})
+    settle.interruption(job, request.blame[job.id] or request.blame_rest, request.cause)
+    taken = taken + 1
   end
   if cursor ~= '0' then return {cursor, taken, 1} end
   forget_holder()

@@ -1,44 +1,56 @@
 -- Gives failed jobs a new round of tries.
 --
 -- request  ids
+--          named            an operator has asked for these very jobs, not for all that match
 --          before           optional: leave alone a job that has failed again since this time
 --          start, interval  optional: when the first is due, and the milliseconds between them
---          edit             optional, for one job: the `fields` that have changed and the keys
---                           that are made from the payload; its new body is the second argument
--- reply    JSON {revived, blocked}, with id -> 'unique' or 'workflow' for each that stays failed
+--          edit             optional, for one job: its new envelope's `id` and `state`, and the
+--                           `fields` that have changed. The new body is the second argument.
+-- reply    JSON {revived, blocked}, with id -> reviving.obstacle for each that stays failed
 
 local activity = require('core.activity')
+local bodies = require('core.bodies')
 local call = require('base.call')
-local failures = require('core.failures')
-local flows = require('workflows.flows')
 local frame = require('base.frame')
+local jobs = require('core.jobs')
 local reviving = require('core.reviving')
 
-local request = call.request
+local request, edit = call.request, call.request.edit
 
--- The edit is stored only if the job is revived, which its new unique key may prevent.
-local function revive_edited(job, due)
-  local edit = request.edit
-  job.unique, job.aliases, job.tenant = edit.unique, edit.aliases, edit.tenant
-  require('core.jobs').add_event(job, 'edited', edit.fields)
-  if not reviving.revive(job, due) then return false end
-  redis.call('HSET', require('base.keys').jobs, job.id, call.arguments[2])
-  return true
+-- Nothing is stored yet, since its new unique key may keep the job from being revived.
+local function with_edited_keys(job)
+  local edited = cjson.decode(cjson.encode(job))
+  require('core.placing').set_keys(edited, edit.state)
+  local old_key, new_key = job.unique and job.unique[1], edited.unique and edited.unique[1]
+  if old_key and job.lock and new_key ~= old_key then
+    edited.lock = new_key and 'unique:' .. new_key
+  end
+  return edited
+end
+
+local function store_edit(job, unedited)
+  if unedited.unique then require('core.unique').release(unedited) end
+  jobs.add_event(job, 'edited', edit.fields)
+  bodies.replace(job.id, edit.id, 2)
 end
 
 return frame.once(function()
   frame.even_when_full()
-  local revive = request.edit and revive_edited or reviving.revive
+  local rejection = request.large and bodies.check_arrived()
+  if rejection then return rejection end
   local revived, blocked = 0, {}
-  for _, job in ipairs(failures.load_all(request.ids, request.before)) do
-    local due = math.floor((request.start or call.now) + revived * (request.interval or 0))
-    if flows.is_stopped(job) then
-      blocked[job.id] = 'workflow'
-    elseif revive(job, due) then
-      revived = revived + 1
-      if #request.ids == 1 then activity.log_job('revived', job, {}) end
-    else
-      blocked[job.id] = 'unique'
+  for _, id in ipairs(request.ids) do
+    local stored = jobs.load(id)
+    if stored and stored.state == 'failed' and stored.since <= (request.before or math.huge) then
+      local job = edit and with_edited_keys(stored) or stored
+      blocked[id] = reviving.obstacle(job, request.named)
+      if not blocked[id] then
+        if edit then store_edit(job, stored) end
+        local due = (request.start or call.now) + revived * (request.interval or 0)
+        reviving.revive(job, math.floor(due))
+        revived = revived + 1
+        if #request.ids == 1 then activity.log_job('revived', job, {}) end
+      end
     end
   end
   return {revived = revived, blocked = blocked}

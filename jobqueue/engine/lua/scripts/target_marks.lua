@@ -22,7 +22,7 @@ local function note_failure(key)
   redis.call('SADD', key, request.token)
   local failures = redis.call('SCARD', key)
   if failures == 1 or failures >= request.max_fails then
-    redis.call('PEXPIRE', key, request.down_for)
+    call.expire(key, request.down_for)
   end
   if failures > request.max_fails then redis.call('SREM', key, request.token) end
 end

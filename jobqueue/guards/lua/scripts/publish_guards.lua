@@ -11,8 +11,6 @@ local keys = require('base.keys')
 local records = require('base.records')
 local review = require('guards.review')
 
-local FIXED_GUARDS_LOOKED_AT = 200
-
 local request = call.request
 
 local function differs(published, settings)
@@ -44,10 +42,6 @@ return frame.run(function()
     if existing then existing.used_at = call.now end
   end
   if has_changed or templates[1] then records.write(keys.guard_settings, app_field, templates) end
-  if has_changed then review.start_quick_pass() end
-  -- 0.1.0 leaves fixed guards with no such timer.
-  for _, name in ipairs(redis.call('SRANDMEMBER', keys.fixed_guards, FIXED_GUARDS_LOOKED_AT)) do
-    guards.get(name)
-  end
+  if has_changed then review.start() end
   return 1
 end)

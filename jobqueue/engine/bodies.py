@@ -1,0 +1,34 @@
+"""Large bodies, which go past the scripts by plain commands. See lua/core/bodies.lua."""
+
+from collections.abc import Sequence
+
+from jobqueue.engine.store import Request, Store
+
+LARGE = 8 * 1024
+"""A body of more bytes than this has a key of its own."""
+
+
+def set_aside(id: str, body: bytes, request: Request) -> bytes:
+    """Moves a large body to the request, and returns what the script gets in its place."""
+    request.setdefault("large", {})[id] = body
+    return first_line(body)
+
+
+def first_line(body: bytes) -> bytes:
+    """With its newline. No whole body ends in one, which is how `fetch` tells them apart."""
+    return body[: body.find(b"\n") + 1]
+
+
+def fetch(store: Store, ids: Sequence[bytes], bodies: list[bytes]) -> None:
+    """Undoes `set_aside`. A body that is gone by now stays a first line."""
+    positions = [position for position, body in enumerate(bodies) if body.endswith(b"\n")]
+    if positions:
+        keys = (store.keys.body(ids[position].decode()) for position in positions)
+        for position, body in zip(positions, store.call("MGET", *keys), strict=True):
+            bodies[position] = body or bodies[position]
+
+
+def whole(store: Store, id: str, body: bytes) -> bytes:
+    """`fetch` for one body."""
+    fetch(store, [id.encode()], bodies := [body])
+    return bodies[0]

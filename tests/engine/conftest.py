@@ -1,0 +1,1 @@
+from tests.guards.conftest import fleet  # noqa: F401

@@ -112,8 +112,8 @@ _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
 @click.option(
     "--log-format",
     type=_FORMATS,
-    help="Readable lines or JSON, whatever the app's console format is.  "
-    "[default: the app's, else console on a terminal, else json]",
+    help="Readable lines or JSON, for the lines that the app's own logging does not take.  "
+    "[default: console on a terminal, else json]",
 )
 @connection_options
 def work(modules: tuple[str, ...], **flags: Any) -> None:

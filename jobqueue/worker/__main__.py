@@ -55,6 +55,7 @@ def main() -> NoReturn:
     scheduler = _scheduler(store, go.holder, status)
     try:
         keep_classes_published(store, key_check)
+        logs.follow_the_app()
         child.start()
         logs.app_is_ready()
         # The app, or a library that it uses, may have set handlers that would end running jobs.

@@ -1,6 +1,6 @@
 """However the app sets up its logging, that holds in a worker."""
 
-import json
+import csv
 import textwrap
 
 import pytest
@@ -49,7 +49,7 @@ class Crashes(Job):
 
 SET_UPS = {
     "basicConfig": """
-        logging.basicConfig(level="INFO", format="APP %(message)s")
+        logging.basicConfig(level="INFO", format="APP %(job_id)s %(message)s")
         logging.root.handlers[0].addFilter(Masking())
     """,
     "dictConfig in worker_started": """
@@ -69,7 +69,7 @@ SET_UPS = {
         django.conf.settings.configure(LOGGING={
             "version": 1,
             "filters": {"m": {"()": Masking}},
-            "formatters": {"f": {"format": "APP {message}", "style": "{"}},
+            "formatters": {"f": {"format": "APP {job_id} {message}", "style": "{"}},
             "handlers": {
                 "h": {"class": "logging.StreamHandler", "formatter": "f", "filters": ["m"]},
             },
@@ -105,7 +105,7 @@ SET_UPS = {
     "loguru": """
         from loguru import logger
         logger.configure(
-            handlers=[{"sink": sys.stdout, "level": "INFO", "format": "APP {message}"}],
+            handlers=[{"sink": sys.stdout, "level": "INFO", "format": "APP {extra} {message}"}],
             patcher=lambda record: record.update(message=mask(record["message"])),
         )
     """,
@@ -137,16 +137,83 @@ def test_each_line_passes_once_through_the_apps_set_up_with_the_jobs_id(project,
 
 
 @pytest.mark.parametrize("name", SET_UPS)
-def test_the_flags_win_and_the_apps_redaction_stays(project, name):
+def test_the_flags_leave_the_apps_format_and_redaction_in_place(project, name):
     _, sent, failed = prepare(project, SET_UPS[name])
     worker = project.drain("--log-level", "debug", "--log-format", "json")
-    lines = [json.loads(line) for line in worker.output.splitlines()]
-    own = [(line["level"], line["event"]) for line in lines if line.get("job_id") == sent]
-    assert own == [("debug", "in detail"), ("info", "writing to [hidden]"), ("info", "succeeded")]
+    assert len(lines_with(worker, "APP", "in detail", sent)) == (name != "loguru")
+    assert lines_with(worker, "APP", failed, "ValueError: no mailbox [hidden]", "reason")
+    assert all("APP" in line for line in lines_with(worker, sent))
+    assert ADDRESS not in worker.output
+
+
+@pytest.mark.parametrize("name", ["basicConfig", "native structlog"])
+def test_a_higher_level_drops_the_apps_lines_too(project, name):
+    _, sent, failed = prepare(project, SET_UPS[name])
+    worker = project.drain("--log-level", "warning")
+    assert lines_with(worker, failed) and not lines_with(worker, sent)
+
+
+CSV_FILES = {
+    "logging": """
+        logger.addHandler(handler := logging.FileHandler("audit.csv"))
+        handler.setFormatter(logging.Formatter("%(levelname)s,%(message)s"))
+        logger.setLevel("INFO")
+    """,
+    "loguru": """
+        from loguru import logger
+        def is_the_apps(record): return record["name"] == "app"
+        logger.add("audit.csv", level="INFO", format="{level},{message}", filter=is_the_apps)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", CSV_FILES)
+def test_the_apps_lines_stay_as_it_wrote_them(project, name):
+    prepare(project, CSV_FILES[name])
+    project.drain("--log-format", "json")
+    with (project.folder / "audit.csv").open() as file:
+        assert list(csv.reader(file)) == [["INFO", f"writing to {ADDRESS}"]]
+
+
+def test_a_patcher_redacts_our_lines_although_loguru_has_no_sink_of_the_apps(project):
+    set_up = """
+        from loguru import logger
+        logger.configure(patcher=lambda record: record.update(message=mask(record["message"])))
+    """
+    _, sent, failed = prepare(project, set_up)
+    worker = project.drain()
+    assert worker.logs("writing to [hidden]")[0]["job_id"] == sent
     [line] = worker.logs("failed")
     assert (line["job_id"], line["error"]) == (failed, "ValueError: no mailbox [hidden]")
-    assert line["request_id"] == worker.logs("in detail")[0]["request_id"] == "r1"
     assert ADDRESS not in worker.output
+
+
+def test_logging_while_the_app_starts_is_no_set_up(project):
+    set_up = """
+        logging.info("importing")
+        on("worker_started", lambda: logging.info("starting"))
+    """
+    _, sent, _ = prepare(project, set_up)
+    worker = project.drain()
+    assert len(worker.logs("importing")) == len(worker.logs("starting")) == 1
+    assert worker.logs(f"writing to {ADDRESS}")[0]["job_id"] == sent
+
+
+def test_no_function_of_a_logging_library_is_replaced(project):
+    project.app("""
+        import logging, loguru, structlog
+
+        class Looks(Job):
+            def handle(self):
+                owners = [logging, logging.Logger, logging.Handler, structlog.BoundLoggerBase]
+                owners += [structlog.stdlib.ProcessorFormatter, loguru._handler.Handler]
+                members = [each for owner in owners for each in vars(owner).values()]
+                codes = [getattr(each, "__code__", None) for each in members]
+                record("files", names=[code.co_filename for code in codes if code])
+    """).Looks().dispatch()
+    project.drain()
+    [files] = project.records("files")
+    assert files.names and not [name for name in files.names if "jobqueue/worker" in name]
 
 
 def test_the_parents_lines_reach_a_file_of_the_apps_at_its_level(project):

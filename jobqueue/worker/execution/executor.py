@@ -33,6 +33,7 @@ _ADDED_BY_THE_APP: list[list[Any]] = [
     events.listeners["started"],
     events.wrappers,
     middleware.everywhere,
+    logs.binders,
 ]
 """What the app puts into every pipeline. It may change these at any time."""
 
@@ -40,6 +41,7 @@ _ADDED_BY_THE_APP: list[list[Any]] = [
 def _pipeline(definition: Definition, policy: Policy, has_record: bool) -> Pipeline:
     """`has_record` is for a job of which Redis has more than the body, as after a failed try."""
     needed: list[tuple[stages.Stage, object]] = [
+        (stages.bind_log_fields, logs.binders),
         (stages.resume, has_record),
         (stages.ask_guards, has_record or definition.guards),
         (stages.tell_started_listeners, events.listeners["started"]),

@@ -13,6 +13,7 @@ from jobqueue.model.errors import JobFailed, JobTimeout
 from jobqueue.model.failure import Reason
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Released
+from jobqueue.worker import logs
 from jobqueue.worker.execution import unreadable
 from jobqueue.worker.execution.journals import PastJournal
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, Run, Runner, set_attempt
@@ -48,6 +49,7 @@ async def announce(holder: Holder, run: Run, runner: Runner) -> None:
     attempt._journal = run._journal = PastJournal(id, run, holder)
     set_attempt(run.job, attempt)
     current_attempt.set(attempt)
+    logs.bind_job_fields()
     log.error("failed", reason=attempt.reason, error="{type}: {message}".format(**failure["error"]))
     for hook in _failure_hooks(run):
         try:

@@ -17,6 +17,7 @@ from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored, Skipped, expired
 from jobqueue.model.signals import Fail, Skip
+from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks
 from jobqueue.worker.execution.journals import RunningJournal
 from jobqueue.worker.execution.returned import refuse_undone_work
@@ -32,6 +33,11 @@ async def decode(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """Validators are the app's code, so this has a time limit."""
     if run.job is None:  # A job that its guards have admitted has been here before.
         runner.call(run.decode, run.plan.side_timeout)
+    return await rest(run, runner)
+
+
+async def bind_log_fields(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    logs.bind_job_fields()
     return await rest(run, runner)
 
 

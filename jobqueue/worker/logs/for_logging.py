@@ -1,154 +1,158 @@
-"""The adapter for the standard library's `logging`, and so for Django's `LOGGING`."""
+"""The adapter for the standard library's `logging`, and so for Django's `LOGGING`.
 
-import copy
+- A filter on each of the app's handlers adds the job's fields. It is put there by a record factory,
+  so a handler has it from its first line on.
+- A handler of ours prints the records for which the app has none. It joins the root logger only
+  once the app is ready, since `basicConfig` does nothing if that has a handler.
+"""
+
 import logging
 import sys
-from collections.abc import Collection, Iterator
-from functools import wraps
+from collections.abc import Callable, Collection, Iterator
+from logging.handlers import QueueHandler
 from typing import Any
 
-from jobqueue.model.log import ATTRIBUTES, NAME, Fields, from_message, to_logging
+from jobqueue.model.log import ATTRIBUTES, NAME
 from jobqueue.model.tracebacks import format_error
-from jobqueue.worker.logs.lines import from_rendered, job_fields, with_defaults
-from jobqueue.worker.protocol.output import is_console, level_name, output
+from jobqueue.worker.logs.lines import job_fields, with_defaults
+from jobqueue.worker.protocol.output import level_name, output
 
-_BARE_PATTERNS = ("%(message)s", "{message}", "${message}")
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 _our_logger = logging.getLogger(NAME)
-_real_basic_config = logging.basicConfig
-_real_call_handlers = logging.Logger.callHandlers
-_real_format = logging.Handler.format
-
-write = to_logging
-
-
-class Rendered(str):
-    """A message that structlog has rendered, as opposed to a user's text that looks like JSON."""
+_pythons_last_resort = logging.lastResort
 
 
 class _OurLevel(int):
     """The root logger's level for as long as the app has set none."""
 
 
+class _OurHandler(logging.Handler):
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Unlike `emit`, this is called under no lock, which a job's timeout could leave taken."""
+        if any(_apps_handlers(_logger_of(record))):
+            return False
+        try:
+            output.add(level_name(record.levelno), _line_of(record))
+            output.flush()
+        except Exception:
+            self.handleError(record)
+        return True
+
+
+_OUR_HANDLER = _OurHandler()
+_ONLY_OURS = [_OUR_HANDLER]
+
+
+class _JobFilter(logging.Filter):
+    """Not done by the record factory itself, after which `extra={"queue": ...}` would raise."""
+
+    def __init__(self, handler: logging.Handler) -> None:
+        self._handler = handler
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        fields = job_fields()
+        if not fields and self._may_need_a_job():
+            fields = dict.fromkeys(ATTRIBUTES, "-")
+        for name, value in fields.items():
+            vars(record).setdefault(name, value)
+        # With handlers and no level, the app has Python's default.
+        is_ours = isinstance(_logger_of(record).getEffectiveLevel(), _OurLevel)
+        return not is_ours or record.levelno >= (output.forced_level or logging.WARNING)
+
+    def _may_need_a_job(self) -> bool:
+        """Whether its format, or one behind its queue, might fail on a line from outside a job."""
+        pattern = getattr(self._handler.formatter, "_fmt", None) or ""
+        return "job_id" in pattern or isinstance(self._handler, QueueHandler)
+
+
+class _RecordFactory:
+    def __init__(self, previous: Callable[..., logging.LogRecord]) -> None:
+        self._previous = previous
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> logging.LogRecord:
+        record = self._previous(*arguments, **keywords)
+        for handler in list(_apps_handlers(_logger_of(record))):
+            if any(type(each) is _JobFilter for each in handler.filters):
+                continue
+            if record.name == "root" and _is_pythons_default(handler):
+                logging.root.removeHandler(handler)
+            else:
+                _adapt(handler)
+        return record
+
+
 def install() -> None:
-    logging.root.setLevel(output.forced_level or _OurLevel(logging.INFO))
-    logging.basicConfig = _basic_config
-    logging.Logger.callHandlers = _call_handlers  # type: ignore[method-assign]
-    logging.Handler.format = _format  # type: ignore[method-assign]
+    logging.root.setLevel(_OurLevel(output.level))
+    if output.forced_level:
+        logging.disable(output.forced_level - 1)
+    logging.lastResort = _OUR_HANDLER
+    logging.setLogRecordFactory(_RecordFactory(logging.getLogRecordFactory()))
+
+
+def app_is_ready(modules: Collection[str]) -> None:
+    """`modules` are those that define its jobs."""
+    if not isinstance(factory := logging.getLogRecordFactory(), _RecordFactory):
+        logging.setLogRecordFactory(_RecordFactory(factory))  # The app's own may not call ours.
+    logging.lastResort = _pythons_last_resort
+    if not any(_apps_handlers(logging.root)):
+        logging.root.addHandler(_OUR_HANDLER)
+    _borrow_handlers(modules)
+    if output.forced_level:
+        _force_level(output.forced_level)
 
 
 def is_set_up() -> bool:
     # Each success asks, so the usual answer comes first.
-    if _our_logger.parent is logging.root and not (logging.root.handlers or _our_logger.handlers):
+    if logging.root.handlers == _ONLY_OURS and _our_logger.parent is logging.root:
+        return any(map(_is_the_apps, _our_logger.handlers))
+    return any(_apps_handlers(_our_logger))
+
+
+def _adapt(handler: logging.Handler) -> None:
+    # First, so that the app's filters can read and redact the fields.
+    handler.filters = [_JobFilter(handler), *handler.filters]
+    if hasattr(handler.formatter, "foreign_pre_chain"):
+        from jobqueue.worker.logs.for_structlog import adapt_formatter
+
+        adapt_formatter(handler.formatter)
+
+
+def _is_pythons_default(handler: logging.Handler) -> bool:
+    """`logging.info()` adds this handler by itself when there is none. That is no set-up."""
+    if type(handler) is not logging.StreamHandler or handler.filters or handler.level:
         return False
-    return any(_handlers_of(_our_logger))
+    is_basic = getattr(handler.formatter, "_fmt", None) == logging.BASIC_FORMAT
+    has_our_level = isinstance(logging.root.level, _OurLevel)
+    is_plain = type(handler.formatter) is logging.Formatter and handler.stream is sys.stderr
+    return is_basic and is_plain and has_our_level
 
 
-def borrow_handlers(modules: Collection[str]) -> None:
-    """Many apps give handlers only to their own package's logger. Our lines then go there too.
-
-    `modules` are those that define its jobs.
-    """
+def _borrow_handlers(modules: Collection[str]) -> None:
+    """Many apps give handlers only to their own package's logger. Our lines then go there too."""
     packages = sorted({module.partition(".")[0] for module in modules})
     for name in modules if len(modules) == 1 else packages:
         logger = logging.getLogger(name)
-        if not is_set_up() and any(_handlers_of(logger)):
+        if not is_set_up() and any(_apps_handlers(logger)):
             _our_logger.parent = logger
             # Setting a level makes loggers forget the one that they had inherited.
             _our_logger.setLevel(_our_logger.level)
 
 
-def force_level(level: int) -> None:
+def _force_level(level: int) -> None:
     """A logger that has a level but no handler is one that the app has quietened, and stays so."""
     for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
         if not isinstance(logger, logging.Logger):
             continue
-        if logger in (logging.root, _our_logger) or any(map(_is_real, logger.handlers)):
+        if logger in (logging.root, _our_logger) or any(map(_is_the_apps, logger.handlers)):
             logger.setLevel(level)
         # Only one: an app that sends errors to a second stream would get every line twice.
         if consoles := list(filter(_is_console, logger.handlers)):
             min(consoles, key=lambda handler: handler.level).setLevel(level)
 
 
-@wraps(_real_basic_config)
-def _basic_config(**options: Any) -> None:
-    """`logging.info()` calls this by itself when there is no handler. That is no set-up."""
-    if sys._getframe(1).f_globals is not vars(logging):
-        _real_basic_config(**options)
-
-
-def _call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-    if not output.flag_allows(record.levelno):
-        return
-    # Added here, and not by a record factory, with which `extra={"queue": ...}` would raise.
-    for name, value in job_fields().items():
-        vars(record).setdefault(name, value)
-    handlers = list(_handlers_of(self))
-    if not handlers:
-        # A logger that does not propagate has been cut off on purpose.
-        if _reaches_root(self):
-            _DEFAULT_HANDLER.emit(record)
-        else:
-            _real_call_handlers(self, record)
-        return
-    if record.levelno < logging.WARNING and isinstance(self.getEffectiveLevel(), _OurLevel):
-        return  # With handlers and no level, the app has Python's default.
-    _real_call_handlers(self, record)
-    if output.forces_format:
-        _copy_to_console(handlers, record)
-
-
-def _copy_to_console(handlers: list[logging.Handler], record: logging.LogRecord) -> None:
-    """For an app that logs only to files. The copy is redacted as the first file is."""
-    only_files = all(isinstance(handler, logging.FileHandler) for handler in handlers)
-    if only_files and handlers[0].filter(record):
-        output.write(record.levelno, _line_of(handlers[0], record))
-
-
-def _format(self: logging.Handler, record: logging.LogRecord) -> str:
-    if output.forces_format and _is_console(self):
-        return output.render(level_name(record.levelno), _line_of(self, record))
-    pattern = getattr(self.formatter, "_fmt", None) or _BARE_PATTERNS[0]
-    job_id = getattr(record, "job_id", None)
-    if job_id is None and "job_id" in pattern:
-        # The app's format expects a job, and this line is from outside one.
-        record = logging.makeLogRecord(dict.fromkeys(ATTRIBUTES, "-") | vars(record))
-    text = _real_format(self, record)
-    if job_id is None or pattern in _BARE_PATTERNS or not isinstance(self, logging.StreamHandler):
-        return text
-    if str(job_id) in text or text.endswith("}"):
-        return text
-    first_line, newline, rest = text.partition("\n")
-    return f"{first_line} job_id={job_id}{newline}{rest}"
-
-
-def _line_of(handler: logging.Handler, record: logging.LogRecord) -> Fields:
-    """The record's fields, with no more in them than the handler would have shown."""
-    ours = {*ATTRIBUTES, *job_fields()} - _STANDARD_ATTRIBUTES
-    attributes = {name: value for name, value in vars(record).items() if name in ours}
-    if handler.formatter is None or type(handler.formatter) is logging.Formatter:
-        line = _plain_line_of(record)
-        # A filter that redacts the message may leave alone the extras that its format hides.
-        if not (handler.filters or logging.getLogger(record.name).filters):
-            attributes = {
-                name: value
-                for name, value in vars(record).items()
-                if name not in _STANDARD_ATTRIBUTES and not name.startswith("_")
-            }
-    else:
-        text = _without_layout(handler.formatter).format(record)
-        is_users_text = text == record.getMessage() and not isinstance(record.msg, Rendered)
-        line = {"event": text} if is_users_text else from_rendered(text)
-    if record.name == NAME:
-        line |= from_message(str(line["event"]))
-    return with_defaults(line, {"logger": record.name, **attributes})
-
-
-def _plain_line_of(record: logging.LogRecord) -> Fields:
-    if isinstance(record.msg, Rendered):
-        return from_rendered(record.msg)
-    line: Fields = {"event": record.getMessage()}
+def _line_of(record: logging.LogRecord) -> dict[str, Any]:
+    line: dict[str, Any] = {"event": record.getMessage()}
     # A filter redacts a traceback by setting `exc_text`.
     if record.exc_text:
         line["exception"] = record.exc_text
@@ -156,52 +160,33 @@ def _plain_line_of(record: logging.LogRecord) -> Fields:
         line["exception"] = format_error(record.exc_info[1])
     if record.stack_info:
         line["stack"] = record.stack_info
+    line["logger"] = record.name
+    # A filter that redacts the message may leave the extras alone, since most formats hide them.
+    if not _logger_of(record).filters:
+        names = [name for name in vars(record) if name not in _STANDARD_ATTRIBUTES]
+        line = with_defaults(line, {name: vars(record)[name] for name in names if name[0] != "_"})
+    line = with_defaults(line, job_fields())
+    if context := sys.modules.get("structlog.contextvars"):
+        line = with_defaults(line, context.get_contextvars())
     return line
 
 
-def _without_layout(formatter: logging.Formatter) -> logging.Formatter:
-    """A copy that still does what the app's class does to a message, such as redacting it."""
-    formatter = copy.copy(formatter)
-    formatter._style = logging.PercentStyle(_BARE_PATTERNS[0])
-    if hasattr(formatter, "foreign_pre_chain"):
-        from jobqueue.worker.logs.for_structlog import ending_in_json
-
-        vars(formatter)["processors"] = ending_in_json(vars(formatter)["processors"])
-    return formatter
+def _logger_of(record: logging.LogRecord) -> logging.Logger:
+    """`getLogger` would take a lock, which a job's timeout could leave taken."""
+    logger = logging.root.manager.loggerDict.get(record.name)
+    return logger if isinstance(logger, logging.Logger) else logging.root
 
 
-class _DefaultHandler(logging.Handler):
-    """Prints the records for which the app has no handler. It belongs to no logger."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            line = _line_of(self, record)
-            if context := sys.modules.get("structlog.contextvars"):
-                line = with_defaults(line, context.get_contextvars())
-            output.add(level_name(record.levelno), line)
-            output.flush()
-        except Exception:
-            self.handleError(record)
-
-
-_DEFAULT_HANDLER = _DefaultHandler()
-
-
-def _handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
+def _apps_handlers(logger: logging.Logger | None) -> Iterator[logging.Handler]:
     while logger:
-        yield from filter(_is_real, logger.handlers)
+        yield from filter(_is_the_apps, logger.handlers)
         logger = logger.parent if logger.propagate else None
 
 
-def _reaches_root(logger: logging.Logger) -> bool:
-    while logger.parent and logger.propagate:
-        logger = logger.parent
-    return logger is logging.root
-
-
-def _is_real(handler: logging.Handler) -> bool:
-    return not isinstance(handler, logging.NullHandler)
+def _is_the_apps(handler: logging.Handler) -> bool:
+    return not isinstance(handler, (logging.NullHandler, _OurHandler))
 
 
 def _is_console(handler: logging.Handler) -> bool:
-    return isinstance(handler, logging.StreamHandler) and is_console(handler.stream)
+    consoles = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
+    return isinstance(handler, logging.StreamHandler) and handler.stream in consoles

@@ -1,90 +1,55 @@
-"""The adapter for loguru, which has no public way to ask how it is set up."""
+"""The adapter for loguru: the job's fields go in its context, and our sink replaces its default."""
 
-import copy
-from types import SimpleNamespace
+import os
+from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
-import loguru
-from loguru._handler import Handler
+from loguru import logger
 
 from jobqueue.model.log import ATTRIBUTES, Fields, as_message, from_message
 from jobqueue.model.tracebacks import format_error
-from jobqueue.worker.logs.lines import from_rendered, job_fields, with_defaults
-from jobqueue.worker.protocol.output import is_console, level_name, output
+from jobqueue.worker.logs.lines import job_fields, with_defaults
+from jobqueue.worker.protocol.output import level_name, output
 
-_DEFAULT_HANDLER_ID = 0
+_DEFAULT_SINK = 0
 
-_core = vars(loguru.logger)["_core"]
-_real_emit: Any = Handler.emit
-
-
-def install() -> None:
-    Handler.emit = _emit  # type: ignore[method-assign]
+has_apps_sinks = False
+has_our_sink = False
 
 
-def is_set_up() -> bool:
-    if not _core.handlers:
-        return False
-    return _core.patcher is not None or list(_core.handlers) != [_DEFAULT_HANDLER_ID]
+def app_is_ready() -> None:
+    """loguru does not list its sinks, but numbers them as they are added."""
+    global has_apps_sinks, has_our_sink
+    logger.remove(next_sink := logger.add(lambda _: None))
+    is_set_by_variables = any(name.startswith("LOGURU_") for name in os.environ)
+    has_apps_sinks = next_sink > _DEFAULT_SINK + 1 or (next_sink > 0 and is_set_by_variables)
+    if not has_apps_sinks:
+        with suppress(ValueError):  # The app has removed it, to silence loguru.
+            logger.remove(_DEFAULT_SINK)
+            logger.add(_print, level=output.level, format="{message}", diagnose=False)
+            has_our_sink = True
+
+
+def bind_job_fields() -> None:
+    """They last as long as the job's own context, and so reach its listeners too."""
+    with logger.contextualize(**job_fields()):
+        within = copy_context()
+    for variable, value in within.items():
+        variable.set(value)
 
 
 def write(level: int, event: str, fields: Fields) -> None:
     attributes = {name: fields[name] for name in ATTRIBUTES if name in fields}
-    loguru.logger.bind(**attributes).log(level_name(level).upper(), as_message(event, fields))
+    logger.bind(**attributes).log(level_name(level).upper(), as_message(event, fields))
 
 
-def force_level(level: int) -> None:
-    # Only one: an app that sends errors to a second stream would get every line twice.
-    if consoles := list(filter(_is_console, _core.handlers.values())):
-        min(consoles, key=lambda handler: handler._levelno)._levelno = level
-        _core.min_level = min(_core.min_level, level)
-
-
-def _emit(self: Any, record: Any, *details: Any) -> None:
-    if not output.flag_allows(record["level"].no):
-        return
-    record["extra"] = with_defaults(record["extra"], job_fields())
-    if _is_console(self) and (output.forces_format or not is_set_up()):
-        self = _printing_our_format(self)
-    elif "job_id" in record["extra"] and _hides_extras(self):
-        job_id = str(record["extra"]["job_id"])
-        if job_id not in record["message"]:
-            record = record | {"message": f"{record['message']} job_id={job_id}"}
-    _real_emit(self, record, *details)
-
-
-def _printing_our_format(handler: Any) -> Any:
-    """A copy of the handler, so that its level and its filter still apply."""
-
-    def print_line(message: Any) -> None:
-        record = message.record
-        if handler._is_formatter_dynamic:
-            # A function that formats may also redact, so only its output is safe to show.
-            known = {name: record["extra"][name] for name in ATTRIBUTES if name in record["extra"]}
-            line = with_defaults(from_rendered(message), known)
-        elif record["name"] == __name__:
-            line = from_message(record["message"])
-        else:
-            line = with_defaults({"event": record["message"]}, record["extra"])
-            if record["exception"] and record["exception"].value is not None:
-                line["exception"] = format_error(record["exception"].value)
-        output.write(record["level"].no, line, name=record["level"].name.lower())
-
-    printer = copy.copy(handler)
-    printer._sink = SimpleNamespace(write=print_line)
-    printer._enqueue = False
-    return printer
-
-
-def _hides_extras(handler: Any) -> bool:
-    """Whether it writes text for people, in a format that would not show the job's id."""
-    is_text = type(handler._sink).__name__ in ("StreamSink", "FileSink") and not handler._serialize
-    if not is_text or handler._is_formatter_dynamic:
-        return False
-    pattern = handler._formatter.strip()
-    shows_id = "{extra}" in pattern or "job_id" in pattern
-    return not shows_id and pattern != "{message}\n{exception}"
-
-
-def _is_console(handler: Any) -> bool:
-    return is_console(getattr(handler._sink, "_stream", None))
+def _print(message: Any) -> None:
+    record = message.record
+    if record["name"] == __name__:
+        line = from_message(record["message"])
+    else:
+        line = with_defaults({"event": record["message"]}, record["extra"])
+        if record["exception"] and record["exception"].value is not None:
+            line["exception"] = format_error(record["exception"].value)
+    output.write(record["level"].no, line, name=record["level"].name.lower())

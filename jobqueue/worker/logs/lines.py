@@ -1,15 +1,11 @@
 """The fields that a line holds."""
 
-import json
-import re
-
 from jobqueue.jobs import context
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.model.log import Fields
 from jobqueue.model.masking import masked_by_name
 
 _PARTS_OF_A_LINE = ("event", "level", "timestamp", "exception", "exc_info", "self")
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def job_fields() -> Fields:
@@ -33,16 +29,3 @@ def job_fields() -> Fields:
 def with_defaults(line: Fields, defaults: Fields) -> Fields:
     """The line's own fields come first, and keep their values."""
     return line | {name: value for name, value in defaults.items() if name not in line}
-
-
-def from_rendered(text: str) -> Fields:
-    """The fields of a line that the app has already formatted, and perhaps redacted."""
-    try:
-        line = json.loads(text)
-    except ValueError:
-        line = None
-    if not isinstance(line, dict):
-        return {"event": _COLOUR_CODE.sub("", text).rstrip()}
-    if "event" not in line:
-        line["event"] = line.pop("message", "")
-    return line

@@ -15,7 +15,7 @@ _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critica
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
-def to_json_text(line: Fields) -> str:
+def _to_json_text(line: Fields) -> str:
     try:
         return to_json(line, fallback=repr, inf_nan_mode="strings").decode()
     except Exception:
@@ -25,7 +25,7 @@ def to_json_text(line: Fields) -> str:
 
 def as_json(level: str, line: Fields) -> str:
     timestamp = _timestamp(time.time_ns() // 1_000_000)
-    text = to_json_text({"timestamp": timestamp, **line, "level": level})
+    text = _to_json_text({"timestamp": timestamp, **line, "level": level})
     if "://" in text:
         text = _JSON_STRING.sub(_mask_json_string, text)
     # JSON escapes only the first 32 control characters.

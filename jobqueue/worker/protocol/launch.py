@@ -17,9 +17,9 @@ from pydantic_core import from_json, to_json
 
 from jobqueue.worker.protocol.options import WorkerOptions
 
-PROTOCOL = "1"
-"""A child's only argument. Raise it with any change to this folder that an older parent would
-misread: after an upgrade, a running parent starts children from the new release of jobqueue."""
+PROTOCOL = "2"
+"""A child's only argument. Raise it with any change to what this folder passes between processes.
+After an upgrade a running parent starts children of the new release, and they must refuse it."""
 
 STATUS_DESCRIPTOR = 3
 LIFELINE_DESCRIPTOR = 4
@@ -111,11 +111,7 @@ class Channel:
 
 
 def _restored(kind: Any, data: Any) -> Any:
-    """JSON data as its declared type. Fields that only another release knows are passed over.
-
-    Pydantic would do this too, but its models would add a fifth to the parent's memory.
-    """
+    """JSON data as its declared type. Pydantic would add a fifth to the parent's memory."""
     if is_dataclass(kind) and isinstance(kind, type):
-        known = [field for field in fields(kind) if field.name in data]
-        return kind(**{field.name: _restored(field.type, data[field.name]) for field in known})
+        return kind(**{each.name: _restored(each.type, data[each.name]) for each in fields(kind)})
     return tuple(data) if get_origin(kind) is tuple else data

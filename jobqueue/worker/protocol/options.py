@@ -26,6 +26,6 @@ class WorkerOptions:
     lease: float = 15
     log_level: str | None = None
     log_format: LogFormat | None = None
-    """Like the level, None unless a flag overrules the app."""
+    """Like the level, None unless the flag is given."""
     defaults: dict[str, int | float | str] = field(default_factory=dict)
     """`tries`, `backoff` and `timeout`, for jobs that set none."""

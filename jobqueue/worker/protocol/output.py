@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import threading
 from collections import deque
 
@@ -27,8 +26,6 @@ class Output:
         self.forced_level = logging.getLevelNamesMapping()[level.upper()] if level else None
         """`--log-level`, which wins over the app's levels."""
         self.level = self.forced_level or logging.INFO
-        self.forces_format = format is not None
-        """Whether `--log-format` was given, which wins over the app's formats on the console."""
         is_terminal = os.isatty(1)
         self._is_json = format == "json" if format else not is_terminal
         self._is_coloured = is_terminal and not os.environ.get("NO_COLOR")
@@ -75,10 +72,6 @@ class Output:
 
 def level_name(level: int) -> str:
     return logging.getLevelName(level).lower()
-
-
-def is_console(stream: object) -> bool:
-    return stream is not None and stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
 
 
 output = Output()

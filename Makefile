@@ -3,7 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-VENV6 ?= $(VENV)-django6
+VENV_NEWEST ?= $(VENV)-newest
+# Django, and what relies on Python's inner workings: stopping a thread, and starting a process.
+NEWEST_TESTS := tests/contrib/test_django*.py tests/faults tests/worker \
+	-k "test_django or timeout or subprocess or process_pool or fork"
 DJANGO6_ONLY := tests/contrib/test_django_tasks.py
 HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
 
@@ -13,19 +16,20 @@ OLDEST_TESTS := tests/cli/test_common.py tests/cli/test_failed.py tests/jobs tes
 	tests/engine/test_link.py tests/engine/test_link_on_a_loop.py tests/engine/test_url.py tests/engine/test_hosted.py \
 	tests/contrib/test_django_worker.py tests/dashboard/test_pages.py tests/worker/test_running.py
 
-# Debian keeps PostgreSQL's programs off the PATH.
+# Debian keeps the database servers off the PATH.
 INITDB := $(firstword $(wildcard /usr/lib/postgresql/*/bin/initdb) initdb)
+MARIADBD := $(firstword $(wildcard /usr/sbin/mariadbd) mariadbd)
 
 export PATH := $(BIN):$(PATH)
 # Tests and trials start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-django6 test-oldest lint soak outbox drill partitions bench
+.PHONY: help demo test test-newest test-servers test-oldest lint soak outbox drill partitions bench
 
 help:
 	@echo "make demo    a private Redis, workers, sample jobs and the dashboard"
 	@echo "make test    the test suite"
-	@echo "make test-django6   the Django tests on Django 6, under Python 3.12 or later"
+	@echo "make test-newest    the tests of Django, timeouts and subprocesses, on Python 3.14 and Django 6"
 	@echo "make test-oldest    some of the tests on the oldest dependencies, beside Celery and arq"
 	@echo "make lint    style, types and import rules"
 	@echo "make soak    a long run under faults"
@@ -37,16 +41,18 @@ help:
 demo: $(VENV)/.extra-demo
 	@"$(BIN)/jobqueue" demo $(ARGS)
 
-test: $(VENV)/.extra-dev
-	@scripts/need redis-server "the tests that need a real Redis will be skipped"
+test: $(VENV)/.extra-dev test-servers
 	@scripts/need chromium "the browser tests of the dashboard will be skipped"
-	@scripts/need $(INITDB) "the tests that need PostgreSQL will be skipped" postgresql
 	"$(BIN)/pytest" -n 4 -ra $(if $(HAS_DJANGO6),,--ignore $(DJANGO6_ONLY)) $(ARGS)
-	@$(if $(HAS_DJANGO6),:,echo "Left out: $(DJANGO6_ONLY), since Django 6 needs Python 3.12. Run make test-django6.")
+	@$(if $(HAS_DJANGO6),:,echo "Left out: $(DJANGO6_ONLY), since Django 6 needs Python 3.12. Run make test-newest.")
 
-test-django6: $(VENV6)/.installed
+test-newest: $(VENV_NEWEST)/.installed test-servers
+	PATH="$(abspath $(VENV_NEWEST))/bin:$$PATH" pytest -n 4 -ra $(NEWEST_TESTS) $(ARGS)
+
+test-servers:
 	@scripts/need redis-server "the tests that need a real Redis will be skipped"
-	"$(VENV6)/bin/pytest" -n 2 -ra tests/contrib/test_django*.py $(ARGS)
+	@scripts/need $(INITDB) "the tests that need PostgreSQL will be skipped" postgresql
+	@scripts/need $(MARIADBD) "the tests that need MariaDB will be skipped" mariadb-server-core
 
 test-oldest: $(VENV_OLDEST)/.installed
 	@scripts/need redis-server "the tests that need a real Redis will be skipped"
@@ -78,10 +84,9 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/bin/pip
 	@"$(BIN)/pip" install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@
 
-$(VENV6)/.installed: pyproject.toml
-	python="$$(scripts/find-python312 "$(VENV6)-python")" && "$$python" -m venv "$(VENV6)"
-	@"$(VENV6)/bin/pip" install --quiet --disable-pip-version-check --editable ".[django,testing]" \
-		"django>=6" pytest-timeout pytest-xdist
+$(VENV_NEWEST)/.installed: pyproject.toml
+	python="$$(scripts/find-newest-python "$(VENV_NEWEST)-python")" && "$$python" -m venv "$(VENV_NEWEST)"
+	@"$(VENV_NEWEST)/bin/pip" install --quiet --disable-pip-version-check --editable ".[dev]" "django>=6"
 	@touch $@
 
 $(VENV_OLDEST)/.installed: pyproject.toml

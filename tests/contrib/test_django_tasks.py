@@ -1,10 +1,10 @@
-"""The backend for django.tasks. `make test-django6` runs this where Django 6 can be installed."""
+"""The backend for django.tasks. `make test-newest` runs this where Django 6 can be installed."""
 
 import pytest
 
 from tests.contrib.django_site import Site
 
-pytest.importorskip("django.tasks", reason="Django 6 needs Python 3.12: run make test-django6")
+pytest.importorskip("django.tasks", reason="Django 6 needs Python 3.12: run make test-newest")
 
 SETTINGS = """
     BACKEND = "jobqueue.contrib.django.backend.TaskBackend"

@@ -4,6 +4,9 @@ Redis keeps a receipt under the row's name, and ignores a row that has one. The 
 minutes after the row is deleted. A sender might read a row and then stall for longer than that,
 so each send has a deadline: one minute after a moment, on Redis's own clock, at which the row had
 not yet been deleted. No process therefore needs a lock on a row.
+
+A sender can die between deleting a row and telling Redis, so a receipt also expires by itself after
+31 days. No deadline is therefore later than 30 days after the row was written.
 """
 
 import operator
@@ -22,6 +25,7 @@ from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
 from jobqueue.partitions.namespace import Namespace
 
 SEND_WITHIN = 60.0
+_ROW_LASTS_DAYS = 30
 BATCH_ROWS = 100
 
 Blocking = Callable[[Callable[[], Any]], Any]
@@ -55,7 +59,7 @@ class Delivery:
         if keys & self.blocked_keys:
             self.blocked_keys |= keys
             return None
-        not_after = self.seen_at + SEND_WITHIN
+        not_after = min(self.seen_at + SEND_WITHIN, _last_chance(row))
         names = [f"{row.name}.{number}" for number in range(len(calls))]
         duplicates: dict[str, str] = {}
         try:
@@ -98,7 +102,9 @@ class Delivery:
                 if not self.is_partly_up():
                     raise
             except TooLate:
-                raise
+                if self.seen_at < _last_chance(row):
+                    raise
+                self.refusals[row.name] = _too_old(row)
             except Exception as error:
                 self.refusals[row.name] = error
             if row.name not in self._receipts:
@@ -132,6 +138,18 @@ def is_relayed(store: Store) -> bool:
     """Workers relay to the default connection, so a row can hold only what is meant for that."""
     default = producer.default().store
     return (store.link.label, store.namespace) == (default.link.label, default.namespace)
+
+
+def _last_chance(row: Row) -> float:
+    return row.written_at / 1000 + _ROW_LASTS_DAYS * 24 * 3600
+
+
+def _too_old(row: Row) -> TooLate:
+    return TooLate(
+        f"It has waited over {_ROW_LASTS_DAYS} days, so Redis no longer knows whether its jobs "
+        f"were queued. To send it all the same, set written_at to the present, in milliseconds "
+        f"since 1970, in the row named {row.name!r}. To give it up, delete it."
+    )
 
 
 def _as_of(row: Row, envelope: Envelope) -> Envelope:

@@ -254,6 +254,24 @@ def test_a_sent_row_is_remembered_for_as_long_as_it_may_stay(project, shop):
     assert store.call("TTL", store.keys.receipt(f"{rows[0].name}.0")) > 9 * 365 * 86400
 
 
+def test_a_row_that_has_outlasted_its_receipt_is_kept_and_not_stored_twice(jobs, shop, caplog):
+    with shop.dying_after_the_commit():
+        Note(text="sent, but not deleted").dispatch()
+    with closing(access.tables()[0]) as table:
+        dead = Delivery(table, jobs.store)
+        dead.relay(rows := dead.read())
+    receipt = jobs.store.keys.receipt(f"{rows[0].name}.0")
+    lasts = min(jobs.store.call("PTTL", receipt), 31 * 86400_000)
+    jobs.store.call("DEL", receipt)
+    shop.execute(f"UPDATE jobqueue_outbox SET written_at = written_at - {lasts}")
+    jobs.drain()
+    with shop.dying_after_the_commit():
+        Note(text="later").dispatch()
+    shop.relay()
+    assert ([job.text for job in jobs.drain().succeeded], shop.rows()) == (["later"], 1)
+    assert "waited over 30 days" in caplog.text
+
+
 class Unrecorded(Note):
     history = False
 

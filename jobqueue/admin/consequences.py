@@ -1,11 +1,11 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
-from jobqueue.partitions import fanout
 
 
 def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:

@@ -19,7 +19,6 @@ from jobqueue.model.envelope import HOME
 from jobqueue.model.overview import Status
 from jobqueue.model.wording import describe_missing
 from jobqueue.outbox import access
-from jobqueue.partitions import fanout
 from jobqueue.schedules import timetable
 
 _KINDS_SHOWN = 10
@@ -40,12 +39,12 @@ class DoctorActions(FleetActions):
 
 
 def _check_nodes(store: Store) -> Iterator[Finding]:
-    nodes = {partition.link.node(): partition for partition in fanout.reachable(store)}
+    nodes = {partition.link.node(): partition for partition in store.every()}
     for node, partition in nodes.items():
         for finding in check_server(fleet_queries.server_info(partition)):
             yield finding if len(nodes) == 1 else replace(finding, text=f"{node}: {finding.text}")
-    if missing := fanout.missing(store):
-        yield Finding("partitions", "problem", describe_missing(missing))
+    if missing := store.missing:
+        yield Finding("partitions", "problem", describe_missing(list(missing)))
 
 
 def unserved_queues(status: Status) -> list[str]:
@@ -111,7 +110,7 @@ def _backlog(backlog: Backlog, now: float) -> tuple[Verdict, str]:
 def _bodies(store: Store) -> Iterator[tuple[str, bytes]]:
     """A stored schedule counts too, since it would queue the same unreadable job at each tick."""
     yield from job_queries.bodies(store)
-    if HOME in fanout.missing(store):
+    if HOME in store.missing:
         return  # The schedules are there, and `_check_nodes` reports that it is down.
     for name, body in timetable.bodies(store):
         yield f"the job of the schedule {name!r}", body

@@ -14,7 +14,6 @@ from jobqueue.model.names import to_queue
 from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
 from jobqueue.model.text import printable
 from jobqueue.model.wording import counted, did_you_mean
-from jobqueue.partitions import fanout
 
 
 class FleetActions:
@@ -39,7 +38,7 @@ class FleetActions:
 
     def missing_partitions(self) -> list[int]:
         """Those that the last query had to leave out."""
-        return fanout.missing(self.store)
+        return list(self.store.missing)
 
     def pause(self, queue: str, *, create: bool = False) -> None:
         """Workers take no more jobs from the queue. Dispatching goes on.

@@ -7,7 +7,6 @@ from jobqueue.engine.store import Store
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
 from jobqueue.model.overview import WorkerStatus
-from jobqueue.partitions import fanout
 
 HEARTBEAT_WITHIN = "10s"
 """Four heartbeats, with the default lease."""
@@ -18,7 +17,7 @@ class HealthActions:
 
     def ping(self) -> None:
         """Raises `Unavailable` unless Redis answers."""
-        fanout.reachable(self.store)[0].call("PING")
+        self.store.every()[0].call("PING")
 
     def health(
         self, *, host: str | None = None, within: Duration = HEARTBEAT_WITHIN

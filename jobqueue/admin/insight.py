@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from jobqueue.admin.filters import to_state
+from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions.backlogs import Backlog as Backlog
@@ -13,7 +14,6 @@ from jobqueue.model.names import to_id
 from jobqueue.model.overview import LogEntry
 from jobqueue.model.records import State, WorkflowRecord
 from jobqueue.outbox import access
-from jobqueue.partitions import fanout
 from jobqueue.workflows import workflow_queries
 
 

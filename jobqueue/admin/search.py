@@ -1,7 +1,7 @@
 """The one search, over jobs in any state.
 
-It walks through sources, each of which is a key that lists one state's jobs in one partition.
-Failed and ended jobs are merged over the partitions by time, so each such state is one source. A
+It walks through sources, each of which is a key that lists one state's jobs in one store.
+Failed and ended jobs are merged over the stores by time, so each such state is one source. A
 cursor is a source and a position in it, so any process can go on from there.
 """
 
@@ -25,7 +25,6 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import Page
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State
-from jobqueue.partitions import fanout
 
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
@@ -40,7 +39,7 @@ class _Source(NamedTuple):
 
     stage: int
     """Its state's position in `SEARCHED`."""
-    partition: int
+    number: int
     key: str
 
 
@@ -96,7 +95,7 @@ def _walk(
     if query.ids is not None:
         yield from _named(store, query.ids, after or 0)
         return
-    for source, partition in _sources(store, query, first):
+    for source, each in _sources(store, query, first):
         state = SEARCHED[source.stage]
         position = after if source == first else None
         jobs: Iterator[tuple[Any, JobRecord | None]]
@@ -106,8 +105,8 @@ def _walk(
             listed = ((each, failure_queries.id_at(each), 0) for each in found)
             jobs = _read(store, query, state, listed, detail)
         elif state in COUNTED_STATES:
-            listed = listing.walk(partition, state, source.key, position)
-            jobs = _read(partition, query, state, listed, detail)
+            listed = listing.walk(each, state, source.key, position)
+            jobs = _read(each, query, state, listed, detail)
         else:
             jobs = _ended(store, query, state, position or {})
         for position, job in jobs:
@@ -125,25 +124,25 @@ def _named(
 def _sources(store: Store, query: Query, first: tuple[Any, ...]) -> Iterator[tuple[_Source, Store]]:
     for state in query.states:
         is_listed = state in COUNTED_STATES and state is not State.FAILED
-        for partition in fanout.reachable(store) if is_listed else [store]:
-            for name in listing.keys_of(partition, state, query.queue or "") if is_listed else [""]:
-                source = _Source(SEARCHED.index(state), getattr(partition, "number", 0), name)
+        for each in store.every() if is_listed else [store]:
+            for name in listing.keys_of(each, state, query.queue or "") if is_listed else [""]:
+                source = _Source(SEARCHED.index(state), each.number, name)
                 if source >= first:
-                    yield source, partition
+                    yield source, each
 
 
 def _ended(
     store: Store, query: Query, state: State, after: dict[str, list[int]]
 ) -> Iterator[tuple[Any, JobRecord | None]]:
-    """The newest first. A position says how far the walk has come in each partition's history."""
+    """The newest first. A position says how far the walk has come in each store's history."""
 
-    def walk(partition: Store) -> Iterator[tuple[float, dict[str, list[int]], JobRecord | None]]:
-        name = str(getattr(partition, "number", 0))
-        for at, job in history_queries.walk(partition, state, after.get(name), query.could_match):
+    def walk(each: Store) -> Iterator[tuple[float, dict[str, list[int]], JobRecord | None]]:
+        name = str(each.number)
+        for at, job in history_queries.walk(each, state, after.get(name), query.could_match):
             # A job that cannot match has not been read, and need not wait for its turn.
             yield job.since.timestamp() if job and job.since else math.inf, {name: at}, job
 
-    position, walks = after, map(walk, fanout.reachable(store))
+    position, walks = after, map(walk, store.every())
     for _, advance, job in heapq.merge(*walks, key=lambda each: each[0], reverse=True):
         position = position | advance
         yield position, job
@@ -157,8 +156,8 @@ def _read(
         if query.words:
             sifted = {
                 id
-                for partition in fanout.reachable(store)
-                for id, body, rest in listing.texts(partition, ids)
+                for each in store.every()
+                for id, body, rest in listing.texts(each, ids)
                 if query.could_match(id, body, rest)
             }
             ids = [id for id in ids if id in sifted]

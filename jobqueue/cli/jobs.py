@@ -19,7 +19,6 @@ from jobqueue.model.findings import Percentiles
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import relative, short_name
-from jobqueue.partitions import fanout
 
 TABLE_ROWS = 50
 
@@ -51,7 +50,7 @@ def jobs(limit: int | None, as_json: bool, **filters: Unpack[Filters]) -> None:
         listed = output.show_json_lines(chosen.jobs(limit))
     else:
         listed = _list_jobs(client, chosen, limit or TABLE_ROWS)
-    fanout.require_all(client.store)
+    client.store.require_all()
     if not listed:
         match = "match " if any_given(filters) else ""
         output.remark(f"No jobs {match}at {location(client)}.", as_json)

@@ -13,10 +13,10 @@ from jobqueue.model.wording import counted
 @json_option
 @connection_options
 def partitions(count: int | None, as_json: bool) -> None:
-    """Show the namespace's partitions, or set their number to N.
+    """Show the namespace's partitions, or raise their number to N.
 
-    Partitions spread one namespace over the nodes of a Redis Cluster. Jobs stay where they are,
-    and producers and workers follow by themselves.
+    Partitions spread one namespace over the nodes of a Redis Cluster. Stop the workers first.
+    Jobs stay where they are, and running producers follow by themselves.
     """
     client = connect(to_change=count is not None)
     if count is not None:

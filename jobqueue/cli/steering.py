@@ -28,7 +28,6 @@ from jobqueue.client import Client
 from jobqueue.model.names import to_id
 from jobqueue.model.records import State
 from jobqueue.model.wording import counted
-from jobqueue.partitions import fanout
 
 _JOBS_ASKED_ABOUT = 5
 
@@ -134,7 +133,7 @@ def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> N
         with output.progress("Searching") as advance:
             total = chosen.count(advance)
         if not total:
-            fanout.require_all(client.store)
+            client.store.require_all()
             say(nothing)
             return
         show_jobs(chosen.jobs(_JOBS_ASKED_ABOUT), client.now())

@@ -10,7 +10,6 @@ from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.records import JobRecord
-from jobqueue.partitions import fanout
 
 
 def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:
@@ -27,8 +26,6 @@ def cancel_workflow(store: Store, id: str, running: bool) -> bool:
     """Starts no more of its jobs. With `running`, it also stops those that have started."""
     is_within = job_queries.within_workflow(store, id)
     is_cancelled = operating.cancel_workflow(store, id)
-    if not is_cancelled:
-        fanout.require_all(store)
     if running:
         for job in job_queries.running_jobs(store):
             if is_within(job.workflow):

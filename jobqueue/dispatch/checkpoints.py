@@ -60,7 +60,8 @@ class HeldCheckpoints:
     def _release(self) -> None:
         stored: float = math.inf
         if not self._is_complete:
-            stored = len(self._ref) if isinstance(self._ref, JobRefs) else 0
+            # No part of a workflow counts before the whole does.
+            stored = len(self._ref) if isinstance(self._ref, JobRefs) else -1
         newest = None
         while self._held and self._held[0][0] <= stored:
             _, newest = self._held.popleft()

@@ -1,5 +1,6 @@
 """Making an envelope: the checks of a dispatch's arguments, and a job's stored form."""
 
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypedDict
@@ -9,17 +10,22 @@ from pydantic_core import to_json
 from jobqueue.dispatch.naming import name_of
 from jobqueue.dispatch.sealing import seal_envelope
 from jobqueue.engine.store import milliseconds
+from jobqueue.engine.transitions.dispatching import Delivery
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.definition import DefinedJob, Definition
 from jobqueue.jobs.naming import NAME_EACH
 from jobqueue.jobs.options.turns import to_expiry
+from jobqueue.model import names
 from jobqueue.model.body import header_of
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.names import new_id, to_queue
+from jobqueue.model.names import to_queue
+
+NewId = Callable[[Mapping[str, Any]], str]
+"""Makes the id of an envelope with these options; see `Store.new_id`."""
 
 
 class DispatchOptions(TypedDict, total=False):
@@ -89,6 +95,7 @@ def make_envelope(
     cipher: Cipher,
     *,
     with_context: bool = True,
+    new_id: NewId = lambda options: names.new_id(),
 ) -> Envelope:
     """Envelopes may share one `options`, so nothing changes that in place."""
     definition = getattr(type(job), "__definition__", None)
@@ -105,18 +112,27 @@ def make_envelope(
     queue, options = placement
     queue, header = _destination(definition, queue)
     payload, secrets, as_stored = definition.codec.dump(job, max_payload)
-    id, carried = new_id(), b""
+    if options or not definition.is_plain:
+        options = _with_class_options(job, as_stored, options)
+    id, carried = new_id(options), b""
     if not with_context:
         carried = to_json({"secrets": secrets}) if secrets else b""
     elif secrets or events.context_sources or context.in_force():
         carried = _carried(id, definition.name, queue, secrets)
-    if options or not definition.is_plain:
-        options = _with_class_options(job, as_stored, options)
     envelope = Envelope(id, queue, b"\n".join((header, carried, payload)), options)
     if cipher:
         definition.refuse_secrets_in_names(job)
         return seal_envelope(envelope, cipher)
     return envelope
+
+
+def direct() -> Delivery:
+    """For jobs that go to Redis before their refs are returned."""
+    is_watched = events.context_sources or events.listeners["dispatching"]
+    return _WATCHED if is_watched else _UNWATCHED
+
+
+_WATCHED, _UNWATCHED = Delivery(), Delivery(ids_are_unseen=True)
 
 
 @lru_cache(maxsize=4096)

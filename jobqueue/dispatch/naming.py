@@ -5,7 +5,6 @@ from hashlib import sha256
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.names import ID_LENGTH
-from jobqueue.partitions import fanout
 
 
 def name_of(key: object) -> str:
@@ -20,11 +19,10 @@ def name_of(key: object) -> str:
 def id_under(store: Store, key: str) -> tuple[str, bool]:
     """The id that was dispatched with this key, and whether it is a workflow's."""
     name = name_of(key)
-    for each in fanout.reachable(store):
-        if receipt := each.call("GET", each.keys.receipt(name)):
-            answer = receipt.decode().partition(" ")[2]
-            return answer[:ID_LENGTH], answer[ID_LENGTH + 1 :] in ("chain", "batch")
-    fanout.require_all(store)
+    keeper = store.store_of_name(name)
+    if receipt := keeper.call("GET", keeper.keys.receipt(name)):
+        answer = receipt.decode().partition(" ")[2]
+        return answer[:ID_LENGTH], answer[ID_LENGTH + 1 :] in ("chain", "batch")
     raise NotFound(
         f"No job has the idempotency_key {key!r:.200}. A key is kept while its job is, "
         "and for 24 h after that."

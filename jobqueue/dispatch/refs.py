@@ -17,7 +17,6 @@ from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
-from jobqueue.partitions import fanout
 
 _Result = TypeVar("_Result", covariant=True, default=Any)
 _PENDING = object()
@@ -132,8 +131,6 @@ class JobRef(Generic[_Result]):
             return _PENDING
         if (kept := job_queries.read_result(self._store, self.id)) is not None:
             return load_result(kept)
-        if fanout.has_new_partitions(self._store):
-            return _PENDING
         self._raise_if_failed()  # Redis may have lost its body.
         raise NotFound(
             f"No result is kept for the job {self.id}: it was deleted, its result has "

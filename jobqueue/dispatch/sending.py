@@ -5,20 +5,20 @@ from contextlib import suppress
 
 from jobqueue.dispatch import naming, sharing
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
-from jobqueue.dispatch.envelopes import Placement, make_envelope
+from jobqueue.dispatch.envelopes import NewId, Placement, direct, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
 from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
 from jobqueue.engine.connection.errors import Full, NotSent
 from jobqueue.engine.connection.wire import while_waiting
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching, operating
+from jobqueue.engine.transitions.dispatching import Delivery
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
 from jobqueue.jobs.definition import DefinedJob
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.on_demand import asyncio
-from jobqueue.partitions import routing
 
 before_ordered: list[Callable[[Store, list[Envelope]], None]] = []
 """Called before jobs with ordering keys go straight to Redis. An outbox sends its earlier ones."""
@@ -39,8 +39,13 @@ class Outgoing:
         self._unannounced: dict[str, DefinedJob] = {}
         self._unsent: list[tuple[DefinedJob, Envelope]] = []
 
-    def envelope(self, job: DefinedJob, placement: Placement) -> Envelope:
-        envelope = make_envelope(job, placement, self._max_payload, self.store.cipher)
+    def envelope(
+        self, job: DefinedJob, placement: Placement, new_id: NewId | None = None
+    ) -> Envelope:
+        new_id = new_id or self.store.new_id
+        envelope = make_envelope(
+            job, placement, self._max_payload, self.store.cipher, new_id=new_id
+        )
         object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
             self._unannounced[envelope.id] = job
@@ -75,6 +80,7 @@ class Outgoing:
         """If only the reply was lost, the caller can find out through the ref."""
         may_be_stored = isinstance(error, Unavailable) and not isinstance(error, NotSent | Full)
         if may_be_stored and isinstance(self.ref, JobRef):
+            self.ref.id = self._final_id(self.ref.id)
             vars(error)["ref"] = self.ref
 
     async def asubmit(self, *, check_first: bool = False) -> None:
@@ -116,20 +122,21 @@ class Outgoing:
         if type(self.ref) is JobRef:
             chunk = list(self.envelopes)
             self._before_sending(chunk)
-            self.stored(chunk, dispatching.dispatch(self.store, chunk))
+            self.stored(chunk, dispatching.dispatch(self.store, chunk, direct()))
         elif isinstance(self.ref, JobRefs):
             self._send_many(self.ref)
         else:
-            self._send_workflow(self.ref.id)
+            self._send_workflow(self.ref)
 
     def _send_many(self, refs: JobRefs) -> None:
         envelopes, in_doubt = ReadingAhead(self.envelopes), 0
+        delivery = direct()._replace(may_split=True)
         try:
-            for chunk in dispatching.chunks(envelopes, routing.partition_count(self.store)):
+            for chunk in dispatching.chunks(envelopes, self.store.count):
                 self._before_sending(chunk)
                 in_doubt = len(chunk)
                 with while_waiting(envelopes.read_some):
-                    duplicates = dispatching.dispatch_in_calls(self.store, chunk)
+                    duplicates = dispatching.dispatch(self.store, chunk, delivery)
                 in_doubt = 0
                 self.stored(chunk, duplicates)
         except BaseException as error:
@@ -144,6 +151,8 @@ class Outgoing:
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
         """Redis has accepted these envelopes: completes the ref, and tells the listeners."""
         self.ref.pending = None
+        if self.store.new_ids:
+            envelopes = list(map(self._as_stored, envelopes))
         if not isinstance(self.ref, JobRef):
             self.ref.add([envelope.id for envelope in envelopes], duplicates)
         elif self.ref.id in duplicates:
@@ -156,6 +165,19 @@ class Outgoing:
                 job = self._unannounced.pop(envelope.id, None)
                 if job is not None and envelope.id not in duplicates:
                     _fire("dispatched", job, envelope)
+
+    def _as_stored(self, envelope: Envelope) -> Envelope:
+        id = self._final_id(envelope.id)
+        if envelope.id in self._unannounced:
+            self._unannounced[id] = self._unannounced.pop(envelope.id)
+        if isinstance(self.ref, JobRef) and self.ref.id == envelope.id:
+            self.ref.id = id
+        return envelope._replace(id=id)
+
+    def _final_id(self, id: str) -> str:
+        while id in self.store.new_ids:
+            id = self.store.new_ids.pop(id)
+        return id
 
     def _fire_dispatching(self) -> None:
         """For the jobs encoded since the last call, before Redis or a transaction has them."""
@@ -171,13 +193,13 @@ class Outgoing:
     def _is_deferred(self) -> bool:
         return bool(events.deferrers) and any(defer(self) for defer in events.deferrers)
 
-    def _send_workflow(self, root: str) -> None:
+    def _send_workflow(self, root: JobRef) -> None:
         sent = 0
         unannounced: list[Envelope] = []
         try:
-            for chunk, part in dispatching.parts(root, self.envelopes):
+            for chunk, part in dispatching.parts(self.envelopes):
                 self._fire_dispatching()
-                if duplicates := dispatching.dispatch(self.store, chunk, part=part):
+                if duplicates := dispatching.dispatch(self.store, chunk, Delivery(part=part)):
                     break
                 sent += 1
                 if self._unannounced:
@@ -186,13 +208,13 @@ class Outgoing:
             # If Redis is out of reach, it removes the unfinished workflow by itself later.
             with suppress(JobQueueError):
                 if sent:
-                    operating.cancel_workflow(self.store, root)
+                    operating.cancel_workflow(self.store, root.id)
             raise
         self.stored(unannounced, duplicates)
 
 
 def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:
-    """Jobs are in doubt if a reply was lost, or if only some partitions have taken their share."""
+    """Jobs are in doubt if a reply was lost, or if only some stores have taken their share."""
     doubt = f", and any of the next {in_doubt:,} may have been" if in_doubt else ""
     text = f"The first {queued:,} jobs were queued{doubt}."
     if isinstance(error, JobQueueError):

@@ -6,6 +6,7 @@ then go together in the next call.
 
 import copy
 
+from jobqueue.dispatch.envelopes import direct
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
@@ -43,7 +44,7 @@ class _Line:
 
     async def call(self, envelopes: list[Envelope]) -> _Duplicates:
         try:
-            return await dispatching.adispatch(self._store, envelopes)
+            return await dispatching.adispatch(self._store, envelopes, direct())
         except Unavailable as error:
             # Each would otherwise wait as long again, only to hear the same.
             for reply in self._replies.values():

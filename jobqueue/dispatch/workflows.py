@@ -1,6 +1,8 @@
 """Chains and batches, as envelopes. Redis runs them."""
 
+import itertools
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Unpack
 
 from jobqueue.dispatch import producer
@@ -8,8 +10,9 @@ from jobqueue.dispatch.envelopes import DispatchOptions, Placement, placement_of
 from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine.transitions.dispatching import CHUNK_JOBS
 from jobqueue.jobs.job import Job
-from jobqueue.model.envelope import HOME, Envelope
+from jobqueue.model.envelope import HOME, PLACE, Envelope
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id
 
@@ -118,7 +121,33 @@ class _Upload:
         """The partition that a member's guards tie the workflow to, and that member's class."""
         self.outgoing = Outgoing(sender.store, sender.max_payload)
         self.outgoing.ref = self.ref = WorkflowRef(new_id(), sender.store)
-        self.outgoing.envelopes = self._workflow(root, self.ref.id, start, 1, None)
+        self.outgoing.envelopes = self._envelopes(root, start)
+        self._read_ahead: dict[Workflow, Iterable[Job | Workflow]] = {}
+        self._place = {PLACE: HOME}
+
+    def _envelopes(self, root: Workflow, start: dict[str, Any]) -> Iterator[Envelope]:
+        if self.outgoing.store.count > 1:
+            self._place = {PLACE: _place_of(islice(self._first_jobs(root, 1), CHUNK_JOBS))}
+            self.ref.id = self._new_id()
+        yield from self._workflow(root, self.ref.id, start, 1, None)
+
+    def _new_id(self, _options: object = None) -> str:
+        """All its ids name one partition."""
+        return self.outgoing.store.new_id(self._place)
+
+    def _first_jobs(self, workflow: Workflow, depth: int) -> Iterator[Job]:
+        """What it takes from an iterator is kept in `_read_ahead`."""
+        if depth > MAX_DEPTH or workflow in self._read_ahead:
+            return
+        yield from workflow.callbacks.values()
+        members = iter(workflow.take_members())
+        first = list(islice(members, CHUNK_JOBS))
+        self._read_ahead[workflow] = itertools.chain(first, members)
+        for member in first:
+            if isinstance(member, Workflow):
+                yield from self._first_jobs(member, depth + 1)
+            elif isinstance(member, Job):
+                yield member
 
     def _workflow(
         self, workflow: Workflow, id: str, options: dict[str, Any], depth: int, results: str | None
@@ -131,14 +160,14 @@ class _Upload:
         yield _keeping(results, Envelope(id, "", b"", {**options, "kind": workflow.kind}))
         for name, callback in workflow.callbacks.items():
             yield _keeping(results, self._job(callback, {"flow": id, "callback": name}))
-        for member in workflow.take_members():
+        for member in self._read_ahead.pop(workflow, None) or workflow.take_members():
             if isinstance(member, Workflow):
-                yield from self._workflow(member, new_id(), {"flow": id}, depth + 1, results)
+                yield from self._workflow(member, self._new_id(), {"flow": id}, depth + 1, results)
             else:
                 yield _keeping(results, self._job(member, {"flow": id}))
 
     def _job(self, job: Job, membership: dict[str, str]) -> Envelope:
-        id, queue, body, options = self.outgoing.envelope(job, self._placement)
+        id, queue, body, options = self.outgoing.envelope(job, self._placement, self._new_id)
         if job.__definition__.is_unique:
             raise ConfigError(
                 f"{type(job).__name__} is unique, so it might be skipped, and a workflow must "
@@ -166,6 +195,15 @@ class _Upload:
                 "different partitions. Dispatch one workflow for each partition_by key, or "
                 "remove partition_by from those classes."
             )
+
+
+def _place_of(jobs: Iterable[Job]) -> int:
+    """Members cannot move, so without a guard they go where one that they gain later would be."""
+    jobs = list(jobs)
+    guarded = (job for job in jobs if job.__definition__.partitioning.shares_state)
+    keyed = (job for job in jobs if job.__definition__.partitioning.key)
+    job = next(itertools.chain(guarded, keyed), None)
+    return HOME if job is None else job.__definition__.partitioning.number(job) or HOME
 
 
 def _keeping(results: str | None, envelope: Envelope) -> Envelope:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,8 +45,14 @@ class _Sender:
 
 
 class Store:
-    needs_routing = False
-    """Whether it may stand for several partitions. See namespace.py."""
+    """A subclass may stand for several stores. It then overrides the methods that say which."""
+
+    number = 0
+    """Which of its namespace's stores it is."""
+    count = 1
+    """How many stores its namespace has, as far as this process knows."""
+    missing: Sequence[int] = ()
+    """The numbers of the stores that `every` has last left out."""
 
     def __init__(
         self,
@@ -67,12 +73,41 @@ class Store:
         """Seconds added to Redis's clock, with which tests skip waits."""
         self.overrides: Request = {}
         """Goes into every request: tests set the `clock` and `budget` of lua/base/call.lua."""
+        self.new_ids: dict[str, str] = {}
+        """For each job that a dispatch has stored under another id, until its ref takes that."""
         self._has_checked_format = False
         self._senders: deque[_Sender] = deque()
 
     @property
     def format(self) -> str:
         return str(FORMAT)
+
+    def new_id(self, options: Mapping[str, Any]) -> str:
+        """An id that names the store in which an envelope with these options belongs."""
+        return new_id()
+
+    def every(self) -> Sequence["Store"]:
+        """The stores that it stands for, and that answer. Raises `Unavailable` if none does."""
+        return (self,)
+
+    def require_all(self, done: str = "") -> None:
+        """Raises `Unavailable` if any is `missing`. `done` is what was achieved in the others."""
+
+    def stores_of(self, id: str) -> Iterator["Store"]:
+        """Where to look for a job or a workflow. Only one that has moved is not in the first."""
+        yield self
+
+    def store_of_name(self, name: str) -> "Store":
+        """The one that has the receipt of an envelope's `once`."""
+        return self
+
+    def moved_ids(self) -> Iterator[str]:
+        """Those of the jobs that have gone from one of its stores to another, or are going."""
+        return iter(())
+
+    def finish_moves(self, ids: Sequence[str]) -> list[str]:
+        """Returns those that are among `moved_ids`, once they have arrived."""
+        return []
 
     def call(self, *command: bytes | str | int) -> Any:
         """One plain command, which must be safe to send twice."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
+from jobqueue.engine import fanout
 from jobqueue.engine.bodies import whole
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import loads, moment, scan
@@ -11,7 +12,6 @@ from jobqueue.engine.store import Store
 from jobqueue.history import packing as history
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, State
-from jobqueue.partitions import fanout
 
 Counts = dict[str, float]
 Sieve = Callable[[str, bytes, bytes], bool]
@@ -24,7 +24,7 @@ _NOT_KEPT = "history keeps no huge payload, nor an encrypted or secret one unles
 
 @fanout.where_found
 def find(store: Store, id: str) -> tuple[State, Store, int] | None:
-    """How the job has ended, and which partition and segment say so."""
+    """How the job has ended, and which store and segment say so."""
     request: dict[str, str | int] = {"action": "find", "id": id}
     while found := store.run("history", request):
         if len(found) == 2:
@@ -36,8 +36,8 @@ def find(store: Store, id: str) -> tuple[State, Store, int] | None:
 def read_job(store: Store, id: str) -> JobRecord | None:
     if not (found := find(store, id)):
         return None
-    outcome, partition, segment = found
-    jobs = _in_segment(partition, segment, outcome, None, lambda other, *_: other == id)
+    outcome, each, segment = found
+    jobs = _in_segment(each, segment, outcome, None, lambda other, *_: other == id)
     return next((job for _, job in jobs if job), None)
 
 
@@ -51,7 +51,7 @@ def counts(store: Store) -> dict[State, int]:
 def walk(
     store: Store, outcome: State, after: list[int] | None, sieve: Sieve
 ) -> Iterator[tuple[list[int], JobRecord | None]]:
-    """One partition's jobs with their positions, the newest first. None if sifted out."""
+    """One store's jobs with their positions, the newest first. None if sifted out."""
     for number, succeeded, cancelled in store.run("history", {"action": "list"}):
         has_any = succeeded if outcome is State.SUCCEEDED else cancelled
         if has_any and (after is None or number <= after[0]):

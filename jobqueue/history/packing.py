@@ -40,7 +40,7 @@ class Times(NamedTuple):
 
 
 def bounds(age: float, size: int) -> Request:
-    """One partition's share of the settings, as history/lua/segments.lua takes it."""
+    """One store's share of the settings, as history/lua/segments.lua takes it."""
     segment = min(_LARGEST_SEGMENT, size // _FEWEST_SEGMENTS)
     return {"age": milliseconds(age), "size": size, "segment": segment, "tidy_at": 0}
 

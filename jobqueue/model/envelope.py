@@ -1,10 +1,12 @@
-"""A job on its way to Redis, as plain data that can be stored, sent again or forwarded."""
+"""A job on its way to Redis, as plain data that can be stored or sent again."""
 
 from typing import Any, NamedTuple
 
 from jobqueue.model.errors import ConfigError
 
 MAX_PRIORITY = 100
+PLACE = "partition"
+"""The field of options, records and guards' specs that says where a job or a guard belongs."""
 HOME = 0
 """The `partition` of jobs that share state and have no `partition_by`."""
 

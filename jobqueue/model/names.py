@@ -8,12 +8,14 @@ from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.on_demand import stringprep
 
 ID_LENGTH = 14
+ADDRESS_LETTER = "u"
+"""It is not among the random characters, so where it stands can say which store has the job."""
 
 # Crockford's base 32, which has no letters that look like digits. An id holds 70 random bits.
 _ALPHABET = b"0123456789abcdefghjkmnpqrstvwxyz"
 _BYTE_TO_DIGIT = _ALPHABET * 8
 _LOOKALIKES = str.maketrans("oil", "011")
-_ID = re.compile(f"[{_ALPHABET.decode()}]{{{ID_LENGTH}}}")
+_ID = re.compile(f"[{_ALPHABET.decode()}{ADDRESS_LETTER}]{{{ID_LENGTH}}}")
 _WEIGHT = re.compile(r"0*[1-9][0-9]{0,3}")
 _LONGEST_QUEUE = 64
 _ASCII_QUEUE = re.compile(rf"[a-z0-9_.:/-]{{1,{_LONGEST_QUEUE}}}")

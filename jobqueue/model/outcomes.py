@@ -55,8 +55,8 @@ class History:
     """A member's, from 1."""
     passes_result: bool = False
     """Whether it is a member of a workflow that keeps results."""
-    partition: int | None = None
-    """Where it belongs, if it has `partition_by` and a key or a workflow, or is being forwarded."""
+    place: int | None = None
+    """The number that picks its store, if it has a key there or is on its way there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,14 +98,7 @@ class Cancelled:
     still_running: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Forwarded:
-    """Leave this partition without a trace, as another has been given a copy under `receipt`."""
-
-    receipt: str
-
-
-Decision = Released | Errored | Skipped | Cancelled | Forwarded
+Decision = Released | Errored | Skipped | Cancelled
 
 
 def decide(

@@ -22,7 +22,6 @@ from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_rec
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Unavailable
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
-from jobqueue.partitions.namespace import Namespace
 
 SEND_WITHIN = 60.0
 _ROW_LASTS_DAYS = 30
@@ -41,7 +40,7 @@ class Delivery:
         self.refusals: dict[str, Exception] = {}
         """By the row's name. Such a row stays, and holds up only its own ordering keys."""
         self.kept: set[str] = set()
-        """The rows that were refused, or wait for a partition or for an earlier row."""
+        """The rows that were refused, or wait for a store or for an earlier row."""
         self.blocked_keys: set[str] = set()
         """The ordering keys of those rows."""
         self.deleted = 0
@@ -64,7 +63,7 @@ class Delivery:
         duplicates: dict[str, str] = {}
         try:
             for call, name in zip(calls, names, strict=True):
-                receipt = Receipt(name, not_after, row.written_at / 1000)
+                receipt = Receipt(name, not_after)
                 duplicates |= self._blocking(partial(send_once, self._store, call, receipt))
         except Exception:
             self.blocked_keys |= keys
@@ -111,11 +110,11 @@ class Delivery:
                 self.kept.add(row.name)
 
     def is_partly_up(self) -> bool:
-        """After an `Unavailable`, whether Redis has other partitions that do answer."""
+        """After an `Unavailable`, whether Redis has other stores that do answer."""
         store = self._store
-        if not isinstance(store, Namespace) or not store.partitions:
-            return False
-        return bool(self._blocking(store.reachable) and store.missing)
+        with suppress(Unavailable):
+            return store.count > 1 and bool(self._blocking(store.every) and store.missing)
+        return False
 
     def delete_sent(self) -> bool:
         """Returns False if another process had deleted them all first."""

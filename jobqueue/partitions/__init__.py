@@ -1,5 +1,5 @@
 """One namespace as several whole stores, which a Redis Cluster spreads over its nodes.
 
-The scripts and the queries know one store only. `routing` picks the partition for a dispatch,
-`fanout` runs a query on each and merges the answers, and `forwarding` moves a misplaced job.
+The engine knows one store only. `Namespace` is a store that stands for all of them: it makes ids
+that name a partition, routes each dispatch, and tells queries which stores to ask.
 """

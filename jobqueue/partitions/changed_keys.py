@@ -5,23 +5,23 @@ state, and a producer may dispatch only by it.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from jobqueue.engine.queries.reading import loads, scan
-from jobqueue.engine.store import Store
+from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import classes
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody, read_header
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError, Unavailable
-from jobqueue.partitions import fanout
-from jobqueue.partitions.namespace import TRUST_FOR, Namespace
+from jobqueue.partitions.layout import TRUST_FOR
+from jobqueue.partitions.partition import Home
 
 _Options = dict[str, Any]
-_last_read: WeakKeyDictionary[Namespace, dict[str, tuple[float, _Options | None]]]
+_last_read: WeakKeyDictionary[Home, dict[str, tuple[float, _Options | None]]]
 _last_read = WeakKeyDictionary()
 """By class, when its published options were read, and what they were."""
 
@@ -31,7 +31,7 @@ class ChangedKeys(ConfigError):
 
 
 def refuse_change(
-    namespace: Namespace, name: str, partition_by: str | None, guards: Collection[str]
+    namespace: Home, name: str, partition_by: str | None, guards: Collection[str]
 ) -> None:
     """Compares a class that has keys or guards with the one that workers have last published.
 
@@ -39,7 +39,12 @@ def refuse_change(
     """
     if namespace.layout.partitions == 1:
         return
-    if not (stored := classes.description_of(namespace.partition(HOME).hurried, name)):
+    partitions = namespace.every()
+    # Workers publish to every partition, so any that has been in use can stand in for the home.
+    first = partitions[0]
+    if first.number != HOME and not first.call("EXISTS", first.keys["classes"]):
+        namespace.require_all()
+    if not (stored := classes.description_of(first, name)):
         return
     published = loads(stored)
     options = published["options"]
@@ -48,9 +53,10 @@ def refuse_change(
         return
     former = options["partition_by"]
     change = f"{name} has changed its partition_by from {former!r} to {partition_by!r}"
-    partitions = fanout.reachable(namespace)
-    if namespace.missing:
-        raise ChangedKeys(f"{change}, which cannot be checked now. {namespace.incomplete()}")
+    try:
+        namespace.require_all()
+    except Unavailable as error:
+        raise ChangedKeys(f"{change}, which cannot be checked now. {error}") from None
     for partition in partitions:
         if state := _state_of(partition, name, guards):
             raise ChangedKeys(
@@ -61,13 +67,13 @@ def refuse_change(
             )
 
 
-def refuse_dispatch(namespace: Namespace, envelopes: Sequence[Envelope]) -> None:
-    """Only keys matter here. A job's guards come from the worker, which forwards it to them."""
+def refuse_dispatch(namespace: Home, envelopes: Sequence[Envelope]) -> None:
+    """Only keys matter here. A job's guards come from the worker, which sends it on to them."""
     for envelope in envelopes:
         state = envelope.options.get("state", {})
         if "unique" not in state and "order" not in state:
             continue
-        name = name_in(envelope.body) or ""
+        name = _name_in(envelope.body) or ""
         options = _published_options(namespace, name)
         if not options or not _has_keys(options):
             continue
@@ -80,7 +86,7 @@ def refuse_dispatch(namespace: Namespace, envelopes: Sequence[Envelope]) -> None
             )
 
 
-def _published_options(namespace: Namespace, name: str) -> _Options | None:
+def _published_options(namespace: Home, name: str) -> _Options | None:
     """While the home is down, the last that were read."""
     known = _last_read.setdefault(namespace, {})
     read_at, options = known.get(name, (-math.inf, None))
@@ -105,24 +111,39 @@ def classes_with_a_key(store: Store) -> list[str]:
     ]
 
 
-def name_in(body: bytes) -> str | None:
+def _name_in(body: bytes) -> str | None:
     try:
         return read_header(body.partition(b"\n")[0])[0]
     except (CorruptBody, UnreadableBody):
         return None
 
 
-def is_idle(guard: dict[str, Any]) -> bool:
-    """A closed breaker limits nothing, and is remembered for long."""
-    return guard.get("state") == "closed" and not guard.get("parked")
+def class_of(partition: Store, id: str) -> str | None:
+    return _name_in(partition.call("HGET", partition.keys["jobs"], id) or b"")
+
+
+def guards_with_state(partition: Store) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the spec of each guard that would act otherwise if it started afresh."""
+    now = milliseconds(partition.now())
+    for name, stored in scan(partition, "guards"):
+        guard = loads(stored)
+        if guard.get("parked") or guard.get("running"):
+            is_idle = False
+        elif name.startswith(b"breaker:"):
+            is_idle = guard.get("state", "closed") == "closed"
+        else:
+            # Its timer is for forgetting it, which no worker may have been up to do.
+            forget_at = partition.call("ZSCORE", partition.keys["timers"], name)
+            is_idle = forget_at is not None and float(forget_at) <= now
+        if not is_idle:
+            yield name.decode(), guard["spec"]
 
 
 def _state_of(partition: Store, name: str, guards: Collection[str]) -> str | None:
     for id, body in scan(partition, "jobs"):
-        if name_in(body) == name:
+        if _name_in(body) == name:
             return f"its job {id.decode()}"
-    for lane, stored in scan(partition, "guards"):
-        guard = loads(stored)
-        if guard["spec"].get("template") in guards and not is_idle(guard):
-            return f"the state of its guard {lane.decode()!r}"
+    for guard, spec in guards_with_state(partition):
+        if spec.get("template") in guards:
+            return f"the state of its guard {guard!r}"
     return None

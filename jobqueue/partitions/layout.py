@@ -2,13 +2,15 @@
 
 import re
 from functools import cache
-from itertools import count
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from jobqueue.engine.connection.topology import SLOTS, slot_of
 from jobqueue.engine.store import FORMAT
 
 MAX_PARTITIONS = 64
+TRUST_FOR = 1.0
+"""Seconds for which the layout, and a partition's being up, are taken on trust by queries."""
 
 # The slots are cut into arcs whose ends fall where a Cluster of 2, 3, 4, 6, 8 or 12 nodes cuts.
 _ARCS = 192
@@ -18,30 +20,42 @@ _BASES = (3, 2, 2, 2, 2, 2)
 class Layout(NamedTuple):
     """Stored as part of each partition's format, which every script checks.
 
-    So a call that was routed by an older layout is turned down before it has any effect, and
-    releases that know no partitions refuse the namespace.
+    So a call that was routed by an older layout is turned down before it has any effect.
 
     Of two layouts the greater wins. Their versions are equal only if Redis has lost a write. Then
-    the one with more partitions wins, which leaves no job out.
+    the one that has grown wins, which leaves no job out.
     """
 
     version: int = 0
-    partitions: int = 1
+    counts: tuple[int, ...] = (1,)
+    """Each number of partitions that there has been, and so the present one last."""
     planned: int = 0
     """The number that `jobqueue partitions` is about to set, if any."""
-    former: int = 1
-    """The highest number before the last change, which was at `changed_at`, in Unix seconds."""
-    changed_at: int = 0
-    author: int = 0
-    """A random number for the command that made the last plan, so that no two plans are equal."""
+    inherited: int = 0
+    """How many partitions format 1 had, if it had any. Its ids do not say which they are in."""
+
+    @property
+    def partitions(self) -> int:
+        return self.counts[-1]
 
     def __str__(self) -> str:
-        return "/".join(map(str, (FORMAT, *self))) if self.version else str(FORMAT)
+        numbers = (FORMAT, self.version, self.planned, self.inherited, *self.counts)
+        return "/".join(map(str, numbers)) if self.version else str(FORMAT)
 
-    def next(self, **changes: int) -> "Layout":
-        layout = self._replace(version=self.version + 1, **changes)
-        # A plan that is given up leaves no trace in a namespace that has never had partitions.
-        return layout if layout.planned or layout.changed_at else SINGLE
+    def planning(self, count: int) -> "Layout":
+        """With 0, the plan is given up."""
+        return self._replace(version=self.version + 1, planned=count)
+
+    def grown(self) -> "Layout":
+        return self.planning(0)._replace(counts=(*self.counts, self.planned))
+
+    def plans_to_move(self, place: int) -> bool:
+        return bool(self.planned) and place % self.planned != place % self.partitions
+
+    def has_moved(self, place: int, number: int) -> bool:
+        """Whether a growth has ever taken the place away from that partition."""
+        numbers = (place % count for count in self.counts)
+        return any(before == number != after for before, after in pairwise(numbers))
 
 
 SINGLE = Layout()
@@ -49,9 +63,12 @@ SINGLE = Layout()
 
 def parse_layout(format: str) -> Layout | None:
     """None for a format of another release."""
-    if re.fullmatch(rf"{FORMAT}((/[0-9]+){{{len(Layout._fields)}}})?", format):
-        return Layout(*map(int, format.split("/")[1:]))
-    return None
+    if format == str(FORMAT):
+        return SINGLE
+    if not re.fullmatch(rf"{FORMAT}(/[0-9]+){{3}}(/[1-9][0-9]*)+", format):
+        return None
+    _, version, planned, inherited, *counts = map(int, format.split("/"))
+    return Layout(version, tuple(counts), planned, inherited)
 
 
 @cache

@@ -1,250 +1,253 @@
 """Which partition a dispatch goes to.
 
-An envelope's `partition`, modulo their number, decides; a workflow goes whole where its members
-belong, or else home. The other jobs share no state. They go to each partition in turn, passing
-over any that is down, or, under a receipt, always to the one that the receipt's name picks.
+A job or a workflow goes to the partition that its id names, which was picked when the id was made.
+So every sender of an outbox's row splits it in the same way, however the number has changed since.
+
+There are two exceptions: its key has moved since the id was made, or its name is checked elsewhere.
+It then gets a pointer, and is sent before the others. So a partition that has the receipt of a row
+has nothing of that row left to send on.
 """
 
-from __future__ import annotations
-
-import itertools
-import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from itertools import pairwise
 from zlib import crc32
 
 from jobqueue.engine.connection.link import NotSent
-from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import dispatching
+from jobqueue.engine.transitions.dispatching import Delivery, chunks
 from jobqueue.model.envelope import HOME, Envelope
-from jobqueue.model.errors import ConfigError
-from jobqueue.partitions import changed_keys, fanout, receipts
-from jobqueue.partitions.layout import Layout
-from jobqueue.partitions.namespace import Namespace, Partition, Repartitioned
-from jobqueue.partitions.receipts import Stored
+from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.partitions import changed_keys, pointers
+from jobqueue.partitions.addresses import address_of, new_id_in
+from jobqueue.partitions.partition import Home, Partition, Repartitioned
 
-if TYPE_CHECKING:
-    from jobqueue.engine.transitions.dispatching import Part, Receipt
+_MOST_RECEIPTS = 10_000
 
-Duplicates = dict[str, str]
-Send = Callable[[Store, list[Envelope], "Receipt | None"], Duplicates]
-
-_turns = itertools.count(random.randrange(2**16))
+Unit = Sequence[Envelope]
+"""A job, a workflow, or a part of a large workflow."""
 
 
-def deliver(
-    namespace: Namespace,
-    envelopes: Sequence[Envelope],
-    send: Send,
-    receipt: Receipt | None = None,
-    part: Part | None = None,
-) -> Duplicates:
-    """Calls `send` with each partition's share. Only a share is stored all or none."""
-    duplicates: Duplicates = {}
-    has_changed = False
+def deliver(namespace: Home, envelopes: Sequence[Envelope], delivery: Delivery) -> dict[str, str]:
+    """Only one partition's share is stored all or none."""
+    router = _Router(namespace, envelopes, delivery)
     while True:
-        partitions = namespace.routes()
-        layout = partitions[0].routed_by
-        if layout.planned and _defeats_plan(layout, envelopes):
-            namespace.cancel_plan(layout)
-            continue
-        if layout.partitions > 1:
-            changed_keys.refuse_dispatch(namespace, envelopes)
-        stored: set[str] = set()
         try:
-            if receipt:
-                earlier = {}
-                if has_changed or receipts.may_predate(layout, receipt.written_at):
-                    earlier = receipts.find(namespace, layout, receipt.name)
-                return _complete(partitions, envelopes, send, receipt, part, earlier)
-            for number, share in _shares(envelopes, partitions, part).items():
-                if number is None:
-                    duplicates |= _send_to_any(partitions, share, send)
-                else:
-                    duplicates |= send(partitions[number], share, None)
-                stored.update(envelope.id for envelope in share)
-            return duplicates
+            router.send()
         except Repartitioned:
-            # Under a receipt it starts over, and the receipts tell what has been stored.
-            envelopes = [envelope for envelope in envelopes if envelope.id not in stored]
-            has_changed = True
+            continue  # What has been stored is left out this time.
+        except Unavailable:
+            namespace.turns.pass_on()
+            raise
+        namespace.turns.note_call()
+        return router.duplicates
 
 
-def _complete(
-    partitions: Sequence[Partition],
-    envelopes: Sequence[Envelope],
-    send: Send,
-    receipt: Receipt,
-    part: Part | None,
-    earlier: dict[int, Stored],
-) -> Duplicates:
-    """Stores what the `earlier` receipts do not cover."""
-    namespace, layout = partitions[0].whole, partitions[0].routed_by
-    duplicates: Duplicates = {}
+class _Router:
+    def __init__(self, namespace: Home, envelopes: Sequence[Envelope], delivery: Delivery) -> None:
+        self.duplicates: dict[str, str] = {}
+        self._namespace, self._delivery = namespace, delivery
+        self._receipt, self._part = delivery.receipt, delivery.part
+        self._unsent = dict(enumerate(self._units(envelopes)))
 
-    def send_to(number: int, share: list[Envelope], receipt: Receipt) -> None:
-        partition = namespace.partition(number, layout)
-        if number in namespace.missing:
-            partition = partition.hurried  # An outbox has other rows to get on with.
-        duplicates.update(send(partition, share, receipt))
-        namespace.add_hint(receipt.name, number)
+    def send(self) -> None:
+        self._partitions = self._namespace.routes()
+        self._layout = self._partitions[0].routed_by
+        self._check([envelope for unit in self._unsent.values() for envelope in unit])
+        shares: dict[int, list[int]] = defaultdict(list)
+        covered = self._inherited_shares()
+        for index, unit in list(self._unsent.items()):
+            if any(self._inherited_place(unit) % count == number for number, count in covered):
+                continue
+            unit = self._unsent[index] = self._readdressed(unit)
+            origin = self._origin(unit)
+            target = self._target(unit, origin)
+            if target == origin:
+                shares[origin].append(index)
+            else:
+                self._send_apart(index, target)
+        for number, indexes in shares.items():
+            self._send_share(number, indexes)
 
-    if part and _is_upload(part):
-        if earlier:  # Its parts must follow the first, so they go by the number of that time.
-            count = next(iter(earlier.values())).counts[0]
-            partitions = [namespace.partition(number, layout) for number in range(count)]
-        number = _partition_of_upload(envelopes, partitions, receipt, part)
-        send_to(number, list(envelopes), receipt._replace(stored=Stored((len(partitions),), {})))
-        return duplicates
+    def _units(self, envelopes: Sequence[Envelope]) -> Iterator[Unit]:
+        if self._part:
+            yield _tied(envelopes, self._part.known) if self._part.number == 1 else envelopes
+            return
+        # A workflow's members follow its own envelope.
+        starts = [i for i, envelope in enumerate(envelopes) if "flow" not in envelope.options]
+        for start, end in pairwise([*starts, len(envelopes)]):
+            yield envelopes[start:end]
 
-    for number, stored in earlier.items():
-        # A repeat, which cannot store anything. It makes sure that the replicas have the shares.
-        send_to(number, [], receipt._replace(stored=stored, not_after=0))
-    covered = {(number, count) for number, stored in earlier.items() for count in stored.counts}
-    shares: dict[int, list[Envelope]] = defaultdict(list)
-    for unit in _jobs_and_workflows(envelopes):
-        place = _place_of(unit)
-        if place is None:
-            place = crc32(receipt.name.encode())
-        if not any(place % count == number for number, count in covered):
-            shares[place % len(partitions)] += unit
-    for number, share in shares.items():
-        before = earlier.get(number, receipts.NOTHING)
-        after = before._replace(counts=(*before.counts, len(partitions)))
-        send_to(number, share, receipt._replace(stored=after))
-    return duplicates
+    def _check(self, envelopes: list[Envelope]) -> None:
+        if self._layout.partitions > 1:
+            changed_keys.refuse_dispatch(self._namespace, envelopes)
+        if self._layout.planned:
+            places = (each.options.get("state", {}).get("partition", HOME) for each in envelopes)
+            if any(map(self._layout.plans_to_move, places)):
+                self._namespace.cancel_plan(self._layout)
+                raise Repartitioned
 
+    def _whole(self, unit: Unit) -> Unit:
+        """What is known of the job or the workflow, from its own envelope on."""
+        return self._part.known if self._part else unit
 
-def partition_count(store: Store) -> int:
-    """As far as this process knows, without asking Redis."""
-    return store.layout.partitions if isinstance(store, Namespace) else 1
+    def _readdressed(self, unit: Unit) -> Unit:
+        """A job whose id nobody has seen gets a new one, if that spares it a pointer."""
+        job = unit[0]
+        if not (self._delivery.ids_are_unseen and self._layout.version and _is_job(unit)):
+            return unit
+        number, place = address_of(job.id), job.options.get("partition")
+        if number is not None and place is None:
+            return unit
+        if place is not None and place % self._layout.partitions == number:
+            return unit
+        return [self._renamed(job, self._namespace.new_id(job.options))]
 
+    def _renamed(self, job: Envelope, id: str) -> Envelope:
+        self._namespace.new_ids[job.id] = id
+        return job._replace(id=id)
 
-def by_partition(store: Store, jobs: Sequence[Envelope]) -> list[Envelope]:
-    """The jobs of each partition together and in their order, and then those that go anywhere."""
-    count = partition_count(store)
-
-    def place(job: Envelope) -> int:
-        number: int | None = job.options.get("partition")
-        return count if number is None else number % count
-
-    return sorted(jobs, key=place)
-
-
-def tied_to_guards(workflow: Sequence[Envelope]) -> Sequence[Envelope]:
-    """A workflow whose first job says where the guards of its later members are.
-
-    The first call of an upload then goes there, and `jobqueue partitions` sees that it must stay.
-    """
-    number = _required_partition(workflow)
-    if number is None or number == HOME:
-        return workflow
-    index, first = next(pair for pair in enumerate(workflow) if "kind" not in pair[1].options)
-    state = first.options.get("state", {}) | {"partition": number}
-    tied = first._replace(options=first.options | {"partition": number, "state": state})
-    return [*workflow[:index], tied, *workflow[index + 1 :]]
-
-
-def partitions_with(store: Store, names: Sequence[str]) -> Sequence[Store]:
-    """The partitions that may have the receipts of these names."""
-    if not isinstance(store, Namespace) or not store.partitions:
-        return [store]
-    hints = [store.hints.pop(name, set()) for name in names]
-    if all(hints):
-        return [store.partition(number) for number in set().union(*hints)]
-    return fanout.reachable(store)
-
-
-def _shares(
-    envelopes: Sequence[Envelope], partitions: Sequence[Partition], part: Part | None
-) -> dict[int | None, list[Envelope]]:
-    """By partition number, and under None what may go anywhere."""
-    if part and _is_upload(part):
-        return {_partition_of_upload(envelopes, partitions, None, part): list(envelopes)}
-    shares: dict[int | None, list[Envelope]] = defaultdict(list)
-    for unit in _jobs_and_workflows(envelopes):
-        number = _place_of(unit)
-        shares[None if number is None else number % len(partitions)] += unit
-    return shares
-
-
-def _is_upload(part: Part) -> bool:
-    """Whether its workflow takes several calls."""
-    return not (part.number == 1 and part.is_last)
-
-
-def _place_of(unit: Sequence[Envelope]) -> int | None:
-    """The number that picks a job's or a workflow's partition, or None if any will do."""
-    options = unit[0].options
-    return _partition_of_workflow(unit) if "kind" in options else options.get("partition")
-
-
-def _jobs_and_workflows(envelopes: Sequence[Envelope]) -> Iterator[Sequence[Envelope]]:
-    """A workflow's members follow its own envelope."""
-    starts = [i for i, envelope in enumerate(envelopes) if "flow" not in envelope.options]
-    for start, end in itertools.pairwise([*starts, len(envelopes)]):
-        yield envelopes[start:end]
-
-
-def _partition_of_workflow(envelopes: Sequence[Envelope]) -> int:
-    """Members cannot be forwarded, so it goes where a guard that they gain later would be."""
-    if (number := _required_partition(envelopes)) is not None:
+    def _origin(self, unit: Unit) -> int:
+        """The partition that the id names."""
+        number = address_of(self._whole(unit)[0].id)
+        if number is None:
+            inherited = self._layout.inherited
+            return self._inherited_place(unit) % inherited if inherited else HOME
+        if number >= self._layout.partitions:
+            self._namespace.connect()
+            if number >= self._namespace.layout.partitions:
+                return HOME  # Redis has lost the layout, and look-ups go there too.
+            raise Repartitioned
         return number
-    keys = (each.options["partition"] for each in envelopes if "partition" in each.options)
-    return next(keys, HOME)
+
+    def _target(self, unit: Unit, origin: int) -> int:
+        whole = self._whole(unit)
+        place, root = _required_place(whole), whole[0]
+        is_later_part = self._part is not None and self._part.number > 1
+        target = origin if place is None or is_later_part else place % self._layout.partitions
+        if not is_later_part and (once := root.options.get("once")):
+            target = pointers.choose_for_name(self._partitions[HOME].hurried, once["name"], target)
+        # An earlier sender, or an earlier part, may have left a pointer.
+        has_moved = self._receipt and place is not None and self._layout.has_moved(place, origin)
+        if target != origin or has_moved or is_later_part:
+            ids = list(dict.fromkeys((root.id, *(envelope.id for envelope in unit))))
+            receipt = self._receipt.name if self._receipt else None
+            target = pointers.choose_for_ids(self._partitions[origin], ids, target, receipt)
+        if is_later_part and place is None and (late := _required_place(unit)) is not None:
+            self._refuse_late_place(late, target)
+        return target
+
+    def _refuse_late_place(self, place: int, number: int) -> None:
+        if place % self._layout.partitions != number:
+            raise ConfigError(
+                "This workflow is too large to be placed by a late member's partition_by. "
+                "Put a job that has guards and partition_by among its first members."
+            )
+
+    def _send_apart(self, index: int, number: int) -> None:
+        unit, delivery = self._unsent[index], self._delivery
+        if self._receipt and _is_job(unit):
+            # Which of a row's jobs come here depends on the number, so each has its own receipt.
+            receipt = self._receipt._replace(name=f"{self._receipt.name}:{unit[0].id}")
+            delivery = delivery._replace(receipt=receipt)
+        self._store(self._partition(number), unit, delivery)
+        del self._unsent[index]
+
+    def _send_share(self, number: int, indexes: list[int]) -> None:
+        """A call that need not be whole is split, as it may have enough for every partition."""
+        share = [envelope for index in indexes for envelope in self._unsent[index]]
+        for chunk in chunks(share) if self._delivery.may_split else [share]:
+            count = len(chunk) if self._delivery.may_split else len(indexes)
+            sent, indexes = indexes[:count], indexes[count:]
+            if self._receipt or not all(map(_may_go_anywhere, chunk)):
+                self._store(self._partition(number), chunk, self._delivery)
+            else:
+                self._send_to_any(number, sent)
+            for index in sent:
+                del self._unsent[index]
+
+    def _send_to_any(self, first: int, indexes: list[int]) -> None:
+        """Passes over a partition that is down, which takes new ids."""
+        count = self._layout.partitions
+        for step in range(count + 1):
+            partition = self._partitions[(first + step) % count]
+            for index in indexes if step else ():
+                job = self._renamed(self._unsent[index][0], new_id_in(partition.number))
+                self._unsent[index] = [job]
+            jobs = [self._unsent[index][0] for index in indexes]
+            if step == count:
+                self._store(partition, jobs, self._delivery)  # All are down, so it waits.
+                return
+            # Any other error may hide a job that was stored, which must not be stored twice.
+            with suppress(NotSent):
+                self._store(partition.hurried, jobs, self._delivery)
+                return
+            self._namespace.turns.pass_on()
+
+    def _store(self, partition: Partition, envelopes: Unit, delivery: Delivery) -> None:
+        self.duplicates |= dispatching.store_in(partition, envelopes, delivery)
+        if self._receipt and delivery.receipt:
+            receipts = self._namespace.receipts
+            if len(receipts) >= _MOST_RECEIPTS:
+                receipts.clear()
+            receipts.setdefault(self._receipt.name, set()).add(
+                (partition.number, delivery.receipt.name)
+            )
+
+    def _partition(self, number: int) -> Partition:
+        partition = self._namespace.partition(number, self._layout)
+        # An outbox has other rows to get on with.
+        return (
+            partition.hurried if self._receipt and number in self._namespace.missing else partition
+        )
+
+    def _inherited_place(self, unit: Unit) -> int:
+        """The number by which format 1 placed it. That is all that places an id of its time."""
+        whole = self._whole(unit)
+        if (place := _required_place(whole)) is not None:
+            return place
+        if _is_job(unit):
+            return crc32(self._receipt.name.encode()) if self._receipt else HOME
+        is_large = self._part is not None and not (self._part.number == 1 and self._part.is_last)
+        keys = (each.options["partition"] for each in whole if "partition" in each.options)
+        return HOME if is_large else next(keys, HOME)
+
+    def _inherited_shares(self) -> list[tuple[int, ...]]:
+        """What format 1 stored under a former number: each is a partition and that number."""
+        if not (self._receipt and self._layout.inherited):
+            return []
+        if any(address_of(self._whole(unit)[0].id) is not None for unit in self._unsent.values()):
+            return []
+        home = self._partition(HOME)
+        shares = home.call("SMEMBERS", home.keys[f"inherited:{self._receipt.name}"])
+        return [tuple(map(int, share.split(b"/"))) for share in shares]
 
 
-def _required_partition(members: Sequence[Envelope]) -> int | None:
-    """That of the first member that shares state, such as a guard, and so has no choice."""
-    for member in members:
-        number: int | None = member.options.get("partition")
-        if number == HOME or _has_keyed_state(member):
-            return number
+def _is_job(unit: Unit) -> bool:
+    return unit[0].options.keys().isdisjoint(("kind", "flow"))
+
+
+def _may_go_anywhere(envelope: Envelope) -> bool:
+    return envelope.options.keys().isdisjoint(("kind", "flow", "partition", "once"))
+
+
+def _required_place(unit: Unit) -> int | None:
+    """A job's key, or that of a workflow's first member that shares state, such as a guard."""
+    for envelope in unit:
+        place: int | None = envelope.options.get("partition")
+        if _is_job(unit) or place == HOME or "partition" in envelope.options.get("state", ()):
+            return place
     return None
 
 
-def _has_keyed_state(envelope: Envelope) -> bool:
-    return "partition" in envelope.options.get("state", ())
-
-
-def _partition_of_upload(
-    envelopes: Sequence[Envelope],
-    partitions: Sequence[Partition],
-    receipt: Receipt | None,
-    part: Part,
-) -> int:
-    """A workflow of several calls is placed by its first, and at home if that leaves it open."""
-    needed = _required_partition(envelopes)
-    expected = (needed or HOME) % len(partitions)
-    if part.number == 1:
-        return expected
-    for partition in (partitions[expected], *partitions):
-        has_root = partition.call("HEXISTS", partition.keys["flows"], part.root)
-        if has_root or (receipt and _has_receipt(partition, receipt)):
-            if needed is not None and partition.number != expected:
-                raise ConfigError(
-                    "This workflow is too large to be placed by a late member's partition_by. "
-                    "Put a job that has guards and partition_by among its first members."
-                )
-            return partition.number
-    return expected
-
-
-def _send_to_any(partitions: Sequence[Partition], share: list[Envelope], send: Send) -> Duplicates:
-    first = next(_turns) % len(partitions)
-    for partition in (*partitions[first:], *partitions[:first]):
-        # Any other error may hide a job that was stored, which must not be stored twice.
-        with suppress(NotSent):
-            return send(partition.hurried, share, None)
-    return send(partitions[first], share, None)
-
-
-def _defeats_plan(layout: Layout, envelopes: Sequence[Envelope]) -> bool:
-    """Whether `jobqueue partitions` would refuse its change, had it seen these jobs."""
-    is_shrinking = layout.planned < layout.partitions
-    return is_shrinking or any(map(_has_keyed_state, envelopes))
-
-
-def _has_receipt(partition: Partition, receipt: Receipt) -> bool:
-    return bool(partition.call("EXISTS", partition.keys.receipt(receipt.name)))
+def _tied(first_part: Sequence[Envelope], known: Unit) -> Unit:
+    """With its first job saying where later members' guards are, which a growth must not move."""
+    jobs = [i for i, envelope in enumerate(first_part) if "kind" not in envelope.options]
+    if not (jobs and (place := _required_place(known))):
+        return first_part
+    tied = list(first_part)
+    options = tied[jobs[0]].options
+    state = options.get("state", {}) | {"partition": place}
+    tied[jobs[0]] = tied[jobs[0]]._replace(options=options | {"state": state})
+    return tied

@@ -1,4 +1,4 @@
-"""Each schedule's last success and skipped ticks, which lua/outcomes.lua notes in any partition."""
+"""Each schedule's last success and skipped ticks, which lua/outcomes.lua notes in any store."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from pydantic_core import from_json
 
 from jobqueue.engine.store import Store
-from jobqueue.partitions import fanout
 from jobqueue.schedules import timetable
 from jobqueue.schedules.timetable import BATCH
 
@@ -28,10 +27,10 @@ class Outcomes(NamedTuple):
 
 def read(store: Store, names: Sequence[str]) -> dict[str, Outcomes]:
     found = dict.fromkeys(names, Outcomes())
-    for partition in fanout.reachable(store):
+    for each in store.every():
         for start in range(0, len(names), BATCH):
             page = names[start : start + BATCH]
-            records = partition.call("HMGET", partition.keys["tick_outcomes"], *page)
+            records = each.call("HMGET", each.keys["tick_outcomes"], *page)
             for name, record in zip(page, records, strict=True):
                 if record:
                     found[name] = found[name].plus(Outcomes(**from_json(record)))
@@ -39,8 +38,8 @@ def read(store: Store, names: Sequence[str]) -> dict[str, Outcomes]:
 
 
 def forget(store: Store, name: str) -> None:
-    for partition in fanout.reachable(store):
-        partition.call("HDEL", partition.keys["tick_outcomes"], name)
+    for each in store.every():
+        each.call("HDEL", each.keys["tick_outcomes"], name)
 
 
 class Sweeper:
@@ -51,11 +50,11 @@ class Sweeper:
         self._cursors: dict[bytes, bytes] = {}
 
     def sweep_a_page(self) -> None:
-        for partition in fanout.reachable(self._store):
-            key = partition.keys["tick_outcomes"]
+        for each in self._store.every():
+            key = each.keys["tick_outcomes"]
             cursor = self._cursors.get(key, b"0")
-            self._cursors[key], page = partition.call("HSCAN", key, cursor, "COUNT", BATCH)
+            self._cursors[key], page = each.call("HSCAN", key, cursor, "COUNT", BATCH)
             names = [name.decode() for name in page[::2]]
             existing = {schedule.name for schedule in timetable.named(self._store, names)}
             if gone := [name for name in names if name not in existing]:
-                partition.call("HDEL", key, *gone)
+                each.call("HDEL", key, *gone)

@@ -10,7 +10,7 @@ job twice.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from jobqueue.dispatch.sealing import reseal_envelope
 from jobqueue.engine.store import Store
@@ -111,11 +111,12 @@ class Scheduler:
     def _send(self, firing: Firing, ticks: list[Tick]) -> None:
         try:
             firing.send(ticks)
-        except Unavailable:
-            raise
-        except JobQueueError:
+        except JobQueueError as error:
+            if isinstance(error, Unavailable) and self._store.count == 1:
+                raise
             for tick in ticks:
-                with self._apart(tick.schedule.name.encode()):
+                # One whose store is down stays due, and holds up no other.
+                with suppress(Unavailable), self._apart(tick.schedule.name.encode()):
                     firing.send([tick])
         for tick in ticks:
             about = {"job": tick.schedule.job, "job_id": tick.job_id}

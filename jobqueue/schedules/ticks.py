@@ -87,7 +87,9 @@ class Firing:
 
     def _renewed(self, stored: Envelope, job: Job | None) -> Envelope:
         """With the class's present options, or just as it was stored if the class is not here."""
-        return stored if job is None else self._outgoing.envelope(job, Placement(stored.queue, {}))
+        if job is None:
+            return stored._replace(id=self._store.new_id(stored.options))
+        return self._outgoing.envelope(job, Placement(stored.queue, {}))
 
     def _stamped(self, envelope: Envelope, schedule: Schedule, due: int) -> Envelope:
         state = _state_of(envelope)

@@ -50,7 +50,6 @@ def main() -> NoReturn:
     holder = PartitionedHolder(
         store, go.holder, options.lease, options.queues, go.alone, options.weights
     )
-    holder.when_home_is_back = key_check.pass_or_leave
     child = Child(holder, options, status, go.alone)
     scheduler = _scheduler(store, go.holder, status)
     try:
@@ -60,7 +59,7 @@ def main() -> NoReturn:
         logs.app_is_ready()
         # The app, or a library that it uses, may have set handlers that would end running jobs.
         _set_stop_handlers(_ignore)
-        child.through_outages(key_check.make_before_work)
+        child.through_outages(key_check.pass_or_leave)
         # For --stop-when-empty, a tick that came while no worker ran is work too.
         scheduler.start(await_first_step=_WAIT_FOR_SCHEDULER if options.stop_when_empty else 0)
         child.run(lambda: _work_and_exit(child, scheduler, status))

@@ -1,20 +1,11 @@
 """A process's check that its classes split no key or guard; see partitions/changed_keys.py.
 
-Every process makes it, since one that replaces another may find other code. It does so at the first
-of these moments at which the home partition answers:
-
-1. When the app has been imported. A refusal is then a failure to start.
-2. When Redis is back after an outage, before the first job is claimed.
-3. When the home is back, before its jobs are claimed or the classes are published. Until then the
-   process serves the other partitions.
-
-After a refusal at 2 or 3 the process leaves, and its replacement fails to start.
+Every process makes it, since one that replaces another may find other code. It does so when the app
+has been imported, where a refusal is a failure to start. If Redis is away then, it does so before
+it claims a job or publishes its classes, and leaves after a refusal.
 """
 
-from contextlib import suppress
-
 from jobqueue.jobs.definition import registry
-from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.partitions.changed_keys import ChangedKeys, refuse_change
 from jobqueue.partitions.namespace import Namespace
@@ -37,13 +28,6 @@ class KeyCheck:
             guards = [guard.template for guard in definition.guards]
             refuse_change(self._store, name, definition.option("partition_by"), guards)
         self._unchecked = []
-
-    def make_before_work(self) -> None:
-        """Raises only while no partition answers."""
-        if self._unchecked:
-            self._store.connect()
-            with suppress(Unavailable):
-                self.pass_or_leave()
 
     def pass_or_leave(self) -> bool:
         if self._unchecked and self._status.stop_asked:

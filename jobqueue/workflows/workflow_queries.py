@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.model.findings import Member
 from jobqueue.model.records import State, WorkflowRecord
-from jobqueue.partitions import fanout
 
 
 @fanout.from_all(

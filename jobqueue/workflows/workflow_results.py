@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
-from jobqueue.partitions import fanout
 
 _FAILURES_PER_PAGE = 50
 

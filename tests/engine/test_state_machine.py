@@ -163,8 +163,8 @@ class Transitions(RuleBasedStateMachine):
         flow, number = self.uploads.pop()
         chunk, flow.members = flow.members[:part], flow.members[part:]
         try:
-            part = dispatching.Part(flow.root, number, is_last=not flow.members)
-            dispatching.dispatch(self.store, chunk, part=part)
+            part = dispatching.Part(flow.root, number, not flow.members, chunk)
+            dispatching.dispatch(self.store, chunk, dispatching.Delivery(part=part))
         except WrongState:
             assert flow.disturbed or self.store.skew > 3600
             return

@@ -1,5 +1,10 @@
 import pytest
 
+from jobqueue.engine.transitions import dispatching
+from jobqueue.partitions import growing
+from jobqueue.partitions.addresses import new_id_in
+from jobqueue.partitions.layout import SINGLE, Layout
+from tests.support.envelopes import envelope_of
 from tests.support.project import JOB_KEYS, Project
 from tests.support.topologies import Cluster
 
@@ -52,6 +57,36 @@ def leftovers(project):
         for name in JOB_KEYS
         if partition.call("EXISTS", partition.keys[name])
     ]
+
+
+def store_in(partition, client, jobs):
+    """Whether or not they belong there. Returns their ids."""
+    envelopes = [envelope_of(client, job)._replace(id=new_id_in(partition.number)) for job in jobs]
+    dispatching.store_in(partition, envelopes)
+    return [envelope.id for envelope in envelopes]
+
+
+def script_calls(server):
+    statistics = server.info("commandstats")
+    names = ("cmdstat_fcall", "cmdstat_evalsha")
+    return sum(statistics[name]["calls"] for name in names if name in statistics)
+
+
+def inherit(project, count):
+    """Leaves the layout as `jobqueue migrate` does."""
+    store = project.client.store
+    store.swap_layout(SINGLE, Layout(1, (count,), inherited=count))
+    store.every()
+
+
+def tenant_in(app, partition, of=12):
+    number = app.Keyed.__definition__.partitioning.number
+    return next(t for t in range(1000) if number(app.Keyed(tenant=t)) % of == partition)
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_other_processes(monkeypatch):
+    monkeypatch.setattr(growing, "TRUST_FOR", 0)
 
 
 @pytest.fixture

@@ -5,19 +5,12 @@ import pytest
 import jobqueue
 from jobqueue import ConfigError, WrongState
 from jobqueue.jobs.definition import registry
-from jobqueue.partitions import resizing
 from jobqueue.schedules.declaring import declarations
 from jobqueue.schedules.scheduler import RECONCILE_EVERY, Scheduler
 from tests.faults.common import await_log
 from tests.partitions.conftest import leftovers, spread, tenant_away_from_home
 from tests.support.project import Project
 from tests.support.servers import RedisServer
-
-
-@pytest.fixture(autouse=True)
-def no_wait_for_other_processes(monkeypatch):
-    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
-
 
 GAINS_A_KEY = """
     class Sync(Job):
@@ -167,20 +160,21 @@ def test_a_process_that_replaces_another_checks_the_code_that_it_finds(project):
     assert app.Sync(tenant=1).dispatch().duplicate
 
 
-def test_without_its_home_a_worker_works_and_checks_once_that_is_back(on_cluster):
+def test_without_its_home_a_worker_checks_its_code_elsewhere(on_cluster):
     cluster, project = on_cluster
     app = project.app(OLD)
     project.drain()
-    app.Sync(tenant=1).dispatch()
+    app.Sync(tenant=1).dispatch(delay="1h")
     home = cluster.node_for("{jobqueue}")
     home.stop()
-    project.write(NEW)
-    worker = project.worker()
+    project.worker()
     app.Plain().dispatch()
     project.await_records("plain")
-    home.start()
+    project.write(NEW)
+    worker = project.worker()
     assert worker.wait() != 0
     assert REFUSAL in worker.output
+    home.start()
     assert app.Sync(tenant=1).dispatch().duplicate
 
 

@@ -4,13 +4,10 @@ import pytest
 
 import jobqueue
 from jobqueue import State, Unavailable
-from jobqueue.engine.transitions import dispatching
 from jobqueue.engine.transitions.holder import Holder, Report
-from jobqueue.model.outcomes import Forwarded
-from jobqueue.partitions import forwarding
+from jobqueue.partitions import moving
 from tests.faults.common import await_log, once_each, runs
-from tests.partitions.conftest import JOBS, leftovers, spread
-from tests.support.envelopes import envelope_of
+from tests.partitions.conftest import JOBS, leftovers, spread, store_in, tenant_in
 from tests.support.waiting import wait_until
 
 STEPPING = """
@@ -45,7 +42,7 @@ def test_while_the_homes_node_is_down_the_others_go_on(on_cluster):
     # The two that cannot store their step wait for that.
     stranded = set(range(6)) - {entry.n for entry in project.await_records("done", 17)}
     assert len(stranded) == 2
-    with pytest.raises(Unavailable, match="2 of the 6 partitions"):
+    with pytest.raises(Unavailable, match="unavailable"):
         refs[min(stranded)].status()
     with pytest.raises(Unavailable, match="2 of the 6 partitions"):
         project.client.pause("default")
@@ -83,17 +80,38 @@ def test_a_migrating_slot_and_a_frozen_node_are_passed_over(on_cluster):
     assert runs(project) == once_each(len(refs))
 
 
-def test_jobs_are_forwarded_from_a_node_that_is_full(on_cluster):
+def test_jobs_are_sent_on_from_a_node_that_is_full(on_cluster):
     cluster, project = on_cluster
     app = project.app(JOBS)
-    number = app.Keyed.__definition__.partitioning.number
-    job = next(job for t in range(100) if number(job := app.Limited(tenant=t)) % 3)
     home = project.client.store.routes()[0]
-    envelope = envelope_of(project.client, job)
-    dispatching.store_in(home, [envelope])
+    [id] = store_in(home, project.client, [app.Plain()])
     Holder(home, "holder", 60).exchange(Report(), 1)
     cluster.node_for("{jobqueue}").command("CONFIG", "SET", "maxmemory", 1)
-    report = Report(asking=[(envelope.id.encode(), {"guards": [{"partition": number(job)}]})])
-    forwarding.forward_asking(home, "holder", report)
-    assert isinstance(report.decided[0][1], Forwarded)
-    assert b'"forward_to"' in home.call("HGET", home.keys["states"], envelope.id)
+    report = Report(asking=[(id.encode(), {"guards": [{"partition": 1}]})])
+    moving.send_on_asking(home, "holder", report)
+    assert spread(project) == [0, 1, 0, 0, 0, 0]
+
+
+def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, monkeypatch):
+    monkeypatch.setattr("jobqueue.partitions.partition.TRUST_FOR", 0)
+    cluster, project = on_cluster
+    app, client = project.app(JOBS), project.client
+    job = app.Keyed(tenant=tenant_in(app, 1, of=6))
+    client.pause("default", create=True)
+    workflow = jobqueue.chain(job, job).dispatch(client=client)
+    looks = []
+
+    def act():
+        looks.append(client.status().missing_partitions)
+        for action in (client.retry_all, client.flush):
+            with pytest.raises(Unavailable, match="1 of the 6 partitions"):
+                action()
+        if len(looks) == 1:
+            with pytest.raises(Unavailable):
+                workflow.cancel()
+            for command in (["clear", "default"], ["cancel", "all"]):
+                assert "Error: 1 of the 6 partitions" in project.cli(*command).stderr
+
+    cluster.migrate(client.store.partition(1).keys.prefix, act)
+    assert looks and all(missing == [1] for missing in looks)
+    assert workflow.cancel()

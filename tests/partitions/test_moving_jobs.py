@@ -1,135 +1,179 @@
-"""Looking up and cancelling a job just as it moves, or as its partition does."""
+"""A job whose class has gained a guard goes on in another partition, and stays one job."""
 
 import pytest
 
-import jobqueue
-from jobqueue import ResultTimeout, State, Unavailable
+from jobqueue import State
+from jobqueue.engine.queries import listing
 from jobqueue.engine.transitions import dispatching, leases, operating
 from jobqueue.engine.transitions.holder import Holder, Report
-from jobqueue.partitions import forwarding, resizing
-from jobqueue.partitions.namespace import Partition
-from tests.partitions.conftest import JOBS, spread, tenant_away_from_home
+from jobqueue.partitions import moving, pointers
+from jobqueue.partitions.addresses import new_id_in
+from jobqueue.partitions.partition import Partition
+from tests.faults.common import once_each, runs
+from tests.partitions.conftest import leftovers, spread
 from tests.support.envelopes import envelope_of
 
+DAY = 24 * 3600
 
-@pytest.fixture(autouse=True)
-def no_wait_for_other_processes(monkeypatch):
-    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
+GAINS_A_GUARD = """
+    class Charge(Job):
+        n: int
+        text: str = ""
+        tries = 2
+        keep_result = "1h"
+        guards = [Concurrency("gateway", 1)] if os.environ.get("GUARDED") else []
+
+        def handle(self):
+            self.step("charge", lambda: record("charged", n=self.n))
+            if not self.guards:
+                raise Retry("1h")
+            record("began")
+            record("ended")
+            record("done", n=self.n, number=self.attempt.number, id=self.attempt.job_id)
+            return len(self.text)
+"""
+
+
+def test_it_keeps_its_id_its_past_and_its_idempotency_key(project):
+    app, client = project.app(GAINS_A_GUARD), project.client
+    client.set_partitions(3)
+    jobs = [app.Charge(n=n, text="x" * 5000 * n) for n in range(6)]
+    refs = [client.dispatch(job, idempotency_key=f"order:{job.n}", priority=5) for job in jobs]
+    project.drain()
+    assert spread(project) == [2, 2, 2]
+    for ref in refs:
+        client.run(ref.id)
+
+    project.drain(GUARDED="yes")
+    assert runs(project) == runs(project, "charged") == once_each(6)
+    assert {(e.id, e.number) for e in project.records("done")} == {(ref.id, 2) for ref in refs}
+    overlaps = [e.event for e in project.records() if e.event in ("began", "ended")]
+    assert overlaps == ["began", "ended"] * 6
+    assert [ref.result(0) for ref in refs] == [5000 * n for n in range(6)]
+    assert {(job.state, job.priority) for job in map(client.show, (r.id for r in refs))} == {
+        (State.SUCCEEDED, 5)
+    }
+    repeats = [client.dispatch(job, idempotency_key=f"order:{job.n}") for job in jobs]
+    assert [(ref.id, ref.duplicate) for ref in repeats] == [(ref.id, True) for ref in refs]
+    assert client.status().queues["default"].totals["succeeded"] == 6
+    assert leftovers(project) == []
 
 
 class Move:
-    """A held job in partition 1, whose guard is at home. Its forward is made step by step."""
+    """A held job in partition 1, whose guard is at home."""
 
-    def __init__(self, project, app):
+    def __init__(self, project, app, **options):
         project.client.set_partitions(2)
-        self.source = project.client.store.routes()[1]
+        self.home, self.source = project.client.store.routes()
         envelope = envelope_of(project.client, app.Plain())
-        dispatching.store_in(self.source, [envelope])
+        envelope = envelope._replace(id=new_id_in(1), options=options)
+        dispatching.dispatch(project.client.store, [envelope])
         self.ref = project.client.job(envelope.id)
-        self.holder = Holder(self.source, "holder", 60)
-        self.holder.exchange(Report(), 1)
-        self.report = Report(asking=[(envelope.id.encode(), {"guards": [{}]})])
+        Holder(self.source, "holder", 60).exchange(Report(), 1)
 
-    def mark(self):
-        self.source.run("mark_forward", {"holder": "holder", "id": self.ref.id, "to": 0})
+    def make(self):
+        report = Report(asking=[(self.ref.id.encode(), {"guards": [{}]})])
+        moving.send_on_asking(self.source, "holder", report)
+        return report
 
-    def copy(self):
-        forwarding.forward_asking(self.source, "holder", self.report)
+    def die_before(self, action):
+        run = Partition.run
 
-    def finish(self):
-        self.copy()
-        self.holder.exchange(self.report, 0)
+        def run_or_die(partition, name, request, *arguments, **options):
+            if request.get("action") == action:
+                raise SystemExit
+            return run(partition, name, request, *arguments, **options)
 
-
-def after_the_first(monkeypatch, script, action):
-    """Runs `action` once, when the first call of that script has returned."""
-    run, actions = Partition.run, [action]
-
-    def run_and_act(self, name, *arguments, **keywords):
-        reply = run(self, name, *arguments, **keywords)
-        if name == script and actions:
-            actions.pop()()
-        return reply
-
-    monkeypatch.setattr(Partition, "run", run_and_act)
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(Partition, "run", run_or_die)
+            self.make()
+        leases.recover(self.source, leases.Death("holder", "it was killed"))
 
 
-def test_a_job_that_is_being_cancelled_is_not_forwarded(project, app):
+STEPS = pytest.mark.parametrize("step", ["read", "arrive", "depart"])
+
+
+@STEPS
+def test_after_a_crash_any_worker_finishes_the_move(project, app, step):
+    """This one's code has no guard, and the number has grown meanwhile."""
     move = Move(project, app)
-    assert move.ref.cancel(running=True)
-    move.copy()
-    assert (move.report.decided, spread(project)) == ([], [0, 1])
+    move.die_before(step)
+    project.client.set_partitions(3)
+    worker = project.worker()
+    project.await_idle()
+    assert worker.stop() == 0
+    assert (runs(project), move.ref.status()) == (once_each(1), State.SUCCEEDED)
+    assert leftovers(project) == []
 
 
-def test_a_cancellation_waits_for_a_job_that_is_being_forwarded(project, app, monkeypatch):
+@STEPS
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_a_job_can_be_cancelled_halfway(project, app, step, in_bulk):
     move = Move(project, app)
-    move.mark()
-    monkeypatch.setattr(operating.clock, "sleep", lambda _: move.finish())
-    assert move.ref.cancel(running=True)
+    move.die_before(step)
+    assert (project.client.select().cancel() if in_bulk else move.ref.cancel()) == 1
     assert (move.ref.status(), spread(project)) == (State.CANCELLED, [0, 0])
 
 
-def test_a_cancellation_gives_up_on_a_forward_that_does_not_end(project, app, monkeypatch):
+def test_a_cancellation_does_not_say_yes_while_the_copy_runs(project, app):
     move = Move(project, app)
-    move.mark()
-    monkeypatch.setattr(operating, "_LONGEST_MOVE", 0.1)
-    with pytest.raises(Unavailable, match="on its way to another partition"):
-        move.ref.cancel(running=True)
+    move.die_before("depart")
+    assert Holder(move.home, "next", 60).exchange(Report(), 1).ids
+    assert not move.ref.cancel()
+    assert move.ref.status() is State.RUNNING
 
 
-def test_a_cancellation_finds_a_job_that_has_moved_behind_it(project, app, monkeypatch):
+@pytest.mark.parametrize("script", ["listing", "cancel"])
+def test_cancel_all_finds_a_job_that_moves_to_where_it_has_been(project, app, monkeypatch, script):
     move = Move(project, app)
-    after_the_first(monkeypatch, "cancel", move.finish)
-    assert move.ref.cancel()
+    module, name = (listing, "every_id") if script == "listing" else (operating, "cancel_jobs")
+    function, every = getattr(module, name), project.client.store.every
+
+    def moving_after_the_home():
+        monkeypatch.setattr(project.client.store, "every", every)
+        yield move.home
+        move.make()
+        yield move.source
+
+    def with_a_move(*arguments, **options):
+        monkeypatch.setattr(project.client.store, "every", moving_after_the_home)
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(module, name, with_a_move)
+    assert project.client.select().cancel() == 1
     assert spread(project) == [0, 0]
 
 
-def test_a_look_up_finds_a_job_that_has_moved_behind_it(project, app, monkeypatch):
+def test_a_job_that_was_cancelled_while_held_goes_nowhere(project, app):
     move = Move(project, app)
-    after_the_first(monkeypatch, "inspect", move.finish)
+    project.client.select().cancel()
+    move.make()
+    assert (move.ref.status(), spread(project)) == (State.CANCELLED, [0, 0])
+
+
+def test_a_job_that_is_to_be_stopped_stays_with_its_holder(project, app):
+    move = Move(project, app)
+    assert move.ref.cancel(running=True)
+    assert (len(move.make().asking), spread(project)) == (1, [0, 1])
+
+
+def test_a_callback_is_not_sent_away_from_the_results_that_it_reads(project, app):
+    move = Move(project, app, state={"callback_of": "0" * 14, "results": "0" * 14})
+    [(_, decision)] = move.make().decided
+    assert (spread(project), decision.error.type) == ([0, 1], "WrongPartition")
+
+
+def test_a_pointer_lasts_as_long_as_its_job(project, app):
+    move = Move(project, app)
+    move.make()
+
+    def review_after(seconds):
+        move.source.skew += seconds
+        pointers.review(move.source, "ids")
+
+    review_after(2 * DAY)
     assert move.ref.status() is State.READY
-
-
-@pytest.mark.parametrize("before", [1, 2])
-def test_a_result_is_awaited_in_a_partition_that_has_just_been_added(project, app, server, before):
-    project.client.set_partitions(before)
-    with jobqueue.Client(server.url) as reader:
-        reader.status()
-        project.client.set_partitions(3)
-        number = app.Keyed.__definition__.partitioning.number
-        job = next(job for t in range(100) if number(job := app.Keyed(tenant=t)) % 3 == 2)
-        with pytest.raises(ResultTimeout):
-            reader.job(job.dispatch().id).result(timeout=0.01)
-
-
-def test_while_a_partition_migrates_no_action_claims_to_be_complete(on_cluster, monkeypatch):
-    monkeypatch.setattr("jobqueue.partitions.namespace.TRUST_FOR", 0)
-    cluster, project = on_cluster
-    app, client = project.app(JOBS), project.client
-    job = app.Keyed(tenant=tenant_away_from_home(app, 6))
-    client.pause("default", create=True)
-    workflow = jobqueue.chain(job, job).dispatch()
-    number = app.Keyed.__definition__.partitioning.number(job) % 6
-    looks = []
-
-    def act():
-        looks.append(client.status().missing_partitions)
-        for action in (workflow.cancel, client.retry_all, client.flush):
-            with pytest.raises(Unavailable, match="1 of the 6 partitions"):
-                action()
-        if len(looks) == 1:
-            for command in (["clear", "default"], ["cancel", "all"]):
-                assert "Error: 1 of the 6 partitions" in project.cli(*command).stderr
-
-    cluster.migrate(client.store.partition(number).keys.prefix, act)
-    assert looks and all(missing == [number] for missing in looks)
-    assert workflow.cancel()
-
-
-def test_a_job_whose_holder_dies_right_after_the_mark_runs_once(project, app):
-    move = Move(project, app)
-    move.mark()
-    move.mark()
-    leases.recover(move.source, leases.Death("holder", "it was killed"))
-    project.drain()
-    assert (len(project.records("done")), spread(project)) == (1, [0, 0])
+    move.home.call("DEL", *move.home.call("KEYS", move.home.keys.prefix + b"*"))
+    review_after(2 * DAY)
+    keys = move.source.keys
+    assert not move.source.call("EXISTS", keys["pointers:ids"], keys["reviews:ids"])

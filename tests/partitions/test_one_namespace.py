@@ -1,32 +1,29 @@
 """Several partitions behave as one namespace. One server is enough to show that."""
 
-import json
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
 import jobqueue
-from jobqueue import ConfigError, State, Unavailable, WrongState
+from jobqueue import State, Unavailable
 from jobqueue.engine.connection.topology import slot_of
-from jobqueue.engine.transitions import dispatching, leases
-from jobqueue.engine.transitions.dispatching import Receipt
 from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
-from jobqueue.partitions import forwarding, resizing
 from jobqueue.partitions.layout import MAX_PARTITIONS, tag_of
 from jobqueue.worker.loop.partitions import PartitionedHolder
 from tests.faults.common import await_failures, once_each, runs
-from tests.partitions.conftest import JOBS, leftovers, spread, tenant_away_from_home
-from tests.support.envelopes import envelope_of
+from tests.partitions.conftest import (
+    JOBS,
+    leftovers,
+    script_calls,
+    spread,
+    store_in,
+    tenant_away_from_home,
+)
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture(autouse=True)
-def no_wait_for_other_processes(monkeypatch):
-    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
 
 
 @pytest.mark.parametrize("namespace", ["jobqueue", "shop", "a", "billing-staging"])
@@ -47,14 +44,14 @@ def test_tags_are_part_of_the_stored_format():
 
 
 def test_a_running_namespace_is_partitioned_with_its_jobs_in_place(project, app):
-    """The default client and the worker are never told."""
+    """The default client is never told."""
     early = [app.Limited(n=n, tenant=n % 4).dispatch(queue="held") for n in range(12)]
     project.client.pause("held")
-    worker = project.worker("-c", 4)
     app.Plain(n=12).dispatch()
-    project.await_records("done")
+    project.drain()
 
     assert "has 6 partitions" in project.cli("partitions", 6).stdout
+    worker = project.worker("-c", 4)
     for n in range(13, 25):
         app.Plain(n=n).dispatch(queue="held")
     assert spread(project) == [14, 2, 2, 2, 2, 2]
@@ -168,6 +165,7 @@ def test_keys_workflows_steps_and_schedules_hold(project, app):
     for tenant in range(4):
         assert [e.n for e in project.records("in line", tenant=tenant)] == [*range(tenant, 40, 4)]
 
+    # A tick meets the unique key in its job's partition.
     wait_until(lambda: project.client.schedules()[0].skipped_at)
     by_hand = project.client.run_schedule(project.client.schedules()[0].name)
     assert (by_hand.id, by_hand.duplicate) == (blocker.id, True)
@@ -176,44 +174,36 @@ def test_keys_workflows_steps_and_schedules_hold(project, app):
     project.await_records("tick")
 
 
-GAINS_A_GUARD = """
-    class Charge(Job):
-        n: int
-        tries = 2
-        guards = [Concurrency("gateway", 1)] if os.environ.get("GUARDED") else []
+DEBOUNCED = """
+    class Refresh(Keyed):
+        unique = "{tenant}"
+        debounce = "0.05s"
 
         def handle(self):
-            self.step("charge", lambda: record("charged", n=self.n))
-            if not self.guards:
-                raise Retry("1h")
-            record("began")
-            record("ended")
-            record("done", n=self.n, number=self.attempt.number)
+            record("began", n=self.n)
+            gate("go")
+            super().handle()
+
+    class Ordered(Keyed):
+        ordered_by = "line:{tenant}"
 """
 
 
-def test_a_job_whose_class_gains_a_guard_is_forwarded_with_its_past(project):
-    app = project.app(GAINS_A_GUARD)
-    project.client.set_partitions(3)
-    for n in range(9):
-        app.Charge(n=n).dispatch()
-    project.drain()
-    assert spread(project) == [3, 3, 3]
-    for partition in project.client.store.routes():
-        alarms = partition.keys["delayed:default"]
-        for id in partition.call("ZRANGE", alarms, 0, -1):
-            partition.call("ZADD", alarms, 1, id)
-        partition.call("ZADD", partition.keys["alarms"], 1, "delayed:default")
-
-    project.drain(GUARDED="yes")
-    assert runs(project) == runs(project, "charged") == once_each(9)
-    assert {entry.number for entry in project.records("done")} == {2}
-    assert [e.event for e in project.records() if e.event in ("began", "ended")] == [
-        "began",
-        "ended",
-    ] * 9
-    assert project.client.status().queues["default"].totals["succeeded"] == 9
-    assert leftovers(project) == []
+def test_a_scheduled_job_meets_its_keys_as_any_other_does(project):
+    app, client = project.app(JOBS + DEBOUNCED), project.client
+    tenant = tenant_away_from_home(app, 2)
+    client.set_partitions(2)
+    client.set_schedule("refresh", app.Refresh(n=1, tenant=tenant), every="1h")
+    client.set_schedule("ordered", app.Ordered(n=2, tenant=tenant), every="1h")
+    client.run_schedule("ordered")
+    assert app.Ordered(n=3, tenant=tenant).dispatch().status() is State.WAITING
+    app.Refresh(n=0, tenant=tenant).dispatch()
+    project.worker("-c", 4)
+    project.await_records("began")
+    assert not client.run_schedule("refresh").duplicate
+    project.open_gate("go")
+    project.await_records("done", 4)
+    assert runs(project) == once_each(4)
 
 
 def test_a_worker_with_one_slot_serves_every_partition_in_turn(project):
@@ -227,64 +217,10 @@ def test_a_worker_with_one_slot_serves_every_partition_in_turn(project):
     project.client.set_partitions(4)
     for partition in project.client.store.routes():
         jobs = [app.Slow(partition=partition.number) for _ in range(200)]
-        dispatching.store_in(partition, [envelope_of(project.client, job) for job in jobs])
+        store_in(partition, project.client, jobs)
     project.worker("-c", 1)
     served = Counter(entry.partition for entry in project.await_records("done", 60))
     assert len(served) == 4
-
-
-def test_a_change_that_would_split_state_is_refused_and_leaves_no_trace(project, app, server):
-    client = project.client
-    ref = app.Unique(tenant=tenant_away_from_home(app, 4)).dispatch()
-    with pytest.raises(WrongState, match=f"{ref.id}.*Stop dispatching"):
-        client.set_partitions(4)
-    assert server.command("HGET", "{jobqueue}:meta", "format") == b"1"
-    ref.cancel()
-
-    info = {"host": "h", "pid": 1, "queues": None, "processes": 1, "concurrency": 1, "running": 0}
-    info |= {"stopping": False, "schedules": [], "started_at": 0, "lease": 60}
-    leases.heartbeat(client.store, "old", info, [], 60)
-    with pytest.raises(WrongState, match=r"old runs jobqueue 0\.1\.0"):
-        client.set_partitions(4)
-    leases.recover(client.store, leases.Death("old", "it stopped"))
-
-    for count in (0, 65, "12", True):
-        with pytest.raises(ConfigError, match="1 to 64"):
-            client.set_partitions(count)
-    client.set_partitions(4)
-    refs = [app.Plain().dispatch() for _ in range(4)]
-    with pytest.raises(WrongState, match="partition 2 still has jobs"):
-        client.set_partitions(2)
-    assert all(ref.cancel() for ref in refs)
-    client.set_partitions(2)
-    for _ in range(4):
-        app.Plain().dispatch()
-    listed = project.cli("partitions", "--json").stdout.splitlines()
-    assert [json.loads(line)["jobs"] for line in listed] == [2, 2]
-
-
-def test_a_guard_with_state_keeps_its_partition(project):
-    app = project.app("""
-        class Rare(Job):
-            tenant: int
-            partition_by = "{tenant}"
-            guards = [RateLimit("api:{tenant}", "1/h")]
-            def handle(self): pass
-    """)
-    jobqueue.dispatch_many(app.Rare(tenant=tenant) for tenant in range(5))
-    project.drain()
-    refused = project.cli("partitions", 12)
-    assert refused.returncode == 1
-    assert "split the state of the guard 'rate:api:" in refused.stderr
-
-
-def test_keyed_state_that_comes_after_the_check_cancels_the_change(project, app, monkeypatch):
-    job = app.Unique(tenant=tenant_away_from_home(app, 4))
-    monkeypatch.setattr(resizing, "_copy_pauses", lambda *_: job.dispatch())
-    with pytest.raises(WrongState, match="keep arriving"):
-        project.client.set_partitions(4)
-    assert spread(project) == [1]
-    assert job.dispatch().duplicate
 
 
 def test_a_dispatch_whose_reply_is_lost_is_stored_in_one_partition(project, app, server):
@@ -297,118 +233,12 @@ def test_a_dispatch_whose_reply_is_lost_is_stored_in_one_partition(project, app,
     assert (proxy.dropped, spread(project)) == (3, [1, 1, 1])
 
 
-def test_a_receipt_holds_for_every_sender_and_across_a_change(project, app, server):
-    def send(name):
-        with jobqueue.Client(server.url) as sender:
-            dispatching.send_once(sender.store, rows[name], Receipt(name, written_at=now))
-
-    now = project.client.store.now()
-    jobs = [app.Plain(), *(app.Keyed(tenant=tenant) for tenant in range(3))]
-    rows = {name: [envelope_of(project.client, job) for job in jobs] for name in "abc"}
-    for name, count in zip(rows, (3, 12, 12), strict=True):
-        send(name)
-        project.client.set_partitions(count)
-        send(name)
-    assert project.unfinished() == 12
-
-
-def row_for_every_partition(project, app):
-    """Its first job is for partition 0. Returns its envelopes, and a way to send it."""
-    jobs = [envelope_of(project.client, app.Keyed(tenant=tenant)) for tenant in range(48)]
-    jobs.sort(key=lambda job: job.options["partition"] % 12)
-    assert jobs[0].options["partition"] % 12 == 0
-    receipt = Receipt("row", written_at=project.client.store.now())
-    return jobs, lambda store=project.client.store: dispatching.send_once(store, jobs, receipt)
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [([12], []), ([3, 12], []), ([12, 3], []), ([3], [12]), ([3], [6, 12])],
-    ids=str,
-)
-def test_a_row_that_was_partly_sent_around_a_change_is_completed(
-    project, app, monkeypatch, before, after
-):
-    store_in = dispatching.store_in
-
-    def only_at_home(partition, *arguments, **keywords):
-        if partition.number:
-            raise Unavailable("Its node is down.")
-        return store_in(partition, *arguments, **keywords)
-
-    for count in before:
-        project.client.set_partitions(count)
-    jobs, send = row_for_every_partition(project, app)
-    with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(dispatching, "store_in", only_at_home)
-        send()
-    assert 0 < sum(spread(project)) < len(jobs)
-
-    for count in after:
-        project.client.set_partitions(count)
-    assert send() == send() == {}
-    assert sorted(job.id for job in project.client.jobs()) == sorted(job.id for job in jobs)
-    assert sum(spread(project)) == len(jobs)
-
-
-def test_a_sender_that_has_not_heard_of_a_change_does_not_store_a_row_again(
-    project, app, server, monkeypatch
-):
-    """It comes between another sender's look for receipts and that sender's first call."""
-    project.client.set_partitions(3)
-    jobs, send = row_for_every_partition(project, app)
-    jobs[:] = [job for job in jobs if job.options["partition"] % 3]
-    store_in = dispatching.store_in
-
-    def after_the_other_sender(*arguments, **keywords):
-        monkeypatch.setattr(dispatching, "store_in", store_in)
-        send(behind.store)
-        return store_in(*arguments, **keywords)
-
-    with jobqueue.Client(server.url) as behind:
-        behind.store.connect()
-        # The command dies when only the home has the new number.
-        layout = project.client.store.layout
-        now = int(project.client.store.now())
-        project.client.store.swap_layout(
-            layout, layout.next(partitions=12, former=3, changed_at=now)
-        )
-        project.client.store.connect()
-        monkeypatch.setattr(dispatching, "store_in", after_the_other_sender)
-        send()
-    assert sum(spread(project)) == len(jobs)
-
-
 def test_a_home_that_has_lost_its_data_is_told_the_layout_again(project, app, server):
     project.client.set_partitions(3)
-    server.command("HSET", "{jobqueue}:meta", "format", "1")
+    server.command("HSET", "{jobqueue}:meta", "format", "2")
     for _ in range(3):
         project.client.dispatch(app.Plain())
     assert len(jobqueue.Client(server.url).partitions()) == 3
-
-
-def forward_with(project, app, **state):
-    """Has a held job with this state record forwarded from home. Returns what was decided."""
-    project.client.set_partitions(2)
-    home = project.client.store.routes()[0]
-    envelope = envelope_of(project.client, app.Plain())
-    dispatching.store_in(home, [envelope._replace(options={"state": state})])
-    Holder(home, "holder", 60).exchange(Report(), 1)
-    report = Report(asking=[(envelope.id.encode(), {"guards": [{"partition": 1}]})])
-    forwarding.forward_asking(home, "holder", report)
-    return report.decided[0][1]
-
-
-def test_a_forwarded_job_leaves_its_hook_jobs_behind(project, app):
-    forward_with(project, app, tries=2, hooks=["0" * 14])
-    target = project.client.store.routes()[1]
-    (state,) = map(json.loads, target.call("HVALS", target.keys["states"]))
-    assert (state["tries"], "hooks" in state) == (2, False)
-
-
-def test_a_callback_is_not_forwarded_away_from_the_results_that_it_reads(project, app):
-    decision = forward_with(project, app, callback_of="0" * 14, results="0" * 14)
-    assert (spread(project), decision.error.type) == ([1, 0], "WrongPartition")
 
 
 BULKY_AT_HOME = """
@@ -437,8 +267,8 @@ def test_a_cause_stays_one_group_across_partitions_and_a_change_of_keys(project,
     project.client.set_partitions(2)
     for number, keys in enumerate(([old], [new, old])):
         with jobqueue.Client(server.url, encryption_keys=keys) as client:
-            jobs = [envelope_of(client, app.Failing(n=n)) for n in (0, 1, 3)]
-            dispatching.store_in(project.client.store.routes()[number], jobs)
+            jobs = [app.Failing(n=n) for n in (0, 1, 3)]
+            store_in(project.client.store.routes()[number], client, jobs)
         project.drain(JOBQUEUE_ENCRYPTION_KEYS=",".join(keys))
 
     assert [cause.count for cause in project.client.causes()] == [2, 2, 1, 1]
@@ -480,21 +310,6 @@ def test_a_keyed_bulk_dispatch_fills_its_calls_and_keeps_its_refs_in_order(proje
     project.client.dispatch(app.Plain())
     server.command("CONFIG", "RESETSTAT")
     refs = project.client.dispatch_many(app.Keyed(n=n, tenant=n) for n in range(2000))
-    assert server.info("commandstats")["cmdstat_fcall"]["calls"] <= 4 + 3
+    assert script_calls(server) <= 4 + 3
     assert [project.client.show(refs[n].id).payload["n"] for n in (0, 777, 1999)] == [0, 777, 1999]
     assert sum(spread(project)) == 2001
-
-
-def test_a_partition_that_comes_back_is_served_at_once(project, app):
-    """Redis still has the number of the holder's last call there, and ignores lower ones."""
-    client, job = project.client, app.Keyed(tenant=tenant_away_from_home(app, 2))
-    client.set_partitions(2)
-    holder = PartitionedHolder(client.store, "holder", 60)
-    client.dispatch(job)
-    (id,) = holder.exchange(Report(), 1).ids
-    holder.exchange(Report(succeeded=[id]), 0)
-    client.set_partitions(1)
-    holder.exchange(Report(), 0)
-    client.set_partitions(2)
-    ref = client.dispatch(job)
-    assert holder.exchange(Report(), 1).ids == [ref.id.encode()]

@@ -4,4 +4,10 @@ from jobqueue.dispatch.envelopes import make_envelope, placement_of
 
 
 def envelope_of(producer, job):
-    return make_envelope(job, placement_of({}), producer.max_payload, producer.store.cipher)
+    return make_envelope(
+        job,
+        placement_of({}),
+        producer.max_payload,
+        producer.store.cipher,
+        new_id=producer.store.new_id,
+    )

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.queries.reading import loads, scan_sorted
 from jobqueue.engine.store import Store, milliseconds
-from jobqueue.partitions import fanout
 
 _TIMERS_READ = 2000
 _TIMERS_AHEAD = 1000

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.overview import Cause
-from jobqueue.partitions import fanout
 
 _PAGE = 200
 _CAUSE_ID_LENGTH = 12
@@ -57,8 +57,8 @@ def positions(
 ) -> Iterator[str]:
     """Each is a time and an id, and sorts by time. Failures may be deleted meanwhile."""
     each = (
-        _positions(partition, part, newest_first, after, page_size)
-        for partition in fanout.reachable(store)
+        _positions(each, part, newest_first, after, page_size)
+        for each in store.every()
         for part in span.parts()
     )
     return heapq.merge(*each, reverse=newest_first)
@@ -114,7 +114,7 @@ def _causes_by_job(store: Store, ids: list[str]) -> Iterator[tuple[str, Cause]]:
 def _added(causes: Iterable[Cause]) -> list[Cause]:
     """Makes one of those that are alike, the most common first.
 
-    A stored id depends on the encryption key under which a partition first met the cause. So
+    A stored id depends on the encryption key under which a store first met the cause. So
     one cause may have several, and its id here joins them.
     """
     groups: dict[object, list[Cause]] = defaultdict(list)

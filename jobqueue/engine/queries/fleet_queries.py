@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import islice
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import JobQueueError
@@ -17,7 +18,6 @@ from jobqueue.model.overview import (
     WorkerStatus,
 )
 from jobqueue.model.wording import describe_event, describe_guard
-from jobqueue.partitions import fanout
 
 _GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
 _TIME_DIGITS = 13
@@ -33,8 +33,8 @@ def overview(store: Store) -> Overview:
     counters: dict[str, Counter[str]] = defaultdict(Counter)
     waits: dict[str, list[float]] = defaultdict(list)
     paused: dict[str, bool] = {}
-    for partition in fanout.reachable(store):
-        now, flat, rows = partition.run("overview", {})
+    for each in store.every():
+        now, flat, rows = each.run("overview", {})
         for field, value in zip(flat[::2], flat[1::2], strict=True):
             queue, counter = field.decode().split(" ")
             counters[queue][counter] += int(value)
@@ -69,7 +69,7 @@ def _queue_status(counts: Counter[str], oldest_wait: float | None, paused: bool)
 
 def workers(store: Store, now: datetime) -> list[WorkerStatus]:
     """Those whose lease has not run out."""
-    store = fanout.reachable(store)[0]  # A worker is known to every partition.
+    store = store.every()[0]  # A worker is known to every store.
     details = dict(scan(store, "worker_details"))
     alive = []
     for id, stored in sorted(dict(scan(store, "workers")).items()):
@@ -91,7 +91,7 @@ def _most_troubled_first(guards: Iterable[GuardStatus]) -> list[GuardStatus]:
 
 
 def _merge_guards(lists: list[list[GuardStatus]]) -> list[GuardStatus]:
-    """An operator's switch leaves a copy of a breaker in partitions where it has no jobs."""
+    """An operator's switch leaves a copy of a breaker in stores where it has no jobs."""
     merged: list[GuardStatus] = []
     breakers: set[str] = set()
     for guard in _most_troubled_first(fanout.joined(lists)):
@@ -140,7 +140,7 @@ def throughput(store: Store) -> dict[datetime, dict[str, int]]:
 def log(store: Store, most: int, after: str | None = None) -> list[LogEntry]:
     """The newest entries, newest first."""
     rows = []
-    for each in fanout.reachable(store):
+    for each in store.every():
         rows += each.call(
             "XREVRANGE", each.keys["log"], "+", f"({after}" if after else "-", "COUNT", most
         )

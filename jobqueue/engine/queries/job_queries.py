@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from jobqueue.engine import fanout
 from jobqueue.engine.bodies import whole
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
@@ -18,7 +19,6 @@ from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.masking import Secrets
 from jobqueue.model.records import JobEvent, JobRecord, PastError, State, WorkflowRecord
 from jobqueue.model.text import mask_urls
-from jobqueue.partitions import fanout
 
 UNKNOWN = "?"
 """The name and queue of a job whose header cannot be read."""
@@ -28,12 +28,12 @@ _PAGE = 200
 
 def read_jobs(store: Store, ids: Sequence[str], detail: bool = False) -> Iterator[JobRecord]:
     """The jobs that exist, in the order asked for."""
-    partitions = fanout.reachable(store)
-    if len(partitions) == 1:
-        return _read_jobs(partitions[0], ids, detail)
+    stores = store.every()
+    if len(stores) == 1:
+        return _read_jobs(stores[0], ids, detail)
     positions = {id: position for position, id in enumerate(ids)}
-    each = (_read_jobs(partition, ids, detail) for partition in partitions)
-    return heapq.merge(*each, key=lambda job: positions[job.id])
+    found = (_read_jobs(each, ids, detail) for each in stores)
+    return heapq.merge(*found, key=lambda job: positions[job.id])
 
 
 def _read_jobs(
@@ -70,9 +70,9 @@ def read_state(store: Store, id: str) -> tuple[State, bool] | None:
 
 
 @fanout.where_found
-def is_stored(store: Store, id: str) -> bool | None:
+def is_stored(store: Store, id: str) -> bool:
     """True until the job has succeeded or been deleted."""
-    return bool(store.call("HEXISTS", store.keys["jobs"], id)) or None
+    return bool(store.call("HEXISTS", store.keys["jobs"], id))
 
 
 @fanout.where_found
@@ -111,7 +111,7 @@ def read_result(store: Store, id: str) -> bytes | None:
     return None if stored is None else store.cipher.open(stored)
 
 
-@fanout.from_all(any)
+@fanout.where_found
 def has_result(store: Store, id: str) -> bool:
     """Needs no encryption key."""
     return bool(store.call("EXISTS", store.keys.result(id)))
@@ -141,7 +141,7 @@ def within_workflow(store: Store, outer: str) -> Callable[[str | None], bool]:
 
 
 def read_workflows(store: Store, ids: Sequence[str]) -> list[WorkflowRecord]:
-    """Those that exist in one partition."""
+    """Those that exist in one store."""
     stored = store.call("HMGET", store.keys["flows"], *ids) if ids else []
     return [_workflow(loads(each)) for each in stored if each]
 

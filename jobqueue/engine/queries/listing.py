@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from jobqueue.engine import bodies
+from jobqueue.engine import bodies, fanout
 from jobqueue.engine.queries.reading import scan, scan_sorted
 from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import State
-from jobqueue.partitions import fanout
 
 Listed = tuple[Any, str, int]
 """A position, the id there, and in milliseconds when the job came, if the key says so."""
@@ -49,9 +48,16 @@ def ready_lists(store: Store, queue: str) -> Iterator[str]:
     yield from (f"ready:{line}" for line in lines if line.startswith("line:"))
 
 
-@fanout.from_all(fanout.joined)
 def every_id(store: Store) -> Iterator[list[str]]:
     """Pages that miss no job that stays stored, however it moves. An id may come twice."""
+    for each in store.every():
+        yield from _stored_ids(each)
+    moved = store.moved_ids()
+    while page := list(islice(moved, _PAGE)):
+        yield page
+
+
+def _stored_ids(store: Store) -> Iterator[list[str]]:
     cursor = b"0"
     while True:
         cursor, ids = store.run("listing", {"action": "ids", "cursor": cursor})

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from jobqueue.engine import fanout
 from jobqueue.engine.store import Store, milliseconds
-from jobqueue.partitions import fanout
 
 _STALE_AFTER = 60.0
 _DUPLICATES_LAST = 7 * 24 * 3600
@@ -23,13 +23,13 @@ class Backlog(NamedTuple):
 
 def report(store: Store, backlog: Backlog) -> None:
     request = {"backlog": backlog._asdict(), "keep": milliseconds(_STALE_AFTER)}
-    fanout.reachable(store)[0].run("backlog", request)
+    store.every()[0].run("backlog", request)
 
 
 def reported(store: Store, now: float) -> list[Backlog]:
     """Only outboxes that have rows, and a relay that is still looking."""
-    partition = fanout.reachable(store)[0]
-    records = map(from_json, partition.call("HVALS", partition.keys["backlogs"]))
+    each = store.every()[0]
+    records = map(from_json, each.call("HVALS", each.keys["backlogs"]))
     return [
         Backlog(record["database"], record["rows"], record["oldest_at"])
         for record in records
@@ -39,9 +39,9 @@ def reported(store: Store, now: float) -> list[Backlog]:
 
 def keep_duplicates(store: Store, row: str, duplicates: dict[str, str]) -> None:
     """For the refs in the process that wrote the row, which did not get Redis's answer."""
-    partition = fanout.reachable(store)[0]
-    key = partition.keys[f"duplicates:{row}"]
-    partition.call("SET", key, to_json(duplicates), "EX", _DUPLICATES_LAST)
+    each = store.every()[0]
+    key = each.keys[f"duplicates:{row}"]
+    each.call("SET", key, to_json(duplicates), "EX", _DUPLICATES_LAST)
 
 
 @fanout.from_all(lambda found: next(filter(None, found), {}), complete=True)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import scan
 from jobqueue.engine.store import Store
 
 _PAGE = 100
 
 
+@fanout.from_all(lambda _: None)
 def publish(store: Store, descriptions: Mapping[str, bytes], *, is_starting: bool) -> None:
     """Sends only what Redis lacks. lua/scripts/publish_classes.lua says whose version counts."""
     every_name = list(descriptions)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -10,19 +9,15 @@ from jobqueue.engine.bodies import LARGE, set_aside
 from jobqueue.engine.connection.errors import Full
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.store import Request, Store, milliseconds
-from jobqueue.model.envelope import HOME, Envelope
+from jobqueue.model.envelope import PLACE, Envelope
 from jobqueue.model.errors import JobQueueError, WrongState
 from jobqueue.model.on_demand import asyncio
-from jobqueue.partitions import routing
-from jobqueue.partitions.namespace import Namespace, Repartitioned
-from jobqueue.partitions.receipts import Stored
 
 CHUNK_JOBS = 500
 CHUNK_BYTES = 1024 * 1024
 
 _RECEIPT_LASTS = 10 * 365 * 24 * 3600
-"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time.
-It needs an expiry all the same: of a removed partition's keys, only those with one are kept."""
+"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time."""
 _FORGOTTEN_RECEIPT_LASTS = 120
 
 
@@ -32,10 +27,6 @@ class Receipt(NamedTuple):
     name: str
     not_after: float | None = None
     """The time on Redis's clock after which the call raises `TooLate`, unless it is a repeat."""
-    written_at: float = 0.0
-    """When the envelopes were first saved, which is the same for all their senders."""
-    stored: Stored = Stored((1,), {})
-    """What the partition's receipt is to say, but for this call's duplicates. Routing sets it."""
 
 
 class TooLate(JobQueueError):
@@ -49,6 +40,36 @@ class Part(NamedTuple):
     number: int
     """From 1."""
     is_last: bool
+    known: Sequence[Envelope]
+    """The first part, or the whole workflow if that is at hand. It decides where all parts go."""
+
+
+class Delivery(NamedTuple):
+    """How envelopes are to be stored."""
+
+    receipt: Receipt | None = None
+    part: Part | None = None
+    may_split: bool = False
+    """They are jobs that need not be stored together."""
+    ids_are_unseen: bool = False
+    """Nobody has been told their ids, so they may get others. See `Store.new_ids`."""
+
+
+AS_THEY_ARE = Delivery()
+
+
+class SplitStore(Store):
+    """A store that may stand for several, and picks the one for each envelope."""
+
+    needs_routing = False
+    """False while it is known to stand only for itself."""
+
+    def deliver(self, envelopes: Sequence[Envelope], delivery: Delivery) -> dict[str, str]:
+        raise NotImplementedError
+
+    def take_receipts(self, names: Sequence[str]) -> Iterable[tuple[Store, Sequence[str]]]:
+        """The stores that have receipts of calls under these names, each with their names there."""
+        raise NotImplementedError
 
 
 def other_class(duplicates: dict[str, str], id: str) -> str | None:
@@ -56,17 +77,11 @@ def other_class(duplicates: dict[str, str], id: str) -> str | None:
     return duplicates.get(f"class of {id}")
 
 
-def chunks(envelopes: Iterable[Envelope], partitions: int = 1) -> Iterator[list[Envelope]]:
-    """Splits the envelopes into what one call should carry.
-
-    Jobs with `partition_by` scatter, so their chunk has enough for a call to each of `partitions`.
-    """
+def chunks(envelopes: Iterable[Envelope], calls: int = 1) -> Iterator[list[Envelope]]:
+    """Splits the envelopes into what one call should carry, or that many `calls`."""
     chunk: list[Envelope] = []
-    size, most = 0, CHUNK_JOBS
+    size, most = 0, CHUNK_JOBS * calls
     for envelope in envelopes:
-        if not chunk:
-            scatters = envelope.options.get("partition", HOME) != HOME
-            most = CHUNK_JOBS * partitions if scatters else CHUNK_JOBS
         chunk.append(envelope)
         size += len(envelope.body)
         if len(chunk) >= most or size >= CHUNK_BYTES:
@@ -76,95 +91,71 @@ def chunks(envelopes: Iterable[Envelope], partitions: int = 1) -> Iterator[list[
         yield chunk
 
 
-def parts(root: str, envelopes: Iterable[Envelope]) -> Iterator[tuple[list[Envelope], Part]]:
+def parts(workflow: Iterable[Envelope]) -> Iterator[tuple[list[Envelope], Part]]:
     """Splits a workflow into chunks, and says which part each is."""
-    for number, (chunk, following) in enumerate(pairwise(chain(chunks(envelopes), [[]])), 1):
-        yield chunk, Part(root, number, is_last=not following)
+    known = workflow if isinstance(workflow, Sequence) else None
+    for number, (chunk, following) in enumerate(pairwise(chain(chunks(workflow), [[]])), 1):
+        known = known or chunk
+        yield chunk, Part(known[0].id, number, not following, known)
 
 
 def dispatch(
-    store: Store,
-    envelopes: Sequence[Envelope],
-    *,
-    receipt: Receipt | None = None,
-    part: Part | None = None,
+    store: Store, envelopes: Sequence[Envelope], delivery: Delivery = AS_THEY_ARE
 ) -> dict[str, str]:
     """Stores jobs and workflows. Maps each duplicate to the job that stands for it.
 
-    Those of one partition are stored all or none.
+    Those of one store are stored all or none.
     """
-    if not store.needs_routing:
-        try:
-            return store_in(store, envelopes, receipt, part)
-        except Repartitioned:
-            pass  # The namespace has gained partitions, and nothing was stored.
-    assert isinstance(store, Namespace)
-    send = partial(store_in, part=part)
-    return routing.deliver(store, envelopes, send, receipt, part)
-
-
-def dispatch_in_calls(store: Store, jobs: Sequence[Envelope]) -> dict[str, str]:
-    """`dispatch` for jobs that need not be stored together. Those of one partition share calls."""
-    if len(jobs) <= CHUNK_JOBS:
-        return dispatch(store, jobs)
-    duplicates: dict[str, str] = {}
-    for chunk in chunks(routing.by_partition(store, jobs)):
-        duplicates |= dispatch(store, chunk)
-    return duplicates
+    if isinstance(store, SplitStore):
+        return store.deliver(envelopes, delivery)
+    return store_in(store, envelopes, delivery)
 
 
 def store_in(
     store: Store,
     envelopes: Sequence[Envelope],
-    receipt: Receipt | None = None,
-    part: Part | None = None,
+    delivery: Delivery = AS_THEY_ARE,
+    script: str = "dispatch",
+    **more: object,
 ) -> dict[str, str]:
-    """One call to one partition."""
+    """One call to one store. Another `script` takes the same request, with `more`."""
     request, bodies = _request_for(store, envelopes)
-    if part:
+    request |= more
+    if part := delivery.part:
         request["upload"] = {"root": part.root, "part": part.number, "is_last": part.is_last}
-    if receipt:
-        counts, earlier_duplicates = receipt.stored
-        # A workflow goes whole, so it never has both a later part and a later share.
-        call = max(part.number if part else 1, len(counts))
+    if receipt := delivery.receipt:
+        call = part.number if part else 1
         request |= {"sender": receipt.name, "call": call, "remember": _RECEIPT_LASTS}
-        if counts != (1,):
-            request["keep"] = {**earlier_duplicates, "partitions": counts}
         if receipt.not_after is not None:
             request["not_after"] = milliseconds(receipt.not_after)
     try:
-        reply: dict[str, str] = store.once("dispatch", request, bodies) or {}
+        return store.once(script, request, bodies) or {}
     except Rejected as rejection:
         if rejection.code == "GONE":
             raise WrongState(f"Nothing was queued: {rejection}.") from None
         if rejection.code == "LATE":
             raise TooLate("Redis got the call after its deadline.") from None
         raise
-    if not receipt:
-        return reply
-    stored = Stored.from_reply(reply)
-    if receipt.stored.counts[-1] not in stored.counts:
-        # Redis took it for a repeat, but the earlier sender had split the jobs in another way.
-        raise Repartitioned
-    return stored.duplicates
 
 
-async def adispatch(store: Store, envelopes: Sequence[Envelope]) -> dict[str, str]:
+async def adispatch(
+    store: Store, envelopes: Sequence[Envelope], delivery: Delivery
+) -> dict[str, str]:
     """`dispatch` for an event loop, which in the usual case needs no thread."""
-    if not store.needs_routing:
+    if not (isinstance(store, SplitStore) and store.needs_routing):
         request, bodies = _request_for(store, envelopes)
         # A rejected call has stored nothing, and `dispatch` knows what each rejection means.
         with suppress(Rejected, Full):
             return await store.aonce("dispatch", request, bodies) or {}
-    return await asyncio.to_thread(dispatch, store, envelopes)
+    return await asyncio.to_thread(dispatch, store, envelopes, delivery)
 
 
 def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> dict[str, str]:
     """Stores a chunk of jobs, or one workflow of any size, under a receipt."""
     if "kind" not in envelopes[0].options:
-        return dispatch(store, envelopes, receipt=receipt)
-    for chunk, part in parts(envelopes[0].id, routing.tied_to_guards(envelopes)):
-        if duplicates := dispatch(store, chunk, receipt=receipt, part=part):
+        return dispatch(store, envelopes, Delivery(receipt))
+    for chunk, part in parts(envelopes):
+        if duplicates := dispatch(store, chunk, Delivery(receipt, part)):
             return duplicates
     return {}
 
@@ -180,8 +171,9 @@ def open_former_keys(store: Store, groups: list[Request]) -> None:
 
 def forget_receipts(store: Store, names: Sequence[str]) -> None:
     """They last a little longer still, for a sender whose `not_after` has yet to pass."""
-    for partition in routing.partitions_with(store, names):
-        partition.run("forget_receipts", {"senders": names, "remember": _FORGOTTEN_RECEIPT_LASTS})
+    found = store.take_receipts(names) if isinstance(store, SplitStore) else [(store, names)]
+    for each, own in found:
+        each.run("forget_receipts", {"senders": own, "remember": _FORGOTTEN_RECEIPT_LASTS})
 
 
 def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, list[bytes]]:
@@ -195,9 +187,9 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
     ids: list[str] = []
     last_queue, last_options = None, None
     for id, queue, body, options in envelopes:
-        if options and "partition" in options:
+        if options and PLACE in options:
             # Scripts have no use for it, and it would put each job in a group of its own.
-            options = {name: value for name, value in options.items() if name != "partition"}
+            options = {name: value for name, value in options.items() if name != PLACE}
         if (
             queue != last_queue
             or options != last_options

@@ -102,7 +102,7 @@ class Reply:
     refused_notes: Sequence[bytes] = ()
     """The jobs whose notes were not stored, as they are no longer this holder's."""
     unsent_notes: Sequence[bytes] = ()
-    """The jobs whose notes wait for a partition that is down. A later reply answers for them."""
+    """The jobs whose notes wait for a store that is down. A later reply answers for them."""
     cancelling: Sequence[bytes] = ()
     """The jobs, of any holder, that are to be stopped."""
     probes: Sequence[Probe] = ()
@@ -202,8 +202,7 @@ class Holder:
 
     def keep_history(self, age: float, size: int) -> None:
         """`size` is the whole namespace's."""
-        partitions = self.store.whole.layout.partitions if hasattr(self.store, "whole") else 1
-        self._history = history.bounds(age, size // partitions)
+        self._history = history.bounds(age, size // self.store.count)
 
     def wait_for_signal(self, seconds: float) -> bool:
         """Blocks until there may be work. A lost signal costs only time, as holders also poll."""

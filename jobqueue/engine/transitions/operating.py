@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from jobqueue.engine import fanout
 from jobqueue.engine.bodies import LARGE, set_aside
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import were
-from jobqueue.partitions import fanout
 
 BATCH = 200
 
 Action = Literal["pause", "resume", "open", "reset", "restart", "reload", "remove", "run", "log"]
 _SAID_ONCE = ("restart", "reload", "log")
-"""Workers and the live log listen to every partition, so one is enough to hear these."""
+"""Workers and the live log listen to every store, so one is enough to hear these."""
 
 
 class Edit(NamedTuple):
@@ -38,7 +38,7 @@ def revive(
     That is `workflow`, `unique`, or `superseded` unless an operator has `named` these very jobs.
     """
     revived, blocked = 0, {}
-    for partition in fanout.reachable(store):
+    for each in store.every():
         due = None if start is None else start + revived * interval
         request = _times(before=before, start=due) | {"ids": ids, "interval": interval * 1000}
         request["named"], bodies = named or edit is not None, []
@@ -46,13 +46,13 @@ def revive(
             id, _, body, options = edit.envelope
             request["edit"] = {"id": id, "state": options.get("state", {}), "fields": edit.fields}
             bodies = [body if len(body) <= LARGE else set_aside(id, body, request)]
-        reply = partition.once("revive", request, bodies)
+        reply = each.once("revive", request, bodies)
         revived += reply["revived"]
         blocked.update(reply["blocked"])
     return revived, blocked
 
 
-@fanout.from_all(any)
+@fanout.where_found
 def run_now(store: Store, id: str) -> bool:
     return bool(store.once("control", {"action": "run", "name": id})["done"])
 
@@ -83,21 +83,25 @@ def cancel_jobs(
     """
     options = {"held": held, "queue": queue}
     request = _times(before=before) | {name: value for name, value in options.items() if value}
-    replies = [each.once("cancel", request | {"ids": ids}) for each in fanout.reachable(store)]
+    replies = [each.once("cancel", request | {"ids": ids}) for each in store.every()]
+    if moved := store.finish_moves(ids):  # They may have gone to a store that had been asked.
+        replies += [each.once("cancel", request | {"ids": moved}) for each in store.every()]
     deleted = sum(reply["cancelled"] for reply in replies)
-    return Cancellation(deleted, [id for reply in replies for id in reply["held"]])
+    return Cancellation(deleted, [*{id: None for reply in replies for id in reply["held"]}])
 
 
 def cancel_job(store: Store, job: JobRecord, running: bool) -> Literal["deleted", "asked"] | None:
     """With `running`, a job that has started is asked to stop. None if nothing was done."""
-    deleted, asked = cancel_jobs(store, [job.id], "now" if running else None)
-    if deleted or asked:
-        return "deleted" if deleted else "asked"
-    fanout.require_all(store)
+    for each in store.stores_of(job.id):
+        deleted, asked = cancel_jobs(each, [job.id], "now" if running else None)
+        if deleted or asked:
+            return "deleted" if deleted else "asked"
+        if each.count > 1:
+            store.finish_moves([job.id])
     return None
 
 
-@fanout.from_all(any)
+@fanout.where_found
 def cancel_workflow(store: Store, id: str) -> bool:
     """Stops the workflow, and removes its members even if no worker is up to do it."""
     first = reply = store.once("cancel", {"flow": id})
@@ -110,30 +114,30 @@ def control(
     store: Store, action: Action, name: str = "", log: str | None = None, job: str = ""
 ) -> bool:
     """Returns whether the action applied. `log` goes to the live log if it did, linked to `job`."""
-    first, *others = fanout.reachable(store)
+    first, *others = store.every()
     request: Request = {"action": action, "name": name}
     if action in _SAID_ONCE:
         others = []
     logged = dict(request)
     if log:
         logged["entry"] = {"text": log, "id": job} if job else {"text": log}
-    # The home goes first, as `jobqueue partitions` copies its pauses to the others.
+    # The home goes first, as new stores get their pauses from it.
     done = [first.once("control", logged)["done"]]
-    done += [partition.once("control", request)["done"] for partition in others]
-    if action in ("pause", "resume") and len(fanout.reachable(store)) > len(done):
-        done.append(control(store, action, name))  # Partitions have been added meanwhile.
+    done += [each.once("control", request)["done"] for each in others]
+    if action in ("pause", "resume") and len(store.every()) > len(done):
+        done.append(control(store, action, name))  # Stores have been added meanwhile.
     if action not in _SAID_ONCE:
-        fanout.require_all(store)
-    # A queue is in many partitions, and a breaker in one.
+        store.require_all()
+    # A queue is in many stores, and a breaker in one.
     return all(done) if action == "remove" else any(done)
 
 
 def conclude(store: Store, jobs: int, noun: str, done: str) -> None:
-    """Logs what a bulk action has done, and raises if it had to leave a partition out."""
+    """Logs what a bulk action has done, and raises if it had to leave a store out."""
     summary = were(jobs, noun, done)
     if jobs:
         control(store, "log", log=summary)
-    fanout.require_all(store, summary)
+    store.require_all(summary)
 
 
 def _times(**times: float | None) -> Request:

@@ -4,7 +4,8 @@ from typing import Any
 
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.model.encryption import Cipher
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, Forwarded, History, Released
+from jobqueue.model.envelope import PLACE
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, History, Released
 
 
 def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
@@ -19,8 +20,6 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
         }
     if isinstance(decision, Cancelled):
         return {"id": id, "action": "cancel", "still_running": decision.still_running}
-    if isinstance(decision, Forwarded):
-        return {"id": id, "action": "forward"}
     if not isinstance(decision, Errored):
         return {"id": id, "action": "skip"}
     outcome = {
@@ -72,5 +71,5 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
         workflow=state.get("flow") or state.get("callback_of"),
         position=state.get("position"),
         passes_result="results" in state and "flow" in state,
-        partition=state.get("forward_to", state.get("partition")),
+        place=state["moving"]["to"] if "moving" in state else state.get(PLACE),
     )

@@ -28,6 +28,6 @@ def exchange(
     try:
         marks = store.link.run(script, [store.keys.prefix], arguments, patience=_PATIENCE)
     except Rejected:
-        store.connect()  # The namespace has been partitioned, which the next call will know.
+        store.connect()  # The namespace has gained stores, which the next call will know.
         raise
     return [(failures, left / 1000) for failures, left in marks]

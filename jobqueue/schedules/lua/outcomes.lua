@@ -1,4 +1,4 @@
--- What became of each schedule's ticks. A job ends in its own partition, where its schedule may
+-- What became of each schedule's ticks. A job ends in its own store, where its schedule may
 -- not be, so this is kept apart from the schedule's record. See schedules/outcomes.py.
 
 local call = require('base.call')

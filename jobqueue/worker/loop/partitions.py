@@ -7,7 +7,7 @@ until it is back, and holds up no other.
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,13 +17,16 @@ from jobqueue.model import clock
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.log import log
-from jobqueue.partitions import forwarding
-from jobqueue.partitions.namespace import Namespace, Partition, Repartitioned
+from jobqueue.partitions import moving, pointers
+from jobqueue.partitions.namespace import Namespace
+from jobqueue.partitions.partition import Partition, Repartitioned
 from jobqueue.worker.loop.wakeups import BLOCK, POLL
 from jobqueue.worker.threads import start_thread
 
 TURN = 0.25
 """How long one partition goes first. Meanwhile a single call can both settle and claim."""
+_REVIEW_EVERY = 60.0
+"""Seconds between two looks for pointers that are due for review."""
 
 _BY_JOB = ("succeeded", "decided", "handed_back", "stopped", "asking", "notes")
 _JOINED = (
@@ -43,8 +46,6 @@ class PartitionedHolder(Holder):
 
     def __init__(self, namespace: Namespace, *arguments: Any, **options: Any) -> None:
         super().__init__(namespace, *arguments, **options)
-        self.when_home_is_back: Callable[[], object] = lambda: None
-        """Is called before the home is served again, which waits for as long as this raises."""
         self._namespace = namespace
         self._arguments, self._options = arguments, options
         self._history_bounds: tuple[float, int] | None = None
@@ -110,8 +111,6 @@ class PartitionedHolder(Holder):
             if partition.number == HOME:
                 holder.calls = self.calls  # It may have been called before there were partitions.
             self._shares.append(_Share(holder, partition, self))
-        while len(self._shares) > len(partitions):
-            self._shares.pop().close()
         for share, partition in zip(self._shares, partitions, strict=True):
             share.partition, share.holder.store = partition, partition.hurried
             if self._history_bounds:
@@ -158,9 +157,10 @@ class PartitionedHolder(Holder):
         report = share.unsent[0]
         share.holder.probes = self.probes
         try:
+            # Each is about to be admitted anew, parked or sent on.
+            self._forget_origins(share, [id for id, _ in report.asking])
             reply = share.exchange(report, want)
             self._clock_offset = reply.now - clock.monotonic()
-            self._put_off_twins(share, reply, reply.ids)
             self._note_origins(share, report, reply)
             if report is not fresh and reply.admitted:
                 # The child has long taken these jobs for parked.
@@ -170,34 +170,31 @@ class PartitionedHolder(Holder):
                 if items := getattr(reply, name):
                     setattr(merged, name, [*getattr(merged, name), *items])
             if not share.in_step:
-                found = share.compare()
-                found -= self._put_off_twins(share, reply, found)
-                self._origins.update(dict.fromkeys(found, share))
-                self._found |= found
+                self._compare(share)
         except Repartitioned:
             share.call_at = 0
         except (Unavailable, ConfigError) as error:
             share.go_down(error)
 
-    def _put_off_twins(self, share: "_Share", reply: Reply, ids: Iterable[bytes]) -> set[bytes]:
-        """Gives back, and returns, those that this process already holds from another partition.
-
-        An interrupted forward leaves a job in two, and a process knows its jobs only by their ids.
-        """
-        held = self._origins.keys() & ids
-        twins = {id for id in held if self._origins[id] is not share and self._origins[id].is_open}
-        if twins:
-            share.unsent.append(forwarding.put_off(reply, twins))
-        return twins
+    def _compare(self, share: "_Share") -> None:
+        found = share.compare()
+        # The original of a job that has been sent on has the same id as the job itself.
+        if originals := {id for id in found if self._origins.get(id, share) is not share}:
+            share.unsent.append(Report(handed_back=list(originals)))
+        self._origins.update(dict.fromkeys(found - originals, share))
+        self._found |= found - originals
 
     def _note_origins(self, share: "_Share", report: Report, reply: Reply) -> None:
         ended = [id for id, how in report.decided if not getattr(how, "still_running", False)]
-        asked = [id for id, _ in report.asking]
-        for id in (*report.succeeded, *report.handed_back, *report.stopped, *ended, *asked):
-            if self._origins.get(id) is share:
-                del self._origins[id]
+        left = [*report.succeeded, *report.handed_back, *report.stopped, *ended]
+        self._forget_origins(share, left)
         self._origins.update(dict.fromkeys((*reply.ids, *reply.admitted), share))
         self._probe_origins.update((probe.guard, share) for probe in reply.probes)
+
+    def _forget_origins(self, share: "_Share", ids: list[bytes]) -> None:
+        for id in ids:
+            if self._origins.get(id) is share:
+                del self._origins[id]
 
     def _completed(self, merged: Reply) -> Reply:
         now, up = clock.monotonic(), [share for share in self._shares if share.is_up]
@@ -220,13 +217,13 @@ class _Share:
         self.is_up = self.has_work = self.in_step = True
         self.call_at = 0.0
         self._owner = owner
-        self.is_open = True
+        self._review_at = 0.0
         self._wanted = threading.Event()
         start_thread(self._watch, f"jobqueue-partition-{partition.number}")
 
     def exchange(self, report: Report, want: int) -> Reply:
         if report.asking:
-            forwarding.forward_asking(self.partition, self.holder.id, report)
+            moving.send_on_asking(self.partition, self.holder.id, report)
         # Set before the call, so that a signal that comes during it is not overwritten.
         self.call_at = clock.monotonic() + POLL
         reply = self.holder.exchange(report, want)
@@ -235,12 +232,20 @@ class _Share:
             self.call_at = min(self.call_at, clock.monotonic() + reply.next_due - reply.now)
         self.has_work = reply.work_left
         self.in_step &= reply.in_step
-        if forwarded := forwarding.forward_claimed(self.partition, self.holder.id, reply):
-            self.unsent.append(forwarded)
-        if report.decided:
-            with suppress(Unavailable):  # One that stays behind costs only its few bytes.
-                forwarding.forget_receipts(self.partition, report)
+        if left_over := moving.send_on_claimed(self.partition, self.holder.id, reply):
+            self.unsent.append(left_over)
+        if clock.monotonic() >= self._review_at:
+            self._review_pointers()
         return reply
+
+    def _review_pointers(self) -> None:
+        self._review_at = clock.monotonic() + _REVIEW_EVERY
+        with suppress(JobQueueError, Repartitioned):  # They come up again.
+            has_more = pointers.review(self.partition.hurried, "ids")
+            if self.partition.number == HOME:
+                has_more |= pointers.review(self.partition.hurried, "names")
+            if has_more:
+                self._review_at = self.call_at = 0
 
     def compare(self) -> set[bytes]:
         """What Redis takes to be held here, but for the jobs that it has yet to hear about."""
@@ -259,12 +264,8 @@ class _Share:
         self._outage, self.is_up = str(error), False
         self._wanted.set()
 
-    def close(self) -> None:
-        self.is_open = False
-        self._wanted.set()
-
     def _watch(self) -> None:
-        while self._wanted.wait() and self.is_open:
+        while self._wanted.wait():
             if not self.is_up:
                 self._await_node()
             elif not self._await_signal():
@@ -282,12 +283,10 @@ class _Share:
 
     def _await_node(self) -> None:
         number, has_complained = self.partition.number, False
-        while self.is_open:
+        while True:
             clock.sleep(0.1)
             with suppress(JobQueueError):
                 self.partition.catch_up()
-                if number == HOME:
-                    self._owner.when_home_is_back()
                 break
             if not has_complained:
                 log.warning("waiting for Redis", partition=number, error=self._outage)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from jobqueue.engine import fanout
 from jobqueue.engine.queries import due_queries, fleet_queries
 from jobqueue.engine.store import Store
-from jobqueue.partitions import fanout
 
 HORIZON = 5.0
 """Work that is due this soon counts."""

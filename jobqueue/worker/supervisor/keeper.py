@@ -20,7 +20,8 @@ from jobqueue.model import clock
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id
-from jobqueue.partitions.namespace import Namespace, Partition
+from jobqueue.partitions.namespace import Namespace
+from jobqueue.partitions.partition import Partition
 from jobqueue.worker.protocol.launch import Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.remaining import has_work
@@ -131,12 +132,9 @@ class Keeper:
         """One round. No other step's failure keeps the heartbeat from being sent."""
         if not any(partition.number in self._contact for partition in self._partitions()):
             self.store.connect()  # Learns the partitions, even while the home is down.
-        partitions_before = self.store.layout.partitions
         deaths, beats, outage = list(self.deaths), [], None
         gone_everywhere = {death.holder for death in deaths}
         for partition in self._partitions():
-            if partition.number >= self.store.layout.partitions:
-                break  # An earlier partition has just said that this one is out of use.
             try:
                 gone = {death.holder for death in deaths if self._recover(partition, death)}
                 beats.append(self._beat(partition, gone))
@@ -146,10 +144,6 @@ class Keeper:
             gone_everywhere &= gone
         if outage and not beats:
             raise outage
-        if self.store.layout.partitions != partitions_before:
-            # This round has missed the new partitions, where children may hold jobs already.
-            gone_everywhere.clear()
-            self.nudge()
         self.holders -= gone_everywhere
         if not self._has_advised and not outage:
             with self._despite_errors("could not check Redis's settings"):

@@ -41,7 +41,8 @@ local function count_successes(ended)
 end
 
 -- Ends jobs that have left their queue, their wait or their holder. `reason` is 'succeeded',
--- 'cancelled' or 'failed'. Only a failed job stays stored, and core/failures.lua saves it.
+-- 'cancelled', 'failed', or 'moved' for one that goes on in another store. Only a failed job stays
+-- stored, and core/failures.lua saves it.
 function ending.finish(ended, reason)
   local ids, recorded_ids, recorded = {}, {}, {}
   for i = 1, #ended do
@@ -54,7 +55,7 @@ function ending.finish(ended, reason)
   end
   if reason == 'failed' or #ids == 0 then return end
   if reason == 'succeeded' then count_successes(ended) end
-  if reason ~= 'forwarded' then require('history.entries').add(ended, reason, recorded) end
+  if reason ~= 'moved' then require('history.entries').add(ended, reason, recorded) end
   bodies.delete(ids)
   if not recorded[1] then return end
   redis.call('HDEL', keys.records, unpack(recorded_ids))

@@ -82,12 +82,6 @@ function settle.skip(job)
   ending.finish({job}, 'succeeded')
 end
 
--- The job goes on in another store, so here it has neither succeeded nor been cancelled.
-function settle.forward(job)
-  free_guards(job, 'unstarted')
-  ending.finish({job}, 'forwarded')
-end
-
 -- The job never started. It returns the room that it took at its guards, and keeps its place.
 function settle.hand_back(job)
   -- After a rollback of Redis, a holder also hands back jobs that it has run and forgotten.

@@ -18,6 +18,7 @@ local request = call.request
 
 local function is_selected(job)
   if not job or job.notice or (request.queue and job.queue ~= request.queue) then return false end
+  if job.moving then return false end -- Its copy in another store may have started.
   if (job.state == 'failed') ~= (request.failed or false) then return false end
   local time = request.failed and job.since or job.dispatched_at
   return (time or 0) <= (request.before or math.huge)

@@ -5,8 +5,6 @@
 --          large      optional: see core/bodies.lua
 --          upload     optional: see workflows/upload.lua
 --          not_after  optional: the time after which the call is refused
---          keep       optional: more entries for the reply, and so for the receipt, where a later
---                     sender finds them; see partitions/receipts.py
 -- reply    JSON: the duplicates, as placing.place returns them
 
 local call = require('base.call')
@@ -28,9 +26,6 @@ return frame.once(function()
   local duplicates = placing.place(request.groups, 2)
   if upload and not duplicates[request.upload.root] then
     duplicates[request.upload.root] = upload.note_part(request.upload)
-  end
-  if request.keep then
-    for name, value in pairs(request.keep) do duplicates[name] = value end
   end
   return duplicates
 end)

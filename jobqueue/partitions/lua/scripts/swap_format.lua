@@ -7,7 +7,7 @@ local frame = require('base.frame')
 local keys = require('base.keys')
 local request = require('base.call').request
 
-local stored = redis.call('HGET', keys.meta, 'format') or '1'
+local stored = redis.call('HGET', keys.meta, 'format') or frame.FORMAT
 if stored ~= request.expected and stored ~= request.new then return 0 end
 frame.even_when_full()
 redis.call('HSET', keys.meta, 'format', request.new)

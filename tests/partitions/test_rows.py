@@ -1,6 +1,7 @@
 """An outbox row stores each job once, and where it belongs, however the partitions change."""
 
 from contextlib import contextmanager
+from zlib import crc32
 
 import pytest
 
@@ -8,20 +9,15 @@ import jobqueue
 from jobqueue import Unavailable, WrongState
 from jobqueue.engine.transitions import dispatching
 from jobqueue.engine.transitions.dispatching import Receipt
-from jobqueue.partitions import resizing
+from jobqueue.model.names import new_id
 from tests.faults.common import once_each, runs
-from tests.partitions.conftest import JOBS, leftovers, spread
+from tests.partitions.conftest import JOBS, inherit, leftovers, spread, tenant_in
 from tests.support.envelopes import envelope_of
 
 ORDERED = """
     class Ordered(Keyed):
         ordered_by = "row:{tenant}"
 """
-
-
-@pytest.fixture(autouse=True)
-def no_wait_for_other_processes(monkeypatch):
-    monkeypatch.setattr(resizing, "TRUST_FOR", 0)
 
 
 @pytest.fixture
@@ -48,12 +44,6 @@ def down(monkeypatch):
     return down
 
 
-def tenant_in(app, partition):
-    """One whose jobs go to this partition of twelve."""
-    number = app.Keyed.__definition__.partitioning.number
-    return next(t for t in range(1000) if number(app.Keyed(tenant=t)) % 12 == partition)
-
-
 def one_for_each(app, partitions):
     return [app.Keyed(n=n, tenant=tenant_in(app, each)) for n, each in enumerate(partitions)]
 
@@ -61,47 +51,57 @@ def one_for_each(app, partitions):
 def row_of(project, jobs):
     """Returns a way to send it."""
     envelopes = [envelope_of(project.client, job) for job in jobs]
-    receipt = Receipt("row", written_at=project.client.store.now())
+    receipt = Receipt("row")
     return lambda client=project.client: dispatching.send_once(client.store, envelopes, receipt)
 
 
-@pytest.mark.parametrize("counts", [[3], [1], [3, 6], [6, 3, 1], [3, 12]], ids=str)
-def test_the_rest_of_a_row_goes_to_partitions_that_remain(project, app, down, counts):
-    project.client.set_partitions(12)
-    send = row_of(project, one_for_each(app, [7, 0, 11, *range(1, 7)]))
-    with down(11):
+@pytest.mark.parametrize(
+    "counts", [(1, 12), (3, 12), (3, 6, 12), (1, 4, 5, 12), (2, 3, 4)], ids=str
+)
+def test_a_row_is_stored_once_under_its_own_ids(project, app, down, counts):
+    """It is written under the first number, and a sender cannot reach the home under each."""
+    client = project.client
+    client.set_partitions(counts[0])
+    jobs = [*one_for_each(app, range(12)), app.Plain(n=12)]
+    envelopes = [envelope_of(client, job) for job in jobs]
+    for count in counts:
+        client.set_partitions(count)
+        with down(0):
+            dispatching.send_once(client.store, envelopes, Receipt("row"))
+    for _ in range(2):
+        assert dispatching.send_once(client.store, envelopes, Receipt("row")) == {}
+    assert [client.show(each.id).payload["n"] for each in envelopes] == [*range(13)]
+    assert sum(spread(project)) == 13
+
+
+def test_a_row_that_has_been_sent_whole_is_not_stored_again(project, app):
+    send = row_of(project, [*one_for_each(app, range(12)), app.Plain(n=12)])
+    for count in (1, 3, 12):
+        project.client.set_partitions(count)
         send()
-    project.drain()
-    for count in counts:
-        project.client.set_partitions(count)
-    assert send() == send() == {}
-    project.drain()
-    assert runs(project) == once_each(9)
-    assert leftovers(project) == []
+        assert sum(spread(project)) == 13
 
 
-@pytest.mark.parametrize("counts", [[3], [3, 6], [6, 3, 1]], ids=str)
-def test_a_row_whose_partition_has_been_removed_is_not_stored_again(project, app, counts):
-    project.client.set_partitions(12)
-    send = row_of(project, one_for_each(app, [7]))
-    send()
-    project.drain()
-    for count in counts:
-        project.client.set_partitions(count)
-    send()
-    assert sum(spread(project)) == 0
+@pytest.mark.parametrize("grows_to", [3, 12])
+def test_a_row_that_format_1_has_partly_sent_is_completed(project, app, server, grows_to):
+    """It has stored the shares of partition 1 of 2 and, after a change, of partition 0 of 3."""
+    inherit(project, 3)
+    store = project.client.store
+    jobs = [*one_for_each(app, range(12)), app.Plain(n=12)]
+    envelopes = [envelope_of(project.client, job)._replace(id=new_id()) for job in jobs]
+    places = {each.id: each.options.get("partition", crc32(b"row")) for each in envelopes}
+    first = [each for each in envelopes if places[each.id] % 2 == 1]
+    second = [each for each in envelopes if each not in first and places[each.id] % 3 == 0]
+    dispatching.store_in(store.routes()[1], first)
+    store.call("SADD", store.keys["inherited:row"], "1/2")
+    dispatching.store_in(store.routes()[0], second, dispatching.Delivery(Receipt("row")))
 
-
-def test_a_row_may_be_stored_under_three_numbers(project, app, down):
-    send = row_of(project, one_for_each(app, range(12)))
-    for count, number in [(3, 1), (6, 2)]:
-        project.client.set_partitions(count)
-        with down(number):
-            send()
-    project.client.set_partitions(12)
-    send()
-    send()
-    assert sorted(job.payload["n"] for job in project.client.jobs()) == [*range(12)]
+    project.client.set_partitions(grows_to)
+    for _ in range(2):
+        with jobqueue.Client(server.url) as sender:
+            dispatching.send_once(sender.store, envelopes, Receipt("row"))
+    assert [project.client.show(each.id).payload["n"] for each in envelopes] == [*range(13)]
+    assert sum(spread(project)) == 13
 
 
 def test_the_rest_of_a_row_meets_its_keys_after_a_change(project, app, down):
@@ -117,17 +117,6 @@ def test_the_rest_of_a_row_meets_its_keys_after_a_change(project, app, down):
     assert app.Ordered(n=2, tenant=ordered).dispatch().status() == "waiting"
 
 
-def test_a_repeat_names_the_duplicates_of_every_sending(project, app, down):
-    project.client.set_partitions(12)
-    holder = app.Unique(tenant=tenant_in(app, 0)).dispatch()
-    send = row_of(project, [app.Unique(tenant=tenant_in(app, 0)), *one_for_each(app, [3])])
-    with down(3):
-        send()
-    project.client.set_partitions(3)
-    assert list(send().values()) == list(send().values()) == [holder.id]
-    assert spread(project) == [2, 0, 0]
-
-
 @pytest.mark.parametrize("former", [1, 3])
 def test_a_sender_that_has_not_heard_of_a_change_completes_a_row(
     project, app, server, down, former
@@ -135,7 +124,7 @@ def test_a_sender_that_has_not_heard_of_a_change_completes_a_row(
     project.client.set_partitions(former)
     with jobqueue.Client(server.url) as behind:
         behind.store.connect()
-        behind.store.reachable()
+        behind.store.every()
         project.client.set_partitions(12)
         send = row_of(project, one_for_each(app, range(12)))
         with down(5):
@@ -149,9 +138,9 @@ def large_workflow_with_a_late_guard(project, app, monkeypatch):
     members = [*(app.Plain(n=n) for n in range(600)), app.Limited(n=600, tenant=tenant_in(app, 4))]
     envelopes = []
     with monkeypatch.context() as patch:
-        patch.setattr(dispatching, "dispatch", lambda _, chunk, **__: envelopes.extend(chunk))
+        patch.setattr(dispatching, "dispatch", lambda _, chunk, *__: envelopes.extend(chunk) or {})
         jobqueue.batch(members).dispatch()
-    receipt = Receipt("row", written_at=project.client.store.now())
+    receipt = Receipt("row")
     return lambda: dispatching.send_once(project.client.store, envelopes, receipt)
 
 

@@ -297,6 +297,27 @@ def test_expires_counts_from_the_tick_and_a_stale_one_is_skipped(jobs):
     assert jobs.client.show(queued.id).start_by == first + timedelta(hours=3, minutes=2)
 
 
+def test_a_tick_that_goes_stale_in_a_backlog_is_skipped_and_no_failure(jobs):
+    jobs.client.set_schedule("fresh", Fresh(), every="1h")
+    worker = scheduler(jobs)
+    for _ in range(3):
+        assert tick(jobs, worker, after=3600) == [""]
+    assert len(jobs.drain().tries) == 1
+    after = jobs.client.schedule("fresh")
+    assert (after.skipped, jobs.client.count_failed()) == (2, 0)
+    assert after.succeeded_at >= after.last_at
+
+
+def test_a_job_that_outlives_its_schedule_leaves_nothing_of_it(jobs):
+    jobs.client.set_schedule("gone", Report(), every="1h")
+    jobs.client.run_schedule("gone")
+    jobs.client.delete_schedule("gone")
+    jobs.drain()
+    scheduler(jobs).fire_due()
+    for name in ("timetable", "timetable_jobs", "ticks:", "schedule_owners", "tick_outcomes"):
+        assert not jobs.store.call("EXISTS", jobs.store.keys[name])
+
+
 def test_a_stored_schedule_is_set_changed_paused_run_and_deleted(jobs):
     client, worker = jobs.client, scheduler(jobs)
     client.set_schedule("report:7", Report(text="first"), every="1h", queue="reports")

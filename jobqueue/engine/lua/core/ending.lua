@@ -24,6 +24,9 @@ local function release(job, reason)
   release_keys(job, reason)
   if job.flow and not job.timer then require('workflows.flows').report(job, reason) end
   if reason == 'failed' then return end
+  if job.schedule and reason == 'succeeded' then
+    require('schedules.outcomes').note_success(job.schedule)
+  end
   if job.names then require('core.naming').let_expire(job) end
   if job.callback_of and job.results then require('workflows.results').count_reader(job, -1) end
 end

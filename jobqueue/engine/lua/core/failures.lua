@@ -108,6 +108,10 @@ end
 -- For a job that has left its queue or its wait, and has reached a deadline or is called off.
 function failures.expire(job)
   if cancelling.end_if_called_off(job) then return end
+  if job.schedule and jobs.is_too_late(job) then
+    require('schedules.outcomes').note_skip(job.schedule, 'expired')
+    return ending.finish({job}, 'cancelled')
+  end
   if jobs.is_too_late(job) then
     return failures.declare(job, 'expired', 'Expired', 'It did not start before it expired.')
   end

@@ -2,6 +2,7 @@
 --
 -- An envelope's option `once` is {name, classes}: its class's name, and then any former ones. The
 -- receipt has the id and the class. It stays while the job does, and for a day after that.
+-- A job that has `name_lasts`, as a schedule's does, keeps its own name for that long instead.
 
 local jobs = require('core.jobs')
 local once = require('base.once')
@@ -21,16 +22,24 @@ function naming.find(option)
   return id, class
 end
 
--- Gives the name to a job or a workflow, which the caller saves. A unique job gathers the names of
--- its duplicates.
+-- Gives the name to a job or a workflow, which the caller saves.
 function naming.give(owner, option)
   once.remember(option.name, 1, owner.id .. ' ' .. option.classes[1])
   owner.names = owner.names or {}
   table.insert(owner.names, option.name)
 end
 
+-- For a duplicate of the unique job `earlier`, which the caller saves. A hung job would gather the
+-- name of every tick that it makes its schedule skip, so those expire by themselves.
+function naming.give_to_earlier(earlier, job, option)
+  if not job.name_lasts then return naming.give(earlier, option) end
+  once.remember(option.name, 1, earlier.id .. ' ' .. option.classes[1], job.name_lasts)
+end
+
 function naming.let_expire(owner)
-  for _, name in ipairs(owner.names) do once.expire(name, OUTLASTS_JOB_BY) end
+  for i, name in ipairs(owner.names) do
+    once.expire(name, i == 1 and owner.name_lasts or OUTLASTS_JOB_BY)
+  end
 end
 
 return naming

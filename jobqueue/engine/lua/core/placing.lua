@@ -31,10 +31,14 @@ local function place_job(id, position, group, due)
   local job = new_job(id, group)
   if job.unique then
     local earlier = require('core.unique').dispatch(job, position, group, due)
-    local owner = earlier or job
     if group.once then
-      require('core.naming').give(owner, group.once)
-      require('core.jobs').save(owner)
+      local naming = require('core.naming')
+      if earlier then
+        naming.give_to_earlier(earlier, job, group.once)
+      else
+        naming.give(job, group.once)
+      end
+      require('core.jobs').save(earlier or job)
     end
     return earlier and earlier.id
   end

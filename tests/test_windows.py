@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 _AS_ON_WINDOWS = """
 import asyncio, os, psutil, select, signal, subprocess, sys
 
@@ -42,13 +44,13 @@ import jobqueue.contrib.django.connections, jobqueue.contrib.sqlalchemy
 from jobqueue.cli import main
 
 main(["status", "--url", sys.argv[1]], standalone_mode=False)
-os.name = "nt"  # Only now, since pathlib would not work here any more.
-main(["work", "app"])
+main(sys.argv[2:])
 """
 
 
-def test_all_but_the_worker_runs_without_posix(server):
-    command = [sys.executable, "-c", _AS_ON_WINDOWS + _APP, server.url]
+@pytest.mark.parametrize("arguments", [["work", "app"], ["demo"]])
+def test_all_but_the_worker_runs_without_posix(server, arguments):
+    command = [sys.executable, "-c", _AS_ON_WINDOWS + _APP, server.url, *arguments]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert "needs a POSIX system" in ended.stderr
     assert ended.returncode == 2

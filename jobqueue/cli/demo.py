@@ -6,6 +6,7 @@ import sys
 import click
 
 from jobqueue.cli.dashboard import needing_extra
+from jobqueue.cli.work import require_posix
 
 
 @click.command(short_help="Try it out, with a private Redis and sample jobs.")
@@ -21,6 +22,7 @@ def demo(port: int) -> None:
 
     On a terminal it runs until Ctrl-C. Otherwise it ends after a short tour.
     """
+    require_posix()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(0))
     with needing_extra("demo"):

@@ -124,11 +124,7 @@ def work(modules: tuple[str, ...], **flags: Any) -> None:
 
     The first signal lets running jobs finish. A second one puts them back at once.
     """
-    if os.name != "posix":
-        raise ConfigError(
-            "A worker needs a POSIX system, such as Linux or macOS. "
-            "On Windows, run it under WSL or in a container."
-        )
+    require_posix()
     # Imported here, so that the other commands start without them.
     from jobqueue.worker.supervisor.signals import STOP_SIGNALS
 
@@ -147,6 +143,14 @@ def work(modules: tuple[str, ...], **flags: Any) -> None:
         click.echo(failure.traceback, err=True, nl=False)
         sys.exit(1)
     raise (ConfigError if failure.is_misconfigured else JobQueueError)(failure.message)
+
+
+def require_posix() -> None:
+    if not hasattr(os, "posix_spawn"):
+        raise ConfigError(
+            "A worker needs a POSIX system, such as Linux or macOS. "
+            "On Windows, run it under WSL or in a container."
+        )
 
 
 def _exit_at_once_on(signals: Iterable[int]) -> None:

@@ -114,7 +114,7 @@ def _describe(error: BaseException) -> Failed:
         message += f" {_ONE_PORT}"
         error.add_note(_ONE_PORT)
     trace = traceback.TracebackException.from_exception(error)
-    # The frames of the import machinery would bury the app's own.
+    # The frames of the import machinery would hide the app's own.
     trace.stack[:] = [frame for frame in trace.stack if not _IMPORTER.search(frame.filename)]
     lines = printable("".join(trace.format()), multiline=True)
     return Failed(printable(mask_urls(message)), mask_urls(lines))

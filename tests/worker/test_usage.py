@@ -48,3 +48,21 @@ def test_a_queue_that_no_job_has_used_is_warned_of(project):
     worker = project.drain("--queue", "urgent,mail,mial")
     [warning] = worker.logs("no job has used this queue; check --queue")
     assert (warning["queue"], warning["known"]) == ("mial", "mail,urgent")
+
+
+def test_what_needs_the_main_thread_or_a_terminal_says_how_to_get_it(project):
+    app = project.app("""
+        class Debugs(Job):
+            tries = 1
+            def handle(self):
+                breakpoint()
+                record("after")
+
+        class Alarms(Debugs):
+            def handle(self):
+                signal.signal(signal.SIGALRM, print)
+    """)
+    refs = app.Debugs().dispatch(), app.Alarms().dispatch()
+    project.drain()
+    for ref in refs:
+        assert "--concurrency 1`" in project.client.show(ref.id).error.message

@@ -14,6 +14,15 @@ from jobqueue.model.signals import Fail
 from jobqueue.worker.execution import hooks, unreadable
 from jobqueue.worker.execution.run import Run, Runner, apps_frames, describe_by_type
 
+_DEBUGGER_REMEDY = (
+    "The debugger has quit, as it does at once without a terminal. For breakpoint() to have one, "
+    "run `jobqueue work --concurrency 1` in a terminal."
+)
+_SIGNAL_REMEDY = (
+    "A job has that thread only if it is sync and its worker has `--concurrency 1`. To limit its "
+    "time, set the option `timeout` instead."
+)
+
 
 async def end_with_error(error: BaseException, run: Run, runner: Runner) -> None:
     """Sets `run.decision`, and tells the log and the listeners."""
@@ -56,7 +65,7 @@ def _decide(error: BaseException, run: Run, runner: Runner) -> tuple[ErrorInfo, 
     """The exception's own methods and the job's rules are the app's code, and may break."""
     policy, timeout = run.plan.policy, run.plan.side_timeout
     try:
-        info: ErrorInfo = runner.call(partial(run.describe, error), timeout)
+        info = _with_remedy(runner.call(partial(run.describe, error), timeout))
     except BaseException:
         info = describe_by_type(error)
     now = run.plan.now()
@@ -69,6 +78,15 @@ def _decide(error: BaseException, run: Run, runner: Runner) -> tuple[ErrorInfo, 
     kinds = [kind for kind in (JobTimeout, Fail) if issubclass(type(error), kind)]
     harmless = kinds[0]() if kinds else Exception()
     return info, decide(harmless, info, policy, run.history, now)
+
+
+def _with_remedy(info: ErrorInfo) -> ErrorInfo:
+    """For what works in a script, and fails in a worker with an error that does not say why."""
+    if info.type in ("BdbQuit", "SystemExit") and '/bdb.py"' in info.traceback:
+        return replace(info, message=_DEBUGGER_REMEDY)
+    if "only works in main thread" in info.message:
+        return replace(info, message=f"{info.message}. {_SIGNAL_REMEDY}")
+    return info
 
 
 def _as_raised(error: BaseException) -> BaseException:

@@ -15,11 +15,11 @@ import uvloop
 from jobqueue.engine.transitions.holder import Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Errored
-from jobqueue.worker.execution import hooks, interrupting, offshoots
+from jobqueue.worker.execution import hooks, interrupting, tracking
 from jobqueue.worker.execution.executor import Executor
-from jobqueue.worker.execution.offshoots import TrackingExecutor
 from jobqueue.worker.execution.run import Run, traceback_of
 from jobqueue.worker.execution.slot import Slot
+from jobqueue.worker.execution.tracking import TrackingExecutor
 from jobqueue.worker.loop.exchange import ExchangeLoop
 from jobqueue.worker.protocol.shared_status import SharedStatus
 from jobqueue.worker.threads import die_of, start_thread
@@ -53,6 +53,7 @@ class Pool:
         self._context = contextvars.copy_context()
         self._folder = ""
         self._pid = os.getpid()
+        tracking.track_multiprocessing()
         self._loop_thread = start_thread(self._run_loop, "jobqueue-loop")
         self._native_loop_thread = self._loop_thread.native_id or 0
         os.register_at_fork(after_in_child=self._become_forked_copy)
@@ -257,7 +258,7 @@ class _TrackingLoop(uvloop.Loop):
 
 def _track(started: Any) -> Any:
     transport, _ = started
-    if of_this_job := offshoots.of_current_job():
+    if of_this_job := tracking.of_current_job():
         of_this_job.add_process(transport.get_pid())
     return started
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from pydantic_core import from_json
 
@@ -25,9 +25,7 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
-
-if TYPE_CHECKING:
-    from jobqueue.worker.execution.offshoots import Offshoots
+from jobqueue.worker.execution.spawned import Spawned
 
 NO_HISTORY = History()
 HOOK_TIMEOUT = 60.0
@@ -94,11 +92,11 @@ class Run(Attempt):
         "is_cancelled",
         "is_overrun",
         "job",
-        "offshoots",
         "pipeline",
         "plan",
         "ready_at",
         "seconds",
+        "spawned",
         "stand_in",
         "started_at",
         "unsent_notes",
@@ -135,7 +133,7 @@ class Run(Attempt):
         """The newest of each kind."""
         self.has_notes_due = False
         self.is_cancelled = False
-        self.offshoots: Offshoots | None = None
+        self.spawned: Spawned | None = None
 
         self.stand_in: Run | None = None
         """If it has got stuck: the copy that reports its outcome for it."""
@@ -161,13 +159,18 @@ class Run(Attempt):
         if self.is_hook_job or not self.plan.definition.is_runnable:
             return None
         stand_in = copy(self)
-        stand_in.offshoots = None
+        stand_in.spawned = None
         has_succeeded = self.seconds is not None and self.error is None
         stand_in.is_overrun = self.decision is None and not has_succeeded
         if stand_in.is_overrun:
             stand_in.error, stand_in.seconds, stand_in.is_async = interruption, seconds, False
         self.stand_in = stand_in
         return stand_in
+
+    def track_spawned(self) -> Spawned:
+        if self.spawned is None:
+            self.spawned = Spawned()
+        return self.spawned
 
     def keep_note(self, note: Note) -> None:
         if self.unsent_notes is None:

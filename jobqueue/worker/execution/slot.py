@@ -23,10 +23,11 @@ from typing import Any, NoReturn, cast
 
 from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
-from jobqueue.worker.execution import interrupting, offshoots
+from jobqueue.worker.execution import interrupting, tracking
 from jobqueue.worker.execution.forks import end_copy
-from jobqueue.worker.execution.offshoots import Offshoots
+from jobqueue.worker.execution.leaked_locks import release_lock_left_by
 from jobqueue.worker.execution.run import Run, timeout_error, traceback_of
+from jobqueue.worker.execution.spawned import Spawned, processes_started_by
 from jobqueue.worker.protocol.shared_status import Mark, SharedStatus
 
 _POLL = 0.05
@@ -66,9 +67,9 @@ class Slot:
         self._loop = loop
 
     @property
-    def offshoots(self) -> Offshoots | None:
+    def spawned(self) -> Spawned | None:
         run = self.run
-        return run.offshoots if run else None
+        return run.spawned if run else None
 
     # On the job's own thread
 
@@ -116,7 +117,7 @@ class Slot:
         ended: Future[tuple[Any, BaseException | None]] = Future()
 
         async def run() -> None:
-            offshoots.borrower.set(borrower)
+            tracking.borrower.set(borrower)
             outcome: tuple[Any, BaseException | None]
             try:
                 outcome = await awaitable, None
@@ -126,7 +127,7 @@ class Slot:
                 end_copy(outcome[1])
             ended.set_result(outcome)
 
-        offshoots.of(borrower).add_future(ended)
+        borrower.track_spawned().add_future(ended)
         running = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
             self.awaits_loop = True
@@ -168,17 +169,15 @@ class Slot:
     def _wind_up(self, raised: BaseException | None) -> NoReturn:
         if self._is_forked_copy:
             end_copy(raised)
-        # From Python 3.14, an exception can land just as `with` takes a lock, which stays taken.
-        with suppress(RuntimeError):
-            self.lock.release()
-        while self.offshoots and self.offshoots.are_running():
+        release_lock_left_by(raised)
+        while self.spawned and self.spawned.are_running():
             clock.sleep(_POLL)
         raise self._resume(raised) from None
 
     async def _await_wind_up(self, raised: BaseException | None) -> NoReturn:
         if self._is_forked_copy:
             end_copy(raised)
-        while self.offshoots and self.offshoots.are_running():
+        while self.spawned and self.spawned.are_running():
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(_POLL)
         raise self._resume(raised) from None
@@ -190,7 +189,7 @@ class Slot:
             self.interrupted_at = self._blocked_at = self._interrupted_in = None
             self._status.mark(self.index, Mark.NONE)
         run = cast(Run, self.run)
-        run.offshoots = None
+        run.spawned = None
         if run.waits_for_redis:
             run.waits_for_redis.clear()  # The exception may have landed before a removal.
         return self.error().with_traceback(traceback)
@@ -214,8 +213,8 @@ class Slot:
             self._is_targeted = True
             if not self.is_in_call or self.began != began:
                 return
-            started = offshoots.of(cast(Run, self.run))
-            for process, start in offshoots.processes_started_by(self.thread, self.began).items():
+            started = cast(Run, self.run).track_spawned()
+            for process, start in processes_started_by(self.thread, self.began).items():
                 if self.task is None or owns_process(process, start):
                     started.processes.add(process)
             if self.task is None:
@@ -234,9 +233,9 @@ class Slot:
     def unblock(self, has_its_thread: bool) -> None:
         """Acts once for each interruption. A job that has moved on is left to tidy up."""
         with self.lock:
-            if self._blocked_at is None or self.offshoots is None:
+            if self._blocked_at is None or self.spawned is None:
                 return
-            threads = list(self.offshoots.threads)
+            threads = list(self.spawned.threads)
             if has_its_thread and interrupting.position_of(self.thread) == self._blocked_at:
                 threads.append(self.thread)
                 if interrupting.is_running(self.thread):
@@ -270,7 +269,7 @@ class Slot:
             traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno or 0)
         return None
 
-    def _adopt_awaited_work(self, started: Offshoots) -> None:
+    def _adopt_awaited_work(self, started: Spawned) -> None:
         """The job will stop waiting for it, and its retry must not run beside it."""
         for work in interrupting.awaited_by(self.thread):
             if isinstance(work, Future):

@@ -119,7 +119,7 @@ class Watchdog:
         # A coroutine that is late only because another blocks the loop has not timed out.
         if not self._is_held_up(slot, blocker) or len(on_loop) == 1:
             neighbours = [other for other in on_loop if other is not slot]
-            slot.interrupt(began, kind, partial(_is_no_neighbours, neighbours, slot is blocker))
+            slot.interrupt(began, kind, partial(_is_not_a_neighbours, neighbours, slot is blocker))
         elif self._unexplained > _UNEXPLAINED_STALL and kind is JobTimeout:
             for other in on_loop:
                 self._status.mark(other.index, Mark.SUSPECT)
@@ -131,7 +131,7 @@ class Watchdog:
         """A log handler or an integration can hang too, where no exception may be raised."""
         began, seconds = self._between_calls.get(slot, (0, 0))
         is_excused = run.waits_for_redis or slot.awaits_loop or self._is_held_up(slot, blocker)
-        # The first sighting counts for nothing, and a frozen process for one tick.
+        # Counting starts at the second look, and a frozen process adds two ticks at most.
         seconds = 0 if began != slot.began or is_excused else seconds + min(elapsed, 2 * TICK)
         self._between_calls[slot] = slot.began, seconds
         if seconds > run.plan.side_timeout:
@@ -182,10 +182,10 @@ class Watchdog:
                 slot.extend(seconds)
 
 
-def _is_no_neighbours(
+def _is_not_a_neighbours(
     neighbours: list[Slot], blocks_loop: bool, process: psutil.Process, started_at: float
 ) -> bool:
-    """Whether a subprocess of the event loop's thread can be laid at one job's door."""
-    if any(each.offshoots and process in each.offshoots.processes for each in neighbours):
+    """Whether a subprocess of the event loop's thread can only be the interrupted job's."""
+    if any(each.spawned and process in each.spawned.processes for each in neighbours):
         return False
     return blocks_loop or all(each.began > started_at for each in neighbours)

@@ -35,7 +35,7 @@ class Owner(Protocol):
     def admit(self, child: ChildProcess, app: Loaded) -> str | None:
         """The child's name in Redis, or None if it has to wait."""
 
-    def buried(self, child: ChildProcess, death: Death) -> None: ...
+    def child_ended(self, child: ChildProcess, death: Death) -> None: ...
     def reload_ended(self, failure: Failed | None) -> None: ...
     def give_up(self, failure: Failed) -> None: ...
 
@@ -229,12 +229,12 @@ class Children:
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self._living.get(ended[0]):
-                    self._bury(child, ended[1])
+                    self._handle_exit(child, ended[1])
 
-    def _bury(self, child: ChildProcess, exit_status: int) -> None:
+    def _handle_exit(self, child: ChildProcess, exit_status: int) -> None:
         self._follow(child)
-        death = child.bury(exit_status)
-        self._owner.buried(child, death)
+        death = child.clean_up(exit_status)
+        self._owner.child_ended(child, death)
         del self._living[child.pid]
         phase = child.status.phase
         if phase is Phase.STARTING:

@@ -112,7 +112,7 @@ class Parent:
             child.alone = self._beat.has_suspects
         return keeper.new_holder()
 
-    def buried(self, child: ChildProcess, death: Death) -> None:
+    def child_ended(self, child: ChildProcess, death: Death) -> None:
         for keeper in self._keepers.values():
             if child.holder in keeper.holders:
                 keeper.bury(death)

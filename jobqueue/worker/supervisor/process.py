@@ -174,7 +174,7 @@ class ChildProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    def bury(self, exit_status: int) -> Death:
+    def clean_up(self, exit_status: int) -> Death:
         """Called once the process has ended. Ends what it left behind, and says who is to blame."""
         is_crash = not self.was_killed and self.status.phase < Phase.DONE
         # One that has ended in good order leaves behind only jobs that would not stop.

@@ -1,28 +1,33 @@
 """What a job has set going outside its own thread or task. It has not stopped until they have."""
 
+import re
+import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import ContextVar
 from pathlib import Path
 from time import monotonic
+from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 import psutil
 
-from jobqueue.jobs.attempt import current_attempt
 from jobqueue.worker.execution import interrupting
-from jobqueue.worker.execution.run import Run
+
+_SHARED_HELPER = re.compile(r"from [\w.]+\.(forkserver|resource_tracker) import main")
+"""The command of a process that `multiprocessing` starts on first use, and all jobs then share."""
 
 
-class Offshoots:
+class Spawned:
     def __init__(self) -> None:
         self.futures: set[Future[Any]] = set()
         """Work that the job has handed to threads, or to the event loop."""
         self.threads: dict[threading.Thread, float] = {}
         """The threads that work for it, and since when."""
         self.processes: set[psutil.Process] = set()
+        self.handles: WeakSet[Any] = WeakSet()
+        """From `multiprocessing`. Each has a `pid` once its process has started."""
 
     def add_future(self, work: Future[Any]) -> None:
         self.futures.add(work)
@@ -38,6 +43,13 @@ class Offshoots:
         """Call this before the job is interrupted: a process that ends disowns its children."""
         for thread, since in list(self.threads.items()):
             self.processes.update(processes_started_by(thread, since))
+        for handle in list(self.handles):
+            with suppress(AttributeError, psutil.Error):
+                if handle.returncode is None:
+                    self.processes.add(psutil.Process(handle.pid))
+        if self.processes:
+            shared = _pids_of_shared_pools()
+            self.processes = {each for each in list(self.processes) if each.pid not in shared}
         for process in list(self.processes):
             with suppress(psutil.Error):
                 self.processes.update(process.children(recursive=True))
@@ -69,8 +81,26 @@ def processes_started_by(thread: threading.Thread, since: float) -> dict[psutil.
         for pid in pids:
             with suppress(psutil.Error):
                 process = psutil.Process(int(pid))
-                found[process] = booted_at + process.create_time() - psutil.boot_time()
+                if not _SHARED_HELPER.search(" ".join(process.cmdline())):
+                    found[process] = booted_at + process.create_time() - psutil.boot_time()
     return {process: start for process, start in found.items() if start >= since}
+
+
+def _pids_of_shared_pools() -> set[int]:
+    """Of the pools in modules' variables. Killing one would fail other jobs, and all later ones."""
+    # Imported here, to spare each process's start.
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing.pool import Pool, ThreadPool
+
+    pids: set[int] = set()
+    for module in list(sys.modules.values()):
+        # Reading the variables of another kind of module might import it.
+        for value in list(vars(module).values()) if type(module) is ModuleType else ():
+            if issubclass(type(value), ProcessPoolExecutor):
+                pids.update(list(vars(value).get("_processes") or ()))
+            elif issubclass(type(value), Pool) and not isinstance(value, ThreadPool):
+                pids.update(each.pid for each in list(vars(value).get("_pool", ())))
+    return pids
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -78,38 +108,3 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
-
-
-def of(run: Run) -> Offshoots:
-    if run.offshoots is None:
-        run.offshoots = Offshoots()
-    return run.offshoots
-
-
-def of_current_job() -> Offshoots | None:
-    # A failure hook's attempt is that of the failed job, and not its own run.
-    run = borrower.get() or current_attempt.get()
-    return of(run) if isinstance(run, Run) else None
-
-
-borrower: ContextVar[Run | None] = ContextVar("jobqueue_borrower", default=None)
-"""The run on whose behalf a task is on the event loop, while that run waits on its own thread."""
-
-
-class TrackingExecutor(ThreadPoolExecutor):
-    """The event loop's default executor, which notes what each job sends to a thread."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if (offshoots := of_current_job()) is None:
-            return super().submit(function, *args, **kwargs)
-
-        def call() -> Any:
-            offshoots.threads[threading.current_thread()] = monotonic()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                del offshoots.threads[threading.current_thread()]
-
-        work = super().submit(call)
-        offshoots.add_future(work)
-        return work

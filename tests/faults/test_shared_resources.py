@@ -1,0 +1,90 @@
+"""A timeout leaves alone what the job shares with others."""
+
+import pytest
+
+import jobqueue
+from tests.faults.common import await_death, await_failures
+from tests.support.waiting import wait_until
+
+POOLS = """
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    def new_pool():
+        return ProcessPoolExecutor(2, multiprocessing.get_context(os.environ.get("METHOD")))
+
+    def wait_at(name):
+        record("working", at=name)
+        gate(name)
+
+    class Own(Job):
+        at: str
+        tries = 1
+
+        def handle(self):
+            with new_pool() as pool:
+                pool.submit(wait_at, self.at).result()
+            record("done", at=self.at)
+
+    SHARED = new_pool()
+
+    class Shares(Own):
+        def handle(self):
+            SHARED.submit(wait_at, self.at).result()
+            record("done", at=self.at)
+"""
+
+
+def start_two(project, first, second, method):
+    """Each ends up waiting in a pool, whose helper processes the first has started."""
+    ref = first.dispatch()
+    project.worker(METHOD=method)
+    (working,) = project.await_records("working", at=first.at)
+    second.dispatch()
+    project.await_records("working", at=second.at)
+    return ref, working.pid
+
+
+@pytest.mark.parametrize("method", ["forkserver", "spawn"])
+def test_stopping_a_job_kills_its_own_pool_and_no_other(project, method):
+    app = project.app(POOLS)
+    ref, pid = start_two(project, app.Own(at="never"), app.Own(at="go"), method)
+    ref.cancel(running=True)  # It is stopped as at a timeout, but at a moment that we choose.
+    await_death(pid)
+    project.open_gate("go")
+    project.await_idle()
+    assert [each.at for each in project.records("done")] == ["go"]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_stopping_a_job_spares_a_pool_that_a_module_holds(project, method):
+    app = project.app(POOLS)
+    ref, _ = start_two(project, app.Shares(at="later"), app.Shares(at="go"), method)
+    ref.cancel(running=True)
+    wait_until(lambda: project.workers[0].logs("cancelled"))
+    project.open_gate("go")
+    project.open_gate("later")
+    project.await_idle()
+    assert [each.at for each in project.records("done")] == ["go"]
+
+
+def test_a_timeout_that_lands_at_a_with_statement_leaves_its_lock_free(project):
+    app = project.app("""
+        import threading
+
+        class Service:
+            lock = threading.Lock()
+
+        class Spins(Job):
+            tries = 1
+            timeout = 0.01
+            def handle(self):
+                record("began", is_locked=Service.lock.locked())
+                while True:
+                    with Service.lock:
+                        pass
+    """)
+    jobqueue.dispatch_many(app.Spins() for _ in range(20))
+    project.worker("--concurrency", 1)
+    assert {job.reason for job in await_failures(project, 20)} == {"timeout"}
+    assert [each.is_locked for each in project.records("began")] == [False] * 20

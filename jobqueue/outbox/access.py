@@ -133,6 +133,7 @@ class _QueryThread:
         try:
             answer.set_result(self._reconnecting(query))
         except Exception as error:
+            self._disconnect()
             answer.set_exception(error)
         self.busy_since = None
 

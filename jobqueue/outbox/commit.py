@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -63,20 +63,40 @@ class Commit:
         self.row = self._sender.row if self._sender else None
 
     def finish(self, blocking: Blocking = operator.call) -> None:
-        """Only a dispatch that is in no outbox can make this raise."""
+        """Raises only for a dispatch that is in no outbox, or whose key another class has taken."""
         duplicates = self._sender.send(blocking) if self._sender else None
         blocking(lambda: self._complete(duplicates))
 
     def _complete(self, duplicates: dict[str, str] | None) -> None:
+        steps: list[Callable[[], None]] = []
         for outgoing in self._outboxed:
             if duplicates is not None:
-                outgoing.stored(list(outgoing.envelopes), duplicates)
+                steps.append(partial(_complete_ref, outgoing, duplicates))
             elif self._sender:
                 outgoing.leave_to_workers(self._sender.outcome)
-        for note in self._notes:
-            note.store()
-        for store, dispatches in self._direct.items():
-            _send_all_or_none(store, dispatches)
+        steps += [note.store for note in self._notes]
+        steps += [partial(_send_all_or_none, *each) for each in self._direct.items()]
+        _take_all(steps)
+
+
+def _take_all(steps: Iterable[Callable[[], None]]) -> None:
+    """The commit stands, so one that fails must not keep the others from happening."""
+    failures = []
+    for step in steps:
+        try:
+            step()
+        except JobQueueError as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def _complete_ref(outgoing: Outgoing, duplicates: dict[str, str]) -> None:
+    try:
+        outgoing.stored(list(outgoing.envelopes), duplicates)
+    except JobQueueError as error:
+        error.add_note("The commit stands, and so do its other dispatches.")
+        raise
 
 
 def _outcome_of(store: Store, database: str, name: str) -> dict[str, str] | None:
@@ -98,8 +118,7 @@ def _send_all_or_none(store: Store, dispatches: list[Outgoing]) -> None:
             outgoing.drop()
         error.add_note("The commit stands, and no outbox has kept its dispatches.")
         raise
-    for outgoing in dispatches:
-        outgoing.stored(list(outgoing.envelopes), duplicates)
+    _take_all(partial(_complete_ref, outgoing, duplicates) for outgoing in dispatches)
 
 
 class _Sender:

@@ -15,12 +15,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from jobqueue.dispatch import producer
+from jobqueue.dispatch import naming, producer
 from jobqueue.engine.store import Store
-from jobqueue.engine.transitions import backlogs
+from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Unavailable
+from jobqueue.model.log import log
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
 
 SEND_WITHIN = 60.0
@@ -97,6 +98,7 @@ class Delivery:
                 calls = [[_as_of(row, each) for each in call] for call in unpack(row.envelopes)]
                 if duplicates := self.send(row, calls):
                     self._duplicates[row.name] = duplicates
+                    _log_keys_of_other_classes(duplicates)
             except Unavailable:
                 if not self.is_partly_up():
                     raise
@@ -137,6 +139,14 @@ def is_relayed(store: Store) -> bool:
     """Workers relay to the default connection, so a row can hold only what is meant for that."""
     default = producer.default().store
     return (store.link.label, store.namespace) == (default.link.label, default.namespace)
+
+
+def _log_keys_of_other_classes(duplicates: dict[str, str]) -> None:
+    """The writer would have got this error. A job is stored as a failure instead."""
+    for id, holder in duplicates.items():
+        if other_class := dispatching.other_class(duplicates, id):
+            error = naming.taken_by(other_class, holder)
+            log.error("a workflow from the outbox was not queued", id=id, error=str(error))
 
 
 def _last_chance(row: Row) -> float:

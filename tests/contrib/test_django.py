@@ -265,7 +265,7 @@ def test_without_an_outbox_a_transactions_dispatches_go_all_or_none(project):
     start(OUTBOX=False)
     store, called = project.client.store, []
     Note(text="before").dispatch()
-    store.call("SADD", store.keys["queues"], *(f"q{n}" for n in range(999)))
+    store.call("SADD", store.keys["queue_names"], *(f"q{n}" for n in range(999)))
     with pytest.raises(jobqueue.ConfigError, match="commit stands"), transaction.atomic():
         jobqueue.dispatch_many(Note() for _ in range(600))
         jobqueue.chain(Note(), Note()).dispatch()

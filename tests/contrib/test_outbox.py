@@ -217,7 +217,7 @@ def test_a_late_row_does_not_replace_a_newer_debounced_payload(project, shop, ho
 @on_every_database
 def test_a_dispatch_is_refused_if_an_earlier_row_of_its_key_may_have_to_wait(project, shop):
     store = project.client.store
-    store.call("SADD", store.keys["queues"], "default", *(f"q{n}" for n in range(999)))
+    store.call("SADD", store.keys["queue_names"], "default", *(f"q{n}" for n in range(999)))
     with shop.transaction():
         OrderedNote(key="a").dispatch(queue="one-too-many")
     with pytest.raises(jobqueue.Unavailable, match="earlier job of the ordering key 'a'"):
@@ -244,14 +244,15 @@ def test_a_replica_that_shows_an_old_row_is_passed_over(project, shop, tmp_path)
     assert ordered(project) == ["first", "second"]
 
 
-def test_a_sent_row_is_remembered_for_as_long_as_it_may_stay(project, shop):
+def test_the_receipt_of_a_sender_that_dies_after_deleting_its_row_expires(project, shop):
     with shop.dying_after_the_commit():
         Note().dispatch()
     store = producer.default().store
     with closing(access.tables()[0]) as table:
         dead = Delivery(table, store)
         dead.relay(rows := dead.read())
-    assert store.call("TTL", store.keys.receipt(f"{rows[0].name}.0")) > 9 * 365 * 86400
+        table.delete([rows[0].name])
+    assert 30 < store.call("TTL", store.keys.receipt(f"{rows[0].name}.0")) / 86400 <= 31
 
 
 def test_a_row_that_has_outlasted_its_receipt_is_kept_and_not_stored_twice(jobs, shop, caplog):
@@ -261,7 +262,7 @@ def test_a_row_that_has_outlasted_its_receipt_is_kept_and_not_stored_twice(jobs,
         dead = Delivery(table, jobs.store)
         dead.relay(rows := dead.read())
     receipt = jobs.store.keys.receipt(f"{rows[0].name}.0")
-    lasts = min(jobs.store.call("PTTL", receipt), 31 * 86400_000)
+    lasts = jobs.store.call("PTTL", receipt)
     jobs.store.call("DEL", receipt)
     shop.execute(f"UPDATE jobqueue_outbox SET written_at = written_at - {lasts}")
     jobs.drain()
@@ -290,6 +291,23 @@ def test_a_ref_learns_what_became_of_a_row_that_a_worker_sent(project, shop, mon
         assert duplicate.status() == "delayed"
         assert (duplicate.id, duplicate.duplicate) == (first.id, True)
     assert unrecorded.done()
+
+
+def test_a_workflow_under_a_jobs_idempotency_key_is_reported_and_costs_no_other_job(
+    project, server, shop, caplog
+):
+    Note(text="first").dispatch(idempotency_key="order:7")
+    elsewhere = jobqueue.Client(server.url, "other")
+    with pytest.raises(jobqueue.JobQueueError, match="commit stands"), shop.transaction():
+        jobqueue.chain(Note()).dispatch(idempotency_key="order:7")
+        repeat = Note().dispatch(idempotency_key="order:7")
+        direct = elsewhere.dispatch(Note())
+    assert (repeat.duplicate, direct.status()) == (True, "ready")
+    with shop.dying_after_the_commit():
+        jobqueue.chain(Note()).dispatch(idempotency_key="order:7")
+    shop.relay()
+    assert (texts(project), shop.rows()) == (["first"], 0)
+    assert "was not queued" in caplog.text
 
 
 class TenantNote(Note):
@@ -334,7 +352,7 @@ def test_behind_a_long_backlog_an_ordered_row_waits_for_the_relay(jobs, shop):
 def test_a_refused_row_stays_and_holds_up_only_its_own_ordering_keys(project, shop, caplog):
     Note(text="known queue").dispatch()
     store = project.client.store
-    store.call("SADD", store.keys["queues"], *(f"q{n}" for n in range(999)))
+    store.call("SADD", store.keys["queue_names"], *(f"q{n}" for n in range(999)))
     with shop.transaction():
         OrderedNote(key="a").dispatch(queue="one-too-many")
     with shop.dying_after_the_commit():

@@ -16,13 +16,13 @@ from jobqueue.model.on_demand import asyncio
 CHUNK_JOBS = 500
 CHUNK_BYTES = 1024 * 1024
 
-_RECEIPT_LASTS = 10 * 365 * 24 * 3600
-"""In effect until `forget_receipts`, since a row may stay in an outbox for any length of time."""
+_RECEIPT_LASTS = 31 * 24 * 3600
+"""A day longer than an outbox's row may be sent; see outbox/delivery.py."""
 _FORGOTTEN_RECEIPT_LASTS = 120
 
 
 class Receipt(NamedTuple):
-    """Makes a call take effect once, whoever sends it and however much later."""
+    """Makes a call take effect once, whoever sends it."""
 
     name: str
     not_after: float | None = None

@@ -16,7 +16,7 @@ from jobqueue.engine.connection.url import parse_url
 from jobqueue.engine.keys import Keys
 from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError
-from jobqueue.model.names import new_id
+from jobqueue.model.names import id_from, new_id
 
 FORMAT = 2
 
@@ -85,6 +85,10 @@ class Store:
     def new_id(self, options: Mapping[str, Any]) -> str:
         """An id that names the store in which an envelope with these options belongs."""
         return new_id()
+
+    def same_id(self, digest: bytes, options: Mapping[str, Any]) -> str:
+        """Like `new_id`, but whoever makes it from that digest gets the same."""
+        return id_from(digest)
 
     def every(self) -> Sequence["Store"]:
         """The stores that it stands for, and that answer. Raises `Unavailable` if none does."""

@@ -25,6 +25,10 @@ def new_id() -> str:
     return clock.random_bytes(ID_LENGTH).translate(_BYTE_TO_DIGIT).decode()
 
 
+def id_from(digest: bytes) -> str:
+    return digest[:ID_LENGTH].translate(_BYTE_TO_DIGIT).decode()
+
+
 def to_id(text: str) -> str:
     id = str(text).strip(" \t\r\n,'\"").lower().translate(_LOOKALIKES)
     if not _ID.fullmatch(id):

@@ -22,7 +22,10 @@ _JOBS_PER_LENGTHENING = 50
 
 
 def new_id_in(number: int) -> str:
-    id = new_id()
+    return addressed(new_id(), number)
+
+
+def addressed(id: str, number: int) -> str:
     for at in POSITIONS[number]:
         id = id[:at] + ADDRESS_LETTER + id[at + 1 :]
     return id

@@ -9,9 +9,9 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.engine.transitions.dispatching import Delivery, SplitStore
 from jobqueue.model.envelope import HOME, Envelope
-from jobqueue.model.names import new_id
+from jobqueue.model.names import id_from, new_id
 from jobqueue.partitions import moving, pointers, routing
-from jobqueue.partitions.addresses import address_of, new_id_in
+from jobqueue.partitions.addresses import address_of, addressed, new_id_in
 from jobqueue.partitions.partition import Home, Partition, Repartitioned
 
 
@@ -27,6 +27,15 @@ class Namespace(Home, SplitStore):
             return new_id()
         place = options.get("partition")
         return new_id_in(self.turns.next(count, self.missing) if place is None else place % count)
+
+    def same_id(self, digest: bytes, options: Mapping[str, Any]) -> str:
+        """A job that may go anywhere passes over the partitions that are down."""
+        if not self.partitions:
+            return id_from(digest)
+        if (place := options.get("partition")) is None:
+            up = self.every()
+            place = up[digest[-1] % len(up)].number
+        return addressed(id_from(digest), place % self.layout.partitions)
 
     def deliver(self, envelopes: Sequence[Envelope], delivery: Delivery) -> dict[str, str]:
         if delivery.receipt and not self.needs_routing:

@@ -109,13 +109,16 @@ class Scheduler:
         return min([soonest or math.inf, *(tick.next / 1000 for tick in ticks if tick.next)])
 
     def _send(self, firing: Firing, ticks: list[Tick]) -> None:
+        self._store.every()  # It notes which stores are down. Their ticks stay due.
+        if down := self._store.missing:
+            stores = (next(self._store.stores_of(tick.envelope.id)) for tick in ticks)
+            ticks = [t for t, store in zip(ticks, stores, strict=True) if store.number not in down]
         try:
             firing.send(ticks)
         except JobQueueError as error:
-            if isinstance(error, Unavailable) and self._store.count == 1:
+            if isinstance(error, Unavailable) and not down:
                 raise
             for tick in ticks:
-                # One whose store is down stays due, and holds up no other.
                 with suppress(Unavailable), self._apart(tick.schedule.name.encode()):
                     firing.send([tick])
         for tick in ticks:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
 from typing import Any, cast
 
-from jobqueue.dispatch.envelopes import Placement, make_envelope
+from jobqueue.dispatch.envelopes import NewId, Placement, make_envelope
 from jobqueue.dispatch.refs import JobRefs
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.engine.store import Store, milliseconds
@@ -17,6 +19,10 @@ from jobqueue.model.envelope import Envelope
 from jobqueue.schedules import timetable
 from jobqueue.schedules.outcomes import SkipReason
 from jobqueue.schedules.timetable import Schedule
+
+_NAME_OUTLASTS_NEXT_TICK_BY = 3600 * 1000
+"""A name is needed until its schedule has moved on. Keeping each for a day would cost an hourly
+schedule 24 keys."""
 
 
 def stored_form(job: Job, queue: str, store: Store, max_payload: int) -> bytes:
@@ -50,7 +56,7 @@ class Firing:
 
     def by_hand(self, schedule: Schedule, job: bytes) -> Tick:
         stored = timetable.unpacked(job)
-        envelope = self._renewed(stored, self._decoded(stored))
+        envelope = self._renewed(stored, self._decoded(stored), self._store.new_id)
         return Tick(schedule, self._stamped(envelope, schedule, milliseconds(self._now)))
 
     def due(self, schedule: Schedule, job: bytes) -> Tick:
@@ -62,10 +68,16 @@ class Firing:
             if schedule.next / 1000 <= oldest_wanted:
                 # A later one of the missed ticks may still be wanted, and is then due at once.
                 return Tick(schedule, stored, schedule.next_after(oldest_wanted), "expired")
-        envelope = self._stamped(self._renewed(stored, decoded), schedule, schedule.next)
-        once = {"once": {"name": f"tick:{schedule.id}:{schedule.next}", "classes": ["tick"]}}
-        named = envelope._replace(options=envelope.options | once)
-        return Tick(schedule, named, schedule.next_after(self._now))
+        name, following = f"tick:{schedule.id}:{schedule.next}", schedule.next_after(self._now)
+        # Should a failover lose the job and its name, it comes again under the same id.
+        same_id = partial(self._store.same_id, sha256(name.encode()).digest())
+        envelope = self._stamped(self._renewed(stored, decoded, same_id), schedule, schedule.next)
+        lasts = following - milliseconds(self._now) + _NAME_OUTLASTS_NEXT_TICK_BY
+        options = envelope.options | {
+            "once": {"name": name, "classes": ["tick"]},
+            "state": _state_of(envelope) | {"name_lasts": lasts},
+        }
+        return Tick(schedule, envelope._replace(options=options), following)
 
     def send(self, ticks: Sequence[Tick]) -> None:
         """Stores their jobs, and then moves their schedules on. It may be repeated."""
@@ -85,11 +97,11 @@ class Firing:
         except UnreadableBody:
             return None
 
-    def _renewed(self, stored: Envelope, job: Job | None) -> Envelope:
+    def _renewed(self, stored: Envelope, job: Job | None, new_id: NewId) -> Envelope:
         """With the class's present options, or just as it was stored if the class is not here."""
         if job is None:
-            return stored._replace(id=self._store.new_id(stored.options))
-        return self._outgoing.envelope(job, Placement(stored.queue, {}))
+            return stored._replace(id=new_id(stored.options))
+        return self._outgoing.envelope(job, Placement(stored.queue, {}), new_id)
 
     def _stamped(self, envelope: Envelope, schedule: Schedule, due: int) -> Envelope:
         state = _state_of(envelope)

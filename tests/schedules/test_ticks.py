@@ -231,6 +231,17 @@ def test_a_tick_that_a_worker_has_taken_and_died_with_is_fired_by_another(jobs):
     assert tick(jobs, worker, after=HOLD + 1) == ["in code", "stored"]
 
 
+def test_a_tick_whose_worker_dies_before_it_moves_the_schedule_on_is_stored_once(jobs, monkeypatch):
+    worker = worker_with(jobs, "a")
+    with monkeypatch.context() as patch:
+        patch.setattr(timetable, "finish", lambda *_: None)
+        assert tick(jobs, worker) == ["a"]
+    jobs.drain()
+    assert tick(jobs, worker, after=HOLD + 1) == []
+    [after] = jobs.client.schedules()
+    assert after.skipped == 0 and after.next_at > after.last_at
+
+
 def test_a_named_schedule_keeps_its_pause_and_follows_the_newest_code(jobs):
     old = worker_with(jobs, "old", every="1h", name="Hourly report")
     jobs.client.pause_schedule("Hourly report")

@@ -49,7 +49,7 @@ class Client(
         url: str | None = None,
         namespace: str | None = None,
         *,
-        credentials: Credentials | None = None,
+        credentials: Credentials | settings.CredentialProvider | None = None,
         encryption_keys: str | Sequence[str] | None = None,
     ) -> None:
         current = settings.current()

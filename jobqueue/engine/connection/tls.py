@@ -25,7 +25,11 @@ class WrongName(ConfigError):
 def options_of(typed: dict[str, str]) -> dict[str, Any]:
     """The arguments of redis-py's `SSLConnection`, read as it reads them from a URL."""
     known = inspect.signature(redis.SSLConnection).parameters
-    readers: Any = redis.connection.URL_QUERY_ARGUMENT_PARSERS
+    # Versions 5 and 6 take `ssl_min_version`, but do not read it from a URL.
+    readers: dict[str, Any] = {
+        "ssl_min_version": int,
+        **redis.connection.URL_QUERY_ARGUMENT_PARSERS,
+    }
     # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
     options: dict[str, Any] = {"ssl_password": ""}
     for name, text in typed.items():

@@ -212,7 +212,7 @@ def test_bulk_actions_take_the_same_filters_and_only_what_was_counted(client):
     early = [Receipt(order_id=5).dispatch(delay=delay) for delay in (None, "1h")]
     counted = client.select(payload={"order_id": 5}).pinned()
     late = [Receipt(order_id=5).dispatch(delay=delay) for delay in (None, "1h")]
-    assert counted.cancel() == 2
+    assert counted.cancel().count == 2
     assert [ref.status() for ref in early + late] == ["cancelled"] * 2 + ["ready", "delayed"]
     command("run", late[1].id)
     with pytest.raises(WrongState, match="not delayed: it is ready"):

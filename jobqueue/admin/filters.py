@@ -27,7 +27,8 @@ SEARCHED = (
 )
 """In the order in which jobs move on, so that a search meets one that does further along."""
 
-PENDING = (State.READY, State.DELAYED, State.WAITING)
+PENDING = (State.WAITING, State.DELAYED, State.READY)
+UNFINISHED = (*PENDING, State.RUNNING)
 
 _IMPLIED_STATES = {"cause": State.FAILED, "reason": State.FAILED, "waiting_for": State.WAITING}
 _CLOCK_DIFFERENCE = 300
@@ -158,6 +159,8 @@ class Query:
         for name, only in _IMPLIED_STATES.items():
             if name in given:
                 self.states = [state for state in self.states if state is only]
+        self.follows_jobs = set(PENDING) <= set(self.states)
+        """Whether a job stays a match as it is parked, delayed and made ready again."""
         # JSON escapes no letter or digit, so a match has these words in its stored text.
         wanted = (self._job, self._text, self._error, *self._payload.values())
         words = (max(re.findall(r"\w+", text), key=len, default="") for text in wanted)
@@ -179,11 +182,13 @@ class Query:
         return not self._payload or self._fits(job_queries.shown_payload(body, self._cipher)[0])
 
     def matches(self, job: JobRecord) -> bool:
-        """A record's secrets are masked, so no guess at one can match."""
+        """Whether it passes the filters on other things than its state, which a walk sees to.
+
+        A record's secrets are masked, so no guess at one can match.
+        """
         errors = [job.error] if job.error else []
         return (
-            job.state in self.states
-            and self.includes(job.queue, job.job)
+            self.includes(job.queue, job.job)
             and self.reason in (None, job.reason)
             and self._is_in_time(job)
             and (not self._workflow or self._is_within(job.workflow))
@@ -205,13 +210,15 @@ class Query:
         )
 
     def _is_in_time(self, job: JobRecord) -> bool:
-        if job.state is State.RUNNING:
-            # Redis does not keep when a run began.
-            return self.until >= self.now - _CLOCK_DIFFERENCE
-        at = milliseconds(job.since.timestamp()) if job.since else 0
-        is_too_old = self.since is not None and at < milliseconds(self.since)
-        until = self.until if self._as_of else self._older_than
-        return not is_too_old and (until is None or at <= milliseconds(until))
+        # A running job counts as new.
+        entered = milliseconds(self.now) if job.state is State.RUNNING else _stamp(job.since)
+        follows = self.follows_jobs and job.state in UNFINISHED
+        arrived = _stamp(job.dispatched_at) if follows else entered
+        return (
+            (self.since is None or entered >= milliseconds(self.since))
+            and (self._older_than is None or entered <= milliseconds(self._older_than))
+            and (self._as_of is None or arrived <= _stamp(self._as_of))
+        )
 
 
 def _check(filters: Filters) -> None:
@@ -275,6 +282,10 @@ def _texts_of(job: JobRecord) -> Iterator[object]:
 def _error_texts(errors: list[Any]) -> Iterator[str]:
     """As the command line shows an error, and as text copied from the dashboard has it."""
     return (f"{error.type}{gap}{error.message}" for error in errors for gap in (": ", " "))
+
+
+def _stamp(time: datetime | None) -> int:
+    return milliseconds(time.timestamp()) if time else 0
 
 
 def _moment(value: Duration | datetime | None, now: float, what: str) -> float | None:

@@ -62,7 +62,7 @@ class FleetActions:
 
     def clear(self, queue: str, *, progress: Progress | None = None) -> int:
         """Delete the queue's ready, delayed and waiting jobs, and return how many there were."""
-        return self.select_queue(queue).cancel(progress)
+        return self.select_queue(queue).cancel(progress).count
 
     def remove_queue(self, queue: str) -> None:
         """Drop an empty queue's name and counters. The next dispatch to it brings it back."""

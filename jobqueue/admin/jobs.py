@@ -75,7 +75,7 @@ class SelectionActions:
 
     def cancel_all(self, *, progress: Progress | None = None, **filters: Unpack[Filters]) -> int:
         """Delete the matching ready, delayed and waiting jobs, and return how many there were."""
-        return self.select(**filters).cancel(progress)
+        return self.select(**filters).cancel(progress).count
 
 
 class JobActions:

@@ -8,17 +8,15 @@ cursor is a source and a position in it, so any process can go on from there.
 import base64
 import heapq
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from jobqueue.admin.failure_index import FailureIndex
-from jobqueue.admin.filters import SEARCHED, Query
+from jobqueue.admin.filters import PENDING, SEARCHED, UNFINISHED, Query
 from jobqueue.engine.queries import failure_queries, fleet_queries, job_queries, listing
-from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
 from jobqueue.model.errors import ConfigError
@@ -62,6 +60,28 @@ def find(
         progress(examined % _SIFTED_AT_ONCE)
 
 
+def passes(store: Store, query: Query) -> Iterator[Iterable[str]]:
+    """Ids for a cancellation, which deals with each pass before it asks for the next.
+
+    Waiting jobs come first, as cancelling the job ahead of one would let it start. There may be
+    ids of other queues, and of later or failed jobs, for the script to pass over.
+    """
+    if query.ids is not None or not query.follows_jobs:
+        yield (job.id for job in find(store, query, detail=False))
+        return
+    # A walk through the states misses a job that moves to where it has been. This does not.
+    every_id = (id for page in listing.every_id(store) for id in page)
+    if query.given <= {"state", "queue"}:
+        for state in PENDING:
+            yield listing.all_ids(store, state, query.queue or "")
+        if _count(store, query, UNFINISHED):
+            yield every_id
+    else:
+        read = _read(store, query, UNFINISHED, ((None, id) for id in every_id), detail=False)
+        states = {job.id: job.state for _, job in read if job and query.matches(job)}
+        yield sorted(states, key=lambda id: SEARCHED.index(states[id]))
+
+
 def step(
     store: Store, query: Query, cursor: str | None, most: int = _READ_IN_A_STEP, detail: bool = True
 ) -> Page:
@@ -93,7 +113,7 @@ def _walk(
     """Every job after `start`, with its source and position. None is one that cannot match."""
     first, after = (tuple(start[0]), start[1]) if start is not None else ((), None)
     if query.ids is not None:
-        yield from _named(store, query.ids, after or 0)
+        yield from _named(store, query.ids, query.states, after or 0)
         return
     for source, each in _sources(store, query, first):
         state = SEARCHED[source.stage]
@@ -102,11 +122,11 @@ def _walk(
         listed: Iterator[listing.Listed]
         if state is State.FAILED:
             found = FailureIndex.of(store, query).positions(store, newest_first, position)
-            listed = ((each, failure_queries.id_at(each), 0) for each in found)
-            jobs = _read(store, query, state, listed, detail)
+            listed = ((each, failure_queries.id_at(each)) for each in found)
+            jobs = _read(store, query, [state], listed, detail)
         elif state in COUNTED_STATES:
             listed = listing.walk(each, state, source.key, position)
-            jobs = _read(each, query, state, listed, detail)
+            jobs = _read(each, query, [state], listed, detail)
         else:
             jobs = _ended(store, query, state, position or {})
         for position, job in jobs:
@@ -114,11 +134,12 @@ def _walk(
 
 
 def _named(
-    store: Store, ids: list[str], after: int
+    store: Store, ids: list[str], states: list[State], after: int
 ) -> Iterator[tuple[_Source, int, JobRecord | None]]:
     stored = {job.id: job for job in job_queries.read_jobs(store, ids[after:], detail=True)}
     for position, id in enumerate(ids[after:], after + 1):
-        yield _Source(0, 0, "ids"), position, stored.get(id) or history_queries.read_job(store, id)
+        job = stored.get(id) or history_queries.read_job(store, id)
+        yield _Source(0, 0, "ids"), position, job if job and job.state in states else None
 
 
 def _sources(store: Store, query: Query, first: tuple[Any, ...]) -> Iterator[tuple[_Source, Store]]:
@@ -149,10 +170,14 @@ def _ended(
 
 
 def _read(
-    store: Store, query: Query, state: State, listed: Iterator[listing.Listed], detail: bool
+    store: Store,
+    query: Query,
+    states: Sequence[State],
+    listed: Iterator[listing.Listed],
+    detail: bool,
 ) -> Iterator[tuple[Any, JobRecord | None]]:
     while page := list(islice(listed, _SIFTED_AT_ONCE if query.words else _READ_AT_ONCE)):
-        ids = [id for _, id, _ in page]
+        ids = [id for _, id in page]
         if query.words:
             sifted = {
                 id
@@ -162,17 +187,14 @@ def _read(
             }
             ids = [id for id in ids if id in sifted]
         unread, by_id = dict.fromkeys(ids), dict[str, JobRecord]()
-        for position, id, since in page:
+        for position, id in page:
             if id in unread:
                 # A few at a time, since the caller may want no more than the first matches.
                 batch = list(islice(unread, _READ_AT_ONCE))
                 unread = dict.fromkeys(islice(unread, _READ_AT_ONCE, None))
                 jobs = job_queries.read_jobs(store, batch, detail or query.reads_payloads)
-                by_id |= {job.id: job for job in jobs if job.state is state}
-            job = by_id.get(id)
-            if job and since and not job.since:
-                job = replace(job, since=moment(since), dispatched_at=moment(since))
-            yield position, job
+                by_id |= {job.id: job for job in jobs if job.state in states}
+            yield position, by_id.get(id)
 
 
 def is_counted(store: Store, query: Query) -> bool:
@@ -185,10 +207,12 @@ def is_counted(store: Store, query: Query) -> bool:
 
 def estimate(store: Store, query: Query) -> int:
     """About how many jobs a search examines."""
-    if query.ids is not None:
-        return len(query.ids)
+    return _count(store, query, query.states) if query.ids is None else len(query.ids)
+
+
+def _count(store: Store, query: Query, states: Sequence[State]) -> int:
     queues, total = fleet_queries.overview(store).queues, 0
-    for state in query.states:
+    for state in states:
         if state is State.FAILED:
             total += FailureIndex.of(store, query).count(store)
         elif state in COUNTED_STATES:

@@ -8,27 +8,32 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
 
 from jobqueue.admin import consequences, search
 from jobqueue.admin.failure_index import FailureIndex
 from jobqueue.admin.filters import PENDING, Filters, Query, to_states
 from jobqueue.admin.search import Progress
-from jobqueue.engine.queries import failure_queries
+from jobqueue.engine.queries import failure_queries, job_queries
 from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
+from jobqueue.history import history_queries
 from jobqueue.model import clock
 from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError
+from jobqueue.model.failure import Reason
 from jobqueue.model.findings import Page
 from jobqueue.model.overview import Cause
 from jobqueue.model.records import JobRecord, State
 
-_T = TypeVar("_T")
+_WAIT_FOR_WORKERS, _LOOK_EVERY = 2.0, 0.02
+"""In seconds."""
 
 WHY_NOT_RETRIED = {
-    "superseded": "a later dispatch has replaced its payload. Retry it by its id if it is wanted",
+    "outcome_unknown": "the outcome is unknown, so the effect may have taken place. Find out, then "
+    "retry by id, or name the reason outcome_unknown in a filter (--reason)",
+    "superseded": "a later dispatch has superseded the payload, and a retry would undo that. "
+    "Delete the job, or retry it by its id if the old payload is wanted",
     "unique": "an unfinished job has the same unique key. Retry when it has ended",
     "workflow": "the workflow has been cancelled. Dispatch the work anew if it is needed",
 }
@@ -41,6 +46,13 @@ class Retried:
     """The ids of the jobs that stay failed, each with the reason."""
     seconds: float = 0
     """The time over which the jobs are spread."""
+
+
+@dataclass
+class Cancelled:
+    count: int
+    running: int
+    """How many more are still running. None of them will start again."""
 
 
 @dataclass(frozen=True)
@@ -108,8 +120,12 @@ class Selection:
         return list(dict.fromkeys(each))
 
     def retry(self, rate: str | Rate | None = "100/s", progress: Progress | None = None) -> Retried:
-        """Its failed jobs, oldest first, spread at `rate`. None queues them at once."""
+        """Its failed jobs, oldest first, spread at `rate`. None queues them at once.
+
+        A job whose effect may have taken place stays failed, unless a filter names that reason.
+        """
         failed = self.failed().pinned()
+        before, repeats = failed._query.until, failed._query.reason is Reason.OUTCOME_UNKNOWN
         interval = 0 if rate is None else 1 / to_rate(rate).per_second
         blocked, due = dict[str, str](), 0.0
 
@@ -117,12 +133,15 @@ class Selection:
             nonlocal due
             # A slow search must not let the jobs that it finds late start all at once.
             due = max(due, self.store.now())
-            revived, left = operating.revive(self.store, ids, failed._query.until, due, interval)
+            revived, left = operating.revive(
+                self.store, ids, before, due, interval, repeats=repeats
+            )
             due += revived * interval
             blocked.update({id: WHY_NOT_RETRIED[why] for id, why in left.items()})
             return revived
 
-        count = self._apply(revive, failed._failed_ids(), progress, "failed job", "retried")
+        count = _apply(revive, failed._failed_ids(), progress)
+        operating.conclude(self.store, count, "failed job", "retried")
         return Retried(count, blocked, max(0, count - 1) * interval)
 
     def delete(self, progress: Progress | None = None) -> int:
@@ -132,16 +151,28 @@ class Selection:
         def forget(ids: list[str]) -> int:
             return operating.forget(self.store, ids, failed._query.until)
 
-        return self._apply(forget, failed._failed_ids(), progress, "failed job", "deleted")
+        count = _apply(forget, failed._failed_ids(), progress)
+        operating.conclude(self.store, count, "failed job", "deleted")
+        return count
 
-    def cancel(self, progress: Progress | None = None) -> int:
-        """Deletes its ready, delayed and waiting jobs, and returns how many there were."""
-        jobs = [job for job in self.pending().pinned().jobs(detail=False) if job.queue != "?"]
+    def cancel(self, progress: Progress | None = None) -> Cancelled:
+        """Deletes its ready, delayed and waiting jobs, however they move meanwhile.
 
-        def cancel(jobs: list[JobRecord]) -> int:
-            return operating.cancel_jobs(self.store, [job.id for job in jobs]).deleted
+        One that a worker holds may finish its run, but is not started again.
+        """
+        query, held = self.pending().pinned()._query, set[str]()
 
-        return self._apply(cancel, jobs, progress, "job", "cancelled")
+        def cancel(ids: list[str]) -> int:
+            done = operating.cancel_jobs(self.store, ids, "afterwards", query.now, query.queue)
+            held.update(done.held)
+            return done.deleted
+
+        count = sum(_apply(cancel, ids, progress) for ids in search.passes(self.store, query))
+        running = self._await_return(held)
+        ended = (history_queries.find(self.store, id) for id in held - running)
+        count += sum(found[0] is State.CANCELLED for found in ended if found)
+        operating.conclude(self.store, count, "job", "cancelled")
+        return Cancelled(count, len(running))
 
     @cached_property
     def _query(self) -> Query:
@@ -164,25 +195,31 @@ class Selection:
         jobs = search.find(self.store, self._query, detail=False, newest_first=False)
         return (job.id for job in jobs)
 
-    def _apply(
-        self,
-        action: Callable[[list[_T]], int],
-        jobs: Iterable[_T],
-        progress: Progress | None,
-        noun: str,
-        done: str,
-    ) -> int:
-        """Calls the action for one batch after another, and logs how many jobs it has taken."""
-        count = 0
-        for batch in _batches(jobs):
-            count += action(batch)
-            if progress:
-                progress(len(batch))
-        operating.conclude(self.store, count, noun, done)
-        return count
+    def _await_return(self, held: set[str]) -> set[str]:
+        """Workers soon hand back most of what they hold. Returns the ids that they have not."""
+        deadline = clock.monotonic() + _WAIT_FOR_WORKERS
+        while held:
+            jobs = job_queries.read_jobs(self.store, sorted(held))
+            held = {job.id for job in jobs if job.state is State.RUNNING}
+            if not held or clock.monotonic() >= deadline:
+                break
+            clock.sleep(_LOOK_EVERY)
+        return held
 
 
-def _batches(jobs: Iterable[_T]) -> Iterator[list[_T]]:
-    jobs = iter(jobs)
-    while batch := list(islice(jobs, operating.BATCH)):
+def _apply(
+    action: Callable[[list[str]], int], ids: Iterable[str], progress: Progress | None
+) -> int:
+    """Calls the action for one batch after another, and returns how many jobs it has taken."""
+    count = 0
+    for batch in _batches(ids):
+        count += (taken := action(batch))
+        if progress:
+            progress(taken)
+    return count
+
+
+def _batches(ids: Iterable[str]) -> Iterator[list[str]]:
+    ids = iter(ids)
+    while batch := list(islice(ids, operating.BATCH)):
         yield batch

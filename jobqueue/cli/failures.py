@@ -1,12 +1,13 @@
 """`jobqueue failed`, `retry`, `forget` and `flush`."""
 
 import sys
+from dataclasses import replace
 from typing import Unpack
 
 import click
 
 from jobqueue.admin.filters import Filters
-from jobqueue.admin.selection import Retried, Selection
+from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.cli import output
 from jobqueue.cli.asking import (
     ask_about_many,
@@ -29,7 +30,7 @@ from jobqueue.cli.output import Column, say, warn
 from jobqueue.client import Client
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError, WrongState
-from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
 from jobqueue.model.wording import counted, relative, short_name
@@ -142,7 +143,7 @@ def retry(
     """Give failed jobs a new round of tries.
 
     `retry all` takes every job that the filters match. It returns at once, and the jobs fall due
-    one after another at --rate.
+    one after another at --rate. It leaves jobs of unknown outcome, unless --reason names them.
     """
     everything = split_targets(targets) == ["all"]
     if not targets or ("all" in split_targets(targets) and not everything):
@@ -164,10 +165,20 @@ def retry(
         with output.progress("Retrying") as advance:
             retried = client.retry_all(rate=pace, progress=advance, **filters)
         _report(retried, pace, _nothing(client, filters))
-    elif total := _list_jobs(client, client.select(**filters).failed().pinned(), TABLE_ROWS):
-        say(f"Would retry {counted(total, 'job')}{_spread(total, pace)}.")
     else:
+        _rehearse_all(client, filters, pace)
+
+
+def _rehearse_all(client: Client, filters: Filters, pace: Rate | None) -> None:
+    chosen = client.select(**filters).failed().pinned()
+    if not (total := _list_jobs(client, chosen, TABLE_ROWS)):
         say(_nothing(client, filters))
+        return
+    unknown = replace(chosen, filters={**chosen.filters, "reason": Reason.OUTCOME_UNKNOWN})
+    left = 0 if filters["reason"] else unknown.count()
+    say(f"Would retry {counted(total - left, 'job')}{_spread(total - left, pace)}.")
+    if left:
+        say(f"{counted(left, 'job')} would stay failed: {WHY_NOT_RETRIED['outcome_unknown']}.")
 
 
 def _retry_one(client: Client, id: str, changes: dict[str, str] | None) -> str:

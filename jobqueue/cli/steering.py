@@ -4,7 +4,7 @@ from typing import Unpack
 
 import click
 
-from jobqueue.admin.filters import PENDING, Filters
+from jobqueue.admin.filters import PENDING, UNFINISHED, Filters
 from jobqueue.cli import output
 from jobqueue.cli.asking import (
     ask_about_many,
@@ -26,8 +26,7 @@ from jobqueue.cli.jobs import show_jobs
 from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.model.names import to_id
-from jobqueue.model.records import State
-from jobqueue.model.wording import counted
+from jobqueue.model.wording import counted, describe_running
 
 _JOBS_ASKED_ABOUT = 5
 
@@ -69,8 +68,8 @@ def resume(queues: tuple[str, ...]) -> None:
 def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
     """Delete a queue's ready, delayed and waiting jobs.
 
-    Running and failed jobs stay. On a terminal it asks first, and keeps the jobs that arrive
-    meanwhile; from a script it does not ask.
+    Failed jobs stay, and running ones may finish but do not start again. On a terminal it asks
+    first, and keeps the jobs that arrive meanwhile; from a script it does not ask.
     """
     client = connect(to_change=True)
 
@@ -82,7 +81,8 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
                 say(sentence)
             confirm(f"Clear {queue} at {location(client)}? It has {counted(total, 'job')} to run.")
         with output.progress("Deleting", total) as advance:
-            told = f"Deleted {counted(chosen.cancel(advance), 'job')} from {queue}."
+            done = chosen.cancel(advance)
+        told = f"Deleted {counted(done.count, 'job')} from {queue}.{describe_running(done.running)}"
         if not remove:
             return told
         say(told)
@@ -118,7 +118,7 @@ def cancel(
     client = connect(to_change=True)
 
     def act(id: str) -> str:
-        states = (*PENDING, State.RUNNING) if running else PENDING
+        states = UNFINISHED if running else PENDING
         others = ask_about_others(client, "Cancel", id, states, yes)
         client.cancel(id, running=running)
         return " ".join([f"Cancelled {to_id(id)}.", *others])
@@ -141,8 +141,9 @@ def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> N
     if dry_run:
         return
     with output.progress("Cancelling", total) as advance:
-        cancelled = chosen.cancel(advance)
-    say(f"Cancelled {counted(cancelled, 'job')}." if cancelled else nothing)
+        done = chosen.cancel(advance)
+    told = f"Cancelled {counted(done.count, 'job')}." if done.count else nothing
+    say(told + describe_running(done.running))
 
 
 @click.command()

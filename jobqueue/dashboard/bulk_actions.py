@@ -19,7 +19,7 @@ from jobqueue.dashboard.visit import Visit
 from jobqueue.model.durations import Rate, format_duration, to_rate
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.records import State
-from jobqueue.model.wording import counted
+from jobqueue.model.wording import counted, describe_running
 
 _DOING = {"retry": "Retrying", "delete": "Deleting", "cancel": "Cancelling"}
 _RATES = ("10/s", "100/s", "1000/s")
@@ -96,7 +96,8 @@ def _perform(choice: _Choice, rate: Rate | None, progress: Progress) -> str:
         return _tell(choice.selection.retry(rate, progress))
     if choice.action == "delete":
         return f"Deleted {counted(choice.selection.delete(progress), 'failed job')}."
-    return f"Cancelled {counted(choice.selection.cancel(progress), 'job')}."
+    done = choice.selection.cancel(progress)
+    return f"Cancelled {counted(done.count, 'job')}.{describe_running(done.running)}"
 
 
 def _ticked(visit: Visit) -> list[str] | None:

@@ -10,6 +10,7 @@ from jobqueue.dashboard import chart, drawing, timeline
 from jobqueue.dashboard.search import PAGE, STATES, Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.errors import ConfigError, NotFound
+from jobqueue.model.failure import Reason
 from jobqueue.model.findings import ClassStats
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
@@ -62,6 +63,7 @@ def _job_list(visit: Visit, search: Search) -> Response:
         all_causes=bool(visit.text("causes")),
         counts=_counts(visit, search),
         pending=PENDING,
+        reasons=list(Reason),
         page=visit.number("page") or 1,
         is_continued=bool(visit.text("cursor")),
     )

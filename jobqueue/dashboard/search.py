@@ -103,7 +103,7 @@ class Search:
 
     @cached_property
     def _indexed_count(self) -> int | None:
-        if self.terms.keys() & {"text", "payload", "error"}:
+        if self.terms.keys() & {"text", "payload", "error", "reason"}:
             return None
         step = self.selection.count_page()
         return step.count if step.cursor is None else None

@@ -17,6 +17,11 @@ def were(number: int, noun: str, done: str) -> str:
     return f"{counted(number, noun)} {'was' if number == 1 else 'were'} {done}"
 
 
+def describe_running(jobs: int) -> str:
+    """What follows the count of a bulk cancellation."""
+    return f" {counted(jobs, 'running job')} may finish, and will not start again." if jobs else ""
+
+
 def closest(typed: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known name that is most like the typed one. `cutoff` is the least likeness, up to 1."""
     return next(iter(difflib.get_close_matches(typed, list(known), 1, cutoff)), None)

@@ -80,9 +80,9 @@ def fail(project):
     store = project.client.store
     holder = Holder(store, "holder", lease=600)
 
-    def run(*jobs, error=None, ago=0):
+    def run(*jobs, error=None, ago=0, reason=Reason.ERROR):
         info = ErrorInfo.capture(error or OSError("the line is down"))
-        decision = Errored(info, reason=Reason.ERROR)
+        decision = Errored(info, reason=reason)
         store.skew = -ago - 0.01
         ids = [project.client.dispatch(job).id for job in jobs]
         report = Report()

@@ -1,6 +1,7 @@
 import pytest
 
-from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.failure import ErrorInfo, Reason
+from tests.support.waiting import wait_until
 
 UNKNOWN = "0" * 14
 
@@ -49,6 +50,42 @@ def test_a_job_whose_unique_key_is_taken_is_reported(app, cli, fail, project):
     [id] = fail(app.Sync())
     project.client.dispatch(app.Sync())
     assert id in cli("retry", "all", exits=1).stderr
+
+
+def test_a_job_of_unknown_outcome_is_retried_only_on_purpose(app, cli, fail, listed, project):
+    named, *others = unknown = fail(*[app.Mail()] * 3, reason=Reason.OUTCOME_UNKNOWN)
+    fail(app.Report())
+    rehearsed = cli("retry", "all", "--dry-run").stdout
+    assert "Would retry 1 job.\n3 jobs would stay failed" in rehearsed
+    result = cli("retry", "all", exits=1)
+    assert "Retried 1 job" in result.stdout
+    assert "3 jobs stayed failed" in result.stderr and "outcome_unknown" in result.stderr
+    [cause] = project.client.causes()
+    assert sorted(project.client.retry_all(cause=cause.id).blocked) == sorted(unknown)
+    cli("retry", named)
+    assert sorted(job["id"] for job in listed("--reason", "Outcome unknown")) == sorted(others)
+    assert listed("--reason", "timeout") == []
+    assert "Retried 2 jobs" in cli("retry", "all", "--reason", "outcome_unknown").stdout
+    assert "is not a reason" in cli("failed", "--reason", "luck", exits=2).stderr
+
+
+def test_a_superseded_payload_is_retried_only_by_its_id(project, cli):
+    app = project.app("""
+        class Index(Job):
+            is_good: bool
+            unique = "index"
+            debounce = "10ms"
+            tries = 1
+            def handle(self): assert self.is_good
+    """)
+    project.worker()
+    old = app.Index(is_good=False).dispatch()
+    wait_until(old.done)
+    wait_until(app.Index(is_good=True).dispatch().done)
+    told = cli("retry", "all", exits=1).stderr
+    assert old.id in told and "superseded" in told and "by its id" in told
+    assert old.status() == "failed"
+    assert f"Retried {old.id}" in cli("retry", old.id).stdout
 
 
 def test_unclear_requests_are_refused(app, cli, fail, listed):

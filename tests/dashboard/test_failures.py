@@ -148,6 +148,25 @@ def test_a_selection_is_retried_at_the_chosen_pace(project, app, fail, web):
     assert failed_ids(project) == {spared}
 
 
+def test_a_bulk_retry_leaves_a_job_of_unknown_outcome_and_says_so(project, web):
+    app = project.app("""
+        import time
+        class Pay(Job):
+            idempotent = False
+            timeout = "50ms"
+            def handle(self): time.sleep(5)
+    """)
+    ref = app.Pay().dispatch()
+    project.worker()
+    wait_until(lambda: ref.status() == "failed")
+    project.client.pause("default")
+    for query in ("", f"id={ref.id}"):
+        answer = text_of(web.post(confirmed(web.get(f"/failed/retry?{query}"))))
+        assert "1 stayed failed: the outcome is unknown" in answer
+    answer = web.post(confirmed(web.get("/failed/retry?reason=outcome_unknown")))
+    assert "Retried 1 job." in answer.text
+
+
 def test_nothing_is_deleted_unconfirmed_or_by_an_empty_selection(project, app, fail, web):
     ids = fail(app.Mail(problem="a"))
     assert web.post("/failed/delete").status_code == 400

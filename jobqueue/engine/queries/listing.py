@@ -14,8 +14,8 @@ from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import State
 
-Listed = tuple[Any, str, int]
-"""A position, the id there, and in milliseconds when the job came, if the key says so."""
+Listed = tuple[Any, str]
+"""A position, and the id there."""
 
 _PAGE = 500
 
@@ -26,7 +26,7 @@ def ids_in(store: Store, state: State, offset: int, most: int, queue: str = "") 
 
 @fanout.from_all(fanout.joined)
 def all_ids(store: Store, state: State, queue: str = "") -> Iterator[str]:
-    return (id for name in keys_of(store, state, queue) for _, id, _ in walk(store, state, name))
+    return (id for name in keys_of(store, state, queue) for _, id in walk(store, state, name))
 
 
 def keys_of(store: Store, state: State, queue: str = "") -> list[str]:
@@ -86,7 +86,7 @@ def _ready(store: Store, name: str, after: Any) -> Iterator[Listed]:
     while page := store.call("ZREVRANGEBYSCORE", key, f"({after or '+inf'}", 0, *page_options):
         for id, score in zip(page[::2], page[1::2], strict=True):
             after = int(float(score))
-            yield after, id.decode(), after // 1000
+            yield after, id.decode()
 
 
 def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
@@ -95,7 +95,7 @@ def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
     while page := store.run("listing", request | ({"after": after} if after else {})):
         for id, due in zip(page[::2], page[1::2], strict=True):
             after = (due.decode(), id.decode())
-            yield after, after[1], 0
+            yield after, after[1]
 
 
 def _waiting(store: Store, name: str, after: Any) -> Iterator[Listed]:
@@ -103,9 +103,9 @@ def _waiting(store: Store, name: str, after: Any) -> Iterator[Listed]:
     key = store.keys[name]
     while page := store.call("ZRANGEBYLEX", key, f"({after or ''}", "+", "LIMIT", 0, _PAGE):
         for after in map(bytes.decode, page):
-            yield after, after[-ID_LENGTH:], 0
+            yield after, after[-ID_LENGTH:]
 
 
 def _running(store: Store, name: str, after: Any) -> Iterator[Listed]:
     ids = sorted({id.decode() for id, _ in scan(store, name)})
-    return ((id, id, 0) for id in ids if id > (after or ""))
+    return ((id, id) for id in ids if id > (after or ""))

@@ -32,16 +32,18 @@ def revive(
     interval: float = 0,
     edit: Edit | None = None,
     named: bool = False,
+    repeats: bool = False,
 ) -> tuple[int, dict[str, str]]:
     """Returns how many failed jobs got a new round, and what blocks each of the others.
 
-    That is `workflow`, `unique`, or `superseded` unless an operator has `named` these very jobs.
+    That is `workflow` or `unique`. Unless an operator has `named` these very jobs, it may also be
+    `superseded`, or `outcome_unknown` if they do not accept `repeats`.
     """
     revived, blocked = 0, {}
     for each in store.every():
         due = None if start is None else start + revived * interval
         request = _times(before=before, start=due) | {"ids": ids, "interval": interval * 1000}
-        request["named"], bodies = named or edit is not None, []
+        request["named"], request["repeats"], bodies = named or edit is not None, repeats, []
         if edit:
             id, _, body, options = edit.envelope
             request["edit"] = {"id": id, "state": options.get("state", {}), "fields": edit.fields}

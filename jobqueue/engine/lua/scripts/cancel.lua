@@ -4,7 +4,7 @@
 --          failed   delete those that have failed, rather than those that have yet to end
 --          held     optional: what to ask of those that a holder has; see core/cancelling.lua
 --          queue    optional: only those of this queue
---          before   optional: only those that were dispatched, or have failed, by this time
+--          before   optional: only those that were queued, or have failed, by this time
 --          flow     in place of all that, a workflow's id
 -- reply    JSON {cancelled, held}: how many have ended, and the ids of those that were asked to.
 --          For a workflow {cancelled, is_done}; call again until it is done.
@@ -16,12 +16,20 @@ local jobs = require('core.jobs')
 
 local request = call.request
 
+-- When it was dispatched, or last came back from a failure.
+local function queued_at(job)
+  local time = job.dispatched_at or 0
+  for _, event in ipairs(job.events or {}) do
+    if event.kind == 'retried' or event.kind == 'redriven' then time = event.at end
+  end
+  return time
+end
+
 local function is_selected(job)
   if not job or job.notice or (request.queue and job.queue ~= request.queue) then return false end
   if job.moving then return false end -- Its copy in another store may have started.
   if (job.state == 'failed') ~= (request.failed or false) then return false end
-  local time = request.failed and job.since or job.dispatched_at
-  return (time or 0) <= (request.before or math.huge)
+  return (request.failed and job.since or queued_at(job)) <= (request.before or math.huge)
 end
 
 local function cancel_jobs()

@@ -2,17 +2,20 @@
 --
 -- request  ids
 --          named            an operator has asked for these very jobs, not for all that match
+--          repeats          also take jobs whose effect may have taken place
 --          before           optional: leave alone a job that has failed again since this time
 --          start, interval  optional: when the first is due, and the milliseconds between them
 --          edit             optional, for one job: its new envelope's `id` and `state`, and the
 --                           `fields` that have changed. The new body is the second argument.
--- reply    JSON {revived, blocked}, with id -> reviving.obstacle for each that stays failed
+-- reply    JSON {revived, blocked}, with id -> an obstacle for each that stays failed
 
 local activity = require('core.activity')
 local bodies = require('core.bodies')
 local call = require('base.call')
 local frame = require('base.frame')
 local jobs = require('core.jobs')
+local keys = require('base.keys')
+local records = require('base.records')
 local reviving = require('core.reviving')
 
 local request, edit = call.request, call.request.edit
@@ -34,6 +37,13 @@ local function store_edit(job, unedited)
   bodies.replace(job.id, edit.id, 2)
 end
 
+local function obstacle(job)
+  local found = reviving.obstacle(job, request.named)
+  if found or request.named or request.repeats then return found end
+  local reason = records.read(keys.failed, job.id).reason
+  return reason == 'outcome_unknown' and reason or nil
+end
+
 return frame.once(function()
   frame.even_when_full()
   local rejection = request.large and bodies.check_arrived()
@@ -43,7 +53,7 @@ return frame.once(function()
     local stored = jobs.load(id)
     if stored and stored.state == 'failed' and stored.since <= (request.before or math.huge) then
       local job = edit and with_edited_keys(stored) or stored
-      blocked[id] = reviving.obstacle(job, request.named)
+      blocked[id] = obstacle(job)
       if not blocked[id] then
         if edit then store_edit(job, stored) end
         local due = (request.start or call.now) + revived * (request.interval or 0)

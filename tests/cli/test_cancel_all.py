@@ -1,0 +1,61 @@
+"""`clear` and `cancel all` while a worker moves the jobs about."""
+
+import re
+
+import pytest
+
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.outcomes import Errored
+from tests.support.waiting import wait_until
+
+JOBS = 20_000
+APP = """
+class Parked(Job):
+    shop: int = 7
+    guards = [RateLimit("slow", "1/h")]
+    def handle(self): pass
+
+class Retried(Job):
+    shop: int = 7
+    tries = 1000
+    backoff = "50ms"
+    async def handle(self): raise OSError("the line is down")
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "command"),
+    [("Parked", "clear default"), ("Retried", "cancel all --payload shop=7")],
+)
+def test_no_job_is_left_to_start_and_the_count_is_true(project, cli, kind, command):
+    job, client = getattr(project.app(APP), kind)(), project.client
+    client.dispatch_many([job] * JOBS)
+    project.worker("--log-level", "error")
+    wait_until(lambda: client.status().queues["default"].ready < JOBS - 500)
+    told = cli(*command.split()).stdout
+    assert project.unfinished() == 0
+    count = int(re.fullmatch(r"\w+ ([\d,]+) jobs( from default)?\.\n", told)[1].replace(",", ""))
+    succeeded = client.status().queues["default"].totals["succeeded"]
+    assert succeeded <= 1
+    assert count == JOBS - succeeded == client.history_counts()["cancelled"]
+
+
+def test_a_running_job_may_finish_and_does_not_start_again(app, cli, project, monkeypatch):
+    monkeypatch.setattr("jobqueue.admin.selection._WAIT_FOR_WORKERS", 0)
+    finishing, returning = project.client.dispatch_many([app.Mail()] * 2)
+    holder = Holder(project.client.store, "holder", lease=600)
+    holder.exchange(Report(), want=2)
+    assert "2 running jobs may finish" in cli("clear", "mail").stdout
+    report = Report(succeeded=[finishing.id.encode()])
+    report.decided.append((returning.id.encode(), Errored(ErrorInfo("OSError", ""), wait=1)))
+    holder.exchange(report, want=0)
+    assert (finishing.status(), returning.status()) == ("succeeded", "cancelled")
+
+
+def test_a_job_that_was_failed_at_the_count_is_not_cancelled_once_retried(app, fail, project):
+    [id] = fail(app.Mail())
+    counted = project.client.select(queue="mail").pinned()
+    project.client.retry(id)
+    assert counted.cancel().count == 0
+    assert project.client.show(id).state == "ready"

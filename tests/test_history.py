@@ -13,10 +13,9 @@ from pydantic import BaseModel, SecretStr
 import jobqueue
 from jobqueue import ConfigError, Job, PayloadError, WrongState, batch, chain
 from jobqueue.cli import main
-from jobqueue.engine.queries.fleet_queries import throughput
 from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.history.statistics import TIME_BOUNDS, Percentiles
 from jobqueue.model.encryption import new_key
-from jobqueue.model.findings import TIME_BOUNDS, Percentiles
 from jobqueue.testing.drainer import Drainer
 from tests.support.waiting import wait_until
 
@@ -356,7 +355,11 @@ def test_a_real_worker_keeps_times_and_sends_its_statistics(project):
     assert job.state == "succeeded" and (job.ended_at - job.started_at).total_seconds() >= 0.049
     [stats] = wait_until(client.stats)
     assert stats.runs == 1 and stats.run.p50 >= 0.042
-    assert [step["succeeded"] for step in throughput(client.store).values()] == [1]
+    assert [step["succeeded"] for step in client.throughput().values()] == [1]
+    queue = client.status().queues["default"]
+    assert sum(queue.run_times[2:]) == sum(queue.run_times) == 1 and queue.run_seconds >= 0.049
+    client.remove_queue("default")
+    assert client.class_totals() == {}
 
 
 def test_partitions_share_one_history_and_one_search(project):

@@ -1,6 +1,7 @@
 """Looking at queues, workers and guards, and steering them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 
 from jobqueue.admin.search import Progress
@@ -9,6 +10,7 @@ from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
+from jobqueue.history import statistics
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.names import to_queue
 from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
@@ -25,12 +27,16 @@ class FleetActions:
 
     def status(self) -> Status:
         overview, missing = fleet_queries.overview(self.store), self.missing_partitions()
+        totals = statistics.queue_totals(self.store)
         return Status(
             connection=self.store.link.label,
             namespace=self.store.namespace,
             now=overview.now,
             failed=sum(queue.failed for queue in overview.queues.values()),
-            queues=overview.queues,
+            queues={
+                name: _with_run_times(queue, totals.get(name, {}))
+                for name, queue in overview.queues.items()
+            },
             workers=fleet_queries.workers(self.store, overview.now),
             guards=fleet_queries.guards(self.store, overview.now),
             missing_partitions=sorted({*missing, *self.missing_partitions()}),
@@ -113,6 +119,11 @@ class FleetActions:
 
 def pending(queue: QueueStatus) -> int:
     return queue.ready + queue.delayed + queue.waiting
+
+
+def _with_run_times(queue: QueueStatus, counts: statistics.Counts) -> QueueStatus:
+    run_times = statistics.coarse_histogram(counts, "run")
+    return replace(queue, run_times=run_times, run_seconds=counts.get("run", 0))
 
 
 def _suggest(name: str, known: Iterable[str]) -> str:

@@ -7,9 +7,10 @@ from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions.backlogs import Backlog as Backlog
-from jobqueue.history import history_queries
+from jobqueue.history import history_queries, statistics
+from jobqueue.history.statistics import ClassStats, Counts
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.findings import ClassStats, Member
+from jobqueue.model.findings import Member
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import LogEntry
 from jobqueue.model.records import State, WorkflowRecord
@@ -27,13 +28,14 @@ class InsightActions:
     def history_counts(self) -> dict[State, int]:
         return history_queries.counts(self.store)
 
-    def throughput(self) -> dict[datetime, dict[str, int]]:
+    def throughput(self) -> dict[datetime, Counts]:
         """How tries ended in the last hour, in steps of ten seconds. Quiet steps are absent."""
-        return fleet_queries.throughput(self.store)
+        steps = statistics.recent(self.store, "step", self.store.now())
+        return {start: records["all"] for start, records in steps.items() if records}
 
-    def class_totals(self) -> dict[str, dict[str, float]]:
-        """The running totals behind the metrics, by `QUEUE CLASS`."""
-        return history_queries.total_counts(self.store)
+    def class_totals(self) -> dict[str, dict[str, Counts]]:
+        """The running totals behind the metrics, by queue and class."""
+        return statistics.totals(self.store)
 
     def outbox_backlogs(self) -> list[Backlog]:
         """What waits in each SQL outbox, by its relay or by the imported app's table."""
@@ -41,16 +43,14 @@ class InsightActions:
 
     def stats(self) -> list[ClassStats]:
         """Each class over the last 24 hours, the one with most runs first."""
-        by_class = fanout.added(
-            history_queries.hourly_counts(self.store, self.store.now()).values()
-        )
+        by_class = fanout.added(statistics.recent(self.store, "hour", self.store.now()).values())
         found = (ClassStats.of(job, counts) for job, counts in by_class.items())
         return sorted(found, key=lambda stats: (-stats.runs, stats.job))
 
     def stats_by_hour(self, job: str | None = None) -> dict[datetime, ClassStats]:
         """For the class of that full name, or for all together. The oldest hour comes first."""
         by_hour = {}
-        for hour, by_class in history_queries.hourly_counts(self.store, self.store.now()).items():
+        for hour, by_class in statistics.recent(self.store, "hour", self.store.now()).items():
             counts = by_class.get(job, {}) if job else fanout.added(by_class.values())
             by_hour[hour] = ClassStats.of(job or "", counts)
         return by_hour

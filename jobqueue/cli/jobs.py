@@ -14,8 +14,8 @@ from jobqueue.cli.common import connect, connection_options, for_each, json_opti
 from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.output import Column, say
 from jobqueue.client import Client
+from jobqueue.history.statistics import Percentiles
 from jobqueue.model.durations import format_duration
-from jobqueue.model.findings import Percentiles
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import relative, short_name

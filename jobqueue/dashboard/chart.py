@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from jobqueue.history.statistics import Percentiles
 from jobqueue.model.durations import format_duration
-from jobqueue.model.findings import Percentiles
 
 HOUR, HOURS = 3600, 24
 
@@ -38,12 +38,14 @@ class Chart:
 
 
 def of_outcomes(
-    history: Mapping[datetime, Mapping[str, int]], now: datetime, step: int, bars: int
+    history: Mapping[datetime, Mapping[str, float]], now: datetime, step: int, bars: int
 ) -> Chart:
     """How tries ended, stacked."""
     steps = {start: Counter[str]() for start in _starts(now, step, bars)}
     for moment, outcomes in history.items():
-        steps.get(_start_of(moment, step), Counter()).update(outcomes)
+        steps.get(_start_of(moment, step), Counter()).update(
+            {name: int(n) for name, n in outcomes.items()}
+        )
     ceiling = _round_up(max(counts.total() for counts in steps.values()))
     totals = sum(steps.values(), Counter())
     drawn = []

@@ -15,9 +15,10 @@ from starlette.responses import Response
 
 from jobqueue.client import Client
 from jobqueue.dashboard.visit import Visit
-from jobqueue.model.findings import TIME_BOUNDS, buckets_in
-from jobqueue.model.overview import COUNTED_STATES, RUN_TIME_BOUNDS
+from jobqueue.history.statistics import COARSE_BOUNDS, coarse_histogram
+from jobqueue.model.overview import COUNTED_STATES
 
+_BUCKET_NAMES = (*map(str, COARSE_BOUNDS), "+Inf")
 _BREAKER_STATES = ("closed", "open", "recovering")
 
 
@@ -94,7 +95,7 @@ class _Fleet(Collector):
         return outcomes
 
     def _by_class(self) -> Iterator[Metric]:
-        """lua/core/statistics.lua bounds the number of classes."""
+        """history/lua/statistics.lua bounds the number of classes."""
         labels = ["queue", "job_name"]
         outcomes = CounterMetricFamily(
             "jobqueue_job_outcomes", "How tries have ended, by class.", labels=[*labels, "outcome"]
@@ -103,18 +104,14 @@ class _Fleet(Collector):
         waits = HistogramMetricFamily(
             "jobqueue_wait_seconds", "From when a try was ready to its start.", labels=labels
         )
-        for name, counts in sorted(self._client.class_totals().items()):
-            queue, job = name.split(" ", 1)
-            if queue not in self._status.queues:
-                continue
-            for outcome in ("succeeded", "retried", "failed"):
-                outcomes.add_metric([queue, job, outcome], counts.get(outcome, 0))
-            for kind, metric in (("run", runs), ("wait", waits)):
-                below = list(accumulate(buckets_in(counts, kind)))
-                buckets = [(str(end), below[TIME_BOUNDS.index(end)]) for end in RUN_TIME_BOUNDS]
-                metric.add_metric(
-                    [queue, job], [*buckets, ("+Inf", below[-1])], counts.get(kind, 0)
-                )
+        for queue, by_class in sorted(self._client.class_totals().items()):
+            for job, counts in sorted(by_class.items()):
+                for outcome in ("succeeded", "retried", "failed"):
+                    outcomes.add_metric([queue, job, outcome], counts.get(outcome, 0))
+                for kind, metric in (("run", runs), ("wait", waits)):
+                    below = accumulate(coarse_histogram(counts, kind))
+                    buckets = list(zip(_BUCKET_NAMES, below, strict=True))
+                    metric.add_metric([queue, job], buckets, counts.get(kind, 0))
         yield from (outcomes, runs, waits)
 
     def _breakers(self) -> Metric:

@@ -9,9 +9,9 @@ from jobqueue.admin.filters import PENDING
 from jobqueue.dashboard import chart, drawing, timeline
 from jobqueue.dashboard.search import PAGE, STATES, Search
 from jobqueue.dashboard.visit import Visit
+from jobqueue.history.statistics import ClassStats
 from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.failure import Reason
-from jobqueue.model.findings import ClassStats
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 

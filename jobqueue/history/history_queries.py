@@ -1,23 +1,20 @@
-"""Reading the jobs that have ended, and the statistics of their classes."""
+"""Reading the jobs that have ended."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime
 
 from jobqueue.engine import fanout
 from jobqueue.engine.bodies import whole
 from jobqueue.engine.queries import job_queries
-from jobqueue.engine.queries.reading import loads, moment, scan
+from jobqueue.engine.queries.reading import loads, moment
 from jobqueue.engine.store import Store
 from jobqueue.history import packing as history
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, State
 
-Counts = dict[str, float]
 Sieve = Callable[[str, bytes, bytes], bool]
 """Given a job's id, its body and its other stored text, says whether it could match."""
 
-_HOUR, _HOURS = 3600, 24
 _OUTCOMES = {b"s": State.SUCCEEDED, b"c": State.CANCELLED}
 _NOT_KEPT = "history keeps no huge payload, nor an encrypted or secret one unless a run ends it"
 
@@ -106,23 +103,3 @@ def _record(
         started_at=started_at,
         ended_at=ended_at or moment(entry.at),
     )
-
-
-@fanout.from_all(fanout.added)
-def hourly_counts(store: Store, now: float) -> dict[datetime, dict[str, Counts]]:
-    """By hour and class, from the hour that holds the moment 24 hours ago."""
-    last = int(now // _HOUR)
-    return {
-        moment(hour * _HOUR * 1000): _records(store, f"stats:{hour}")
-        for hour in range(last - _HOURS, last + 1)
-    }
-
-
-@fanout.from_all(fanout.added)
-def total_counts(store: Store) -> dict[str, Counts]:
-    """By `QUEUE CLASS`."""
-    return _records(store, "class_totals")
-
-
-def _records(store: Store, name: str) -> dict[str, Counts]:
-    return {field.decode(errors="replace"): loads(stored) for field, stored in scan(store, name)}

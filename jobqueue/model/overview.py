@@ -1,6 +1,6 @@
 """What queries return about a namespace: its queues, workers, guards and log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -17,7 +17,6 @@ class Cause:
     count: int
 
 
-RUN_TIME_BOUNDS = (0.001, 0.01, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 3600.0)
 COUNTED_STATES = ("ready", "delayed", "waiting", "running", "failed")
 """The fields of `QueueStatus` that count jobs."""
 
@@ -36,11 +35,11 @@ class QueueStatus:
     paused: bool
     totals: dict[str, int]
     """How many tries have ever ended as `succeeded`, `retried` and `failed`."""
-    run_times: list[int]
-    """How many runs took up to each of RUN_TIME_BOUNDS, and longer; not cumulative."""
-    run_seconds: float
     blocked_keys: int = 0
     """How many ordering keys are held up by a failed job of this queue."""
+    run_times: list[int] = field(default_factory=list)
+    """How many runs took up to each of the metrics' bounds, and longer; not cumulative."""
+    run_seconds: float = 0
 
 
 @dataclass(frozen=True)

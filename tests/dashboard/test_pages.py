@@ -74,7 +74,7 @@ def test_a_running_job_shows_its_try_and_progress_and_can_be_stopped(project, ap
     project.worker()
     wait_until(lambda: "Slow try 2 3/8" in text_of(web.get("/")))
     assert "Slow failed try 1 of 3 with ValueError" in text_of(web.get("/"))
-    assert "0 succeeded, 1 retried, 0 failed" in web.get("/?chart=1h").text
+    wait_until(lambda: "0 succeeded, 1 retried, 0 failed" in web.get("/?chart=1h").text)
     assert str(project.workers[0].pid) in text_of(web.get("/workers"))
     assert web.post(f"/do/cancel?target={ref.id}").status_code == 409
     assert web.post(confirmed(web.get(f"/ask/stop?target={ref.id}"))).status_code == 200

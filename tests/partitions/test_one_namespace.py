@@ -91,7 +91,7 @@ def test_failures_are_listed_retried_and_flushed_as_one(project, app):
     assert [(cause.message, cause.count) for cause in client.causes(error="odd")] == [("odd", 6)]
     assert [cause.count for cause in client.causes()] == [6, 6]
     assert len([entry for entry in client.log(50) if entry.event == "failed"]) == 12
-    assert sum(step["failed"] for step in client.throughput().values()) == 12
+    wait_until(lambda: sum(step.get("failed", 0) for step in client.throughput().values()) == 12)
 
     assert {job.id for job in client.jobs(state="failed")} == {ref.id for ref in refs}
     assert {client.show(ref.id).payload["n"] for ref in refs} == set(range(12))

@@ -7,6 +7,7 @@ import pytest
 import jobqueue
 from jobqueue import Job
 from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.history.statistics import histogram
 
 
 class Plain(Job):
@@ -80,8 +81,8 @@ def test_the_place_counts_priorities_and_tenants_but_no_cancelled_jobs(fleet):
 def test_the_start_is_estimated_from_the_running_jobs_and_their_mean_time(fleet):
     *_, last = ids_of(fleet.client, Plain(), 104)
     assert fleet.client.show(last).starts_in is None
-    timings = {"default": {"runs:4": 10, "microseconds": 20_000_000}}
-    Holder(fleet.store, "h", 60).exchange(Report(timings=timings), 4)
+    statistics = [("default", "app.Job", histogram("run", [2.0] * 10))]
+    Holder(fleet.store, "h", 60).exchange(Report(statistics=statistics), 4)
     assert fleet.client.show(last).starts_in == 100 * 2 / 4
 
 

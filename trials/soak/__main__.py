@@ -27,8 +27,8 @@ GIVE_UP_AFTER = 60
 """Seconds without progress after which what is left counts as lost."""
 
 # What a namespace keeps when it holds no job. The summary of a workflow stays for an hour.
-LASTING = {"meta", "queue_names", "counts", "history", "log", "wake", "flows", "timers"}
-LASTING |= {"guards", "fixed_guards", "guard_settings", "classes", "class_marks", "class_totals"}
+LASTING = {"meta", "queue_names", "counts", "log", "wake", "flows", "timers"}
+LASTING |= {"guards", "fixed_guards", "guard_settings", "classes", "class_marks", "stats:total"}
 LASTING_PREFIXES = ("wake:", "members:", "workflows:")
 
 

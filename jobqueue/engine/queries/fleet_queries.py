@@ -11,7 +11,6 @@ from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.overview import (
-    RUN_TIME_BOUNDS,
     GuardStatus,
     LogEntry,
     QueueStatus,
@@ -30,6 +29,7 @@ class Overview:
 
 
 def overview(store: Store) -> Overview:
+    """Without run times, which are among the statistics."""
     counters: dict[str, Counter[str]] = defaultdict(Counter)
     waits: dict[str, list[float]] = defaultdict(list)
     paused: dict[str, bool] = {}
@@ -61,8 +61,6 @@ def _queue_status(counts: Counter[str], oldest_wait: float | None, paused: bool)
         oldest_wait=oldest_wait,
         paused=paused,
         totals={name: counts[f"total:{name}"] for name in ("succeeded", "retried", "failed")},
-        run_times=[counts[f"runs:{i}"] for i in range(len(RUN_TIME_BOUNDS) + 1)],
-        run_seconds=counts["microseconds"] / 1e6,
         blocked_keys=counts["blocked"],
     )
 
@@ -125,16 +123,6 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
         template = spec.get("template", kind) if spec["keyed"] else None
         found.append(GuardStatus(kind, spec["name"], state, detail, waiting, template))
     return _most_troubled_first(found)
-
-
-@fanout.from_all(lambda tables: dict(sorted(fanout.added(tables).items())))
-def throughput(store: Store) -> dict[datetime, dict[str, int]]:
-    """Outcomes of the last hour in steps of ten seconds, oldest first. Quiet steps are absent."""
-    steps: dict[datetime, dict[str, int]] = defaultdict(dict)
-    for field, jobs in sorted(scan(store, "history", page_size=2000)):
-        start, outcome = field.split(b" ")
-        steps[moment(start)][outcome.decode()] = int(jobs)
-    return dict(steps)
 
 
 def log(store: Store, most: int, after: str | None = None) -> list[LogEntry]:

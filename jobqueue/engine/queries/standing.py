@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
+from jobqueue.history import statistics
 from jobqueue.model.records import JobRecord, State
 
 
@@ -14,8 +15,10 @@ def with_standing(store: Store, job: JobRecord) -> JobRecord:
     found = job_queries.read_job(store, job.id, with_position=True) or job
     job = replace(job, place=found.place, held_up_by=found.held_up_by, is_blocked=found.is_blocked)
     queue = fleet_queries.overview(store).queues.get(job.queue) if job.place else None
-    if not (job.place and queue and queue.running and any(queue.run_times)):
+    if not (job.place and queue and queue.running):
+        return job
+    stats = statistics.ClassStats.of("", statistics.queue_totals(store).get(job.queue, {}))
+    if not stats.runs:
         return job
     # With jobs waiting, those that run show how many slots the queue gets.
-    mean_run_time = queue.run_seconds / sum(queue.run_times)
-    return replace(job, starts_in=round(job.place * mean_run_time / queue.running, 3))
+    return replace(job, starts_in=round(job.place * stats.seconds / stats.runs / queue.running, 3))

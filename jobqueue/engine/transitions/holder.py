@@ -153,8 +153,6 @@ class Holder:
             request["succeeded"] = report.succeeded
         if report.lists_cancelling:
             request["lists_cancelling"] = True
-        if report.timings:
-            request["timings"] = report.timings
         if report.statistics:
             request["statistics"] = report.statistics
         if report.decided or report.handed_back:

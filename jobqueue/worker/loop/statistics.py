@@ -1,16 +1,14 @@
 """Outcomes and times, added up in the worker so that Redis need hear of them only now and then."""
 
 import math
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
 from jobqueue.engine.transitions.holder import Report
+from jobqueue.history.statistics import histogram
 from jobqueue.model import clock
-from jobqueue.model.findings import TIME_BOUNDS
-from jobqueue.model.overview import RUN_TIME_BOUNDS
 from jobqueue.worker.execution.run import Run
 
 _queue_and_class = attrgetter("queue", "job_name")
@@ -55,24 +53,7 @@ class Statistics:
     def move_to(self, report: Report) -> None:
         for (queue, name), tally in self._tallies.items():
             counts: dict[str, float] = dict(+tally.outcomes)
-            for kind, times in (("run", tally.runs), ("wait", tally.waits)):
-                times.sort()
-                # Two clocks are compared for a wait, so a short one can come out below zero.
-                counts[kind] = sum(times[bisect_left(times, 0) :])
-                counts |= _histogram(kind, times, TIME_BOUNDS[:-1])
+            counts |= histogram("run", tally.runs) | histogram("wait", tally.waits)
             report.statistics.append((queue, name, counts))
-            of_queue = Counter(_histogram("runs", tally.runs, RUN_TIME_BOUNDS))
-            of_queue["microseconds"] = round(counts["run"] * 1e6)
-            report.timings[queue] = of_queue + Counter(report.timings.get(queue))
         self._tallies.clear()
         self._runs, self.due_at = 0, math.inf
-
-
-def _histogram(kind: str, times: list[float], bounds: tuple[float, ...]) -> dict[str, int]:
-    """How many of the sorted times each bucket has. The one after the bounds takes the rest."""
-    counts, start = {}, 0
-    while start < len(times):
-        bucket = bisect_left(bounds, times[start])
-        end = bisect_right(times, bounds[bucket], start) if bucket < len(bounds) else len(times)
-        counts[f"{kind}:{bucket}"], start = end - start, end
-    return counts

@@ -28,8 +28,7 @@ function frame.run(action)
   -- A module that has put nothing in the call's memory has nothing to finish.
   if call.recall('touched') then require('base.visits').run() end
   if call.recall('signals') then require('base.signals').send() end
-  local has_counted = call.recall('counter_changes') or call.recall('chart_outcomes')
-  if has_counted then require('base.counters').save() end
+  if call.recall('counter_changes') then require('base.counters').save() end
   return reply
 end
 

@@ -101,7 +101,7 @@ function failures.declare(job, reason, type, message, redrive)
   local error = {type = type, message = message}
   notes.add_error(job, error, job.tries or 0)
   local hook_job = failures.record(job, reason, error, redrive)
-  require('core.statistics').add(job.queue, activity.name_of(job), {failed = 1})
+  require('history.statistics').add(job.queue, activity.name_of(job), {failed = 1})
   if hook_job then moves.make_ready(hook_job, 'front') end
 end
 

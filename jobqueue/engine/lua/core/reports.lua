@@ -1,7 +1,6 @@
 -- Recording what a holder reports in an exchange. scripts/exchange.lua lists the request's fields.
 
 local call = require('base.call')
-local counters = require('base.counters')
 local ending = require('core.ending')
 local holding = require('core.holding')
 
@@ -58,16 +57,7 @@ local function ask_guards(asking)
 end
 
 local function add_statistics(statistics)
-  for _, entry in ipairs(statistics) do
-    require('core.statistics').add(unpack(entry))
-    if entry[3].succeeded then counters.add_to_chart('succeeded', entry[3].succeeded) end
-  end
-end
-
-local function add_timings(timings)
-  for queue, increases in pairs(timings) do
-    for counter, increase in pairs(increases) do counters.add(queue, counter, increase) end
-  end
+  for _, entry in ipairs(statistics) do require('history.statistics').add(unpack(entry)) end
 end
 
 function reports.record(request)
@@ -77,7 +67,6 @@ function reports.record(request)
   if request.probed then answer_probes(request.probed) end
   if request.asking then ask_guards(request.asking) end
   if request.statistics then add_statistics(request.statistics) end
-  if request.timings then add_timings(request.timings) end
 end
 
 return reports

@@ -47,6 +47,7 @@ function actions.remove(queue)
     end
   end
   if own_fields[1] then redis.call('HDEL', keys.counts, unpack(own_fields)) end
+  require('history.statistics').remove_queue(queue)
   redis.call('SREM', keys.queue_names, queue)
   redis.call('SREM', keys.paused, queue)
   redis.call('DEL', keys['wake:' .. queue])

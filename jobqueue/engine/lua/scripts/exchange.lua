@@ -9,8 +9,7 @@
 --          asking        each {ids, guards, ...}; see guards/admission.lua
 --          probes        the templates of the breakers whose probe functions it can call
 --          probed        breaker -> whether its service is up
---          timings       queue -> counter -> increase
---          statistics    each {queue, class, counts}; see core/statistics.lua
+--          statistics    each {queue, class, counts}; see history/lua/statistics.lua
 --          history, packed  its bounds, and the jobs that end; see history/entries.lua
 --          lists_cancelling  the holder wants to know which running jobs are to be stopped
 --          want          how many jobs to claim; see ready/claim.lua for where from

@@ -6,7 +6,7 @@ import re
 from jobqueue import Client
 from jobqueue.dashboard import create_app
 from jobqueue.model.encryption import new_key
-from jobqueue.partitions import namespace
+from jobqueue.partitions import partition
 from tests.dashboard.conftest import APP, PASSWORD, address_in, confirmed, listed, text_of, visitor
 from tests.support.waiting import wait_until
 
@@ -77,8 +77,8 @@ def test_encrypted_jobs_show_with_the_key_and_say_why_not_without(project, serve
 def test_every_page_names_the_partitions_that_it_leaves_out(project, web, monkeypatch):
     project.client.set_partitions(3)
     assert "cannot be reached" not in text_of(web.get("/"))
-    monkeypatch.setattr(namespace, "TRUST_FOR", 0)
-    monkeypatch.setattr(namespace, "_answers", lambda partition: partition.number != 2)
+    monkeypatch.setattr(partition, "TRUST_FOR", 0)
+    monkeypatch.setattr(partition.Partition, "answers", lambda each: each.number != 2)
     for path in ("", "jobs", "failed", "classes", "workflows", "schedules", "workers", "guards"):
         assert "1 partition cannot be reached (2)" in text_of(web.get(f"/{path}")), path
 
@@ -95,9 +95,9 @@ def test_no_counter_goes_down_while_a_partition_is_left_out(project, app, web, m
     project.drain()
     before = counters()
     assert ('jobqueue_run_seconds_count{job_name="app.Mail",queue="mail"}', "30.0") in before
-    monkeypatch.setattr(namespace, "TRUST_FOR", 0)
+    monkeypatch.setattr(partition, "TRUST_FOR", 0)
     with monkeypatch.context() as outage:
-        outage.setattr(namespace, "_answers", lambda partition: partition.number != 2)
+        outage.setattr(partition.Partition, "answers", lambda each: each.number != 2)
         assert "jobqueue_partitions_missing 1.0" in web.get("/metrics").text
         assert counters() == []
     assert counters() == before

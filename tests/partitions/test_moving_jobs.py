@@ -111,7 +111,7 @@ def test_after_a_crash_any_worker_finishes_the_move(project, app, step):
 def test_a_job_can_be_cancelled_halfway(project, app, step, in_bulk):
     move = Move(project, app)
     move.die_before(step)
-    assert (project.client.select().cancel() if in_bulk else move.ref.cancel()) == 1
+    assert (project.client.cancel_all() if in_bulk else move.ref.cancel()) == 1
     assert (move.ref.status(), spread(project)) == (State.CANCELLED, [0, 0])
 
 
@@ -140,13 +140,13 @@ def test_cancel_all_finds_a_job_that_moves_to_where_it_has_been(project, app, mo
         return function(*arguments, **options)
 
     monkeypatch.setattr(module, name, with_a_move)
-    assert project.client.select().cancel() == 1
+    assert project.client.cancel_all() == 1
     assert spread(project) == [0, 0]
 
 
 def test_a_job_that_was_cancelled_while_held_goes_nowhere(project, app):
     move = Move(project, app)
-    project.client.select().cancel()
+    project.client.cancel_all()
     move.make()
     assert (move.ref.status(), spread(project)) == (State.CANCELLED, [0, 0])
 

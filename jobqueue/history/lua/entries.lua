@@ -39,7 +39,7 @@ local function past_of(job)
   local has_failed = job.state == 'failed'
   local past = {
     tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, events = job.events,
-    failed = has_failed or nil,
+    priority = job.priority, failed = has_failed or nil,
   }
   if job.tries or job.events or has_failed then
     local key = require('core.notes').key_of(job.id)

@@ -34,6 +34,7 @@ _COMMANDS_BY_MODULE = {
     "failures": ("failed", "retry", "forget", "flush"),
     "jobs": ("jobs", "stats", "run"),
     "keygen": ("keygen",),
+    "migrate": ("migrate",),
     "partitions": ("partitions",),
     "schedules": ("schedules", "schedule"),
     "show": ("show",),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -220,7 +221,13 @@ class Store:
         return sender
 
     def _incompatible(self, format: str) -> IncompatibleFormat:
+        place = f"The namespace {self.namespace!r} at {self.link.label}"
+        if re.match(r"1\b", format):
+            return IncompatibleFormat(
+                f"{place} has the data of an earlier release. Stop that release's workers, and "
+                "run `jobqueue migrate` or start a new worker. If either is at work, wait for it."
+            )
         return IncompatibleFormat(
-            f"The namespace {self.namespace!r} at {self.link.label} is in format {format!r}, and "
-            f"this release reads format {FORMAT}. Upgrade jobqueue, or use another namespace."
+            f"{place} is in format {format!r}, and this release reads format {FORMAT}. "
+            "Upgrade jobqueue, or use another namespace."
         )

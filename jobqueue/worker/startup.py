@@ -14,8 +14,10 @@ from jobqueue.engine.connection.url import Login
 from jobqueue.engine.store import Store
 from jobqueue.jobs.app import load_app
 from jobqueue.jobs.definition import registry
+from jobqueue.migrate import migration
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.log import log
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.partitions.changed_keys import ChangedKeys
 from jobqueue.partitions.namespace import Namespace
@@ -158,10 +160,18 @@ def _refuse_green_threads() -> None:
 def _connect(store: Namespace) -> bool:
     """A wrong password or format raises. An absent Redis can be waited for."""
     try:
+        _migrate_if_needed(store)
         store.connect()
     except Unavailable:
         return False
     return True
+
+
+def _migrate_if_needed(store: Store) -> None:
+    if found := migration.survey(store):
+        if not found.obstacle:
+            log.info("migrating what an earlier release has stored", jobs=found.jobs)
+        migration.migrate(store)
 
 
 def _check_keys_if_possible(key_check: KeyCheck) -> None:

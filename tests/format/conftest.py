@@ -1,41 +1,44 @@
 import io
 import subprocess
 import tarfile
+from functools import cache
 
 import pytest
 
-from tests.format.release import COMMIT, Release
+from tests.format.release import COMMITS, Release
 from tests.support.project import ROOT
 
 
-@pytest.fixture(scope="session")
-def archive():
-    """The repository as it was at 0.1.0."""
-    made = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True)
+@cache
+def archive(version):
+    """The repository as it was at that release."""
+    commit = COMMITS[version]
+    made = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if made.returncode:
-        pytest.skip(f"needs commit {COMMIT}; run `git fetch --unshallow`: {made.stderr.decode()}")
+        pytest.skip(f"needs commit {commit}; run `git fetch --unshallow`: {made.stderr.decode()}")
     return made.stdout
 
 
-def unpack(archive, folder, leave_out=()):
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+def unpack(version, folder, leave_out=()):
+    with tarfile.open(fileobj=io.BytesIO(archive(version))) as files:
         wanted = [file for file in files if file.name.partition("/")[0] not in leave_out]
         files.extractall(folder, wanted)
     return folder
 
 
 @pytest.fixture(scope="session")
-def old_tree(archive, tmp_path_factory):
-    return unpack(archive, tmp_path_factory.mktemp("release"))
+def old_trees(tmp_path_factory):
+    return cache(lambda version: unpack(version, tmp_path_factory.mktemp("release")))
 
 
 @pytest.fixture(scope="session")
-def old_programs(archive, tmp_path_factory):
-    """0.1.0 without its packages, so that its examples and samples import today's."""
-    return unpack(archive, tmp_path_factory.mktemp("programs"), ("jobqueue", "pytest_jobqueue"))
+def old_programs(tmp_path_factory):
+    """By version, a release without its packages, so that its samples import today's."""
+    packages = ("jobqueue", "pytest_jobqueue")
+    return {each: unpack(each, tmp_path_factory.mktemp("programs"), packages) for each in COMMITS}
 
 
-@pytest.fixture
-def old(project, old_tree):
-    with Release(project, old_tree) as release:
+@pytest.fixture(params=COMMITS)
+def old(request, project, old_trees):
+    with Release(project, old_trees(request.param)) as release:
         yield release

@@ -1,10 +1,10 @@
-"""Processes of the real 0.1.0, in a test's project."""
+"""Processes of a real earlier release, in a test's project."""
 
 import json
 import subprocess
 import sys
 
-COMMIT = "57d27dc"
+COMMITS = {"0.1.0": "57d27dc", "0.2.0": "6470175"}
 
 _PRODUCER = """
 import json, sys
@@ -20,7 +20,7 @@ for line in sys.stdin:
 class Release:
     def __init__(self, project, tree):
         self._project = project
-        self._tree = tree
+        self.tree = tree
         self._environment = project.environment | {"PYTHONPATH": str(tree)}
         self._producer = None
 
@@ -33,26 +33,26 @@ class Release:
             self._producer.communicate()
 
     def worker(self, *flags):
-        return self._project.worker(*flags, PYTHONPATH=str(self._tree))
+        return self._project.worker(*flags, PYTHONPATH=str(self.tree))
 
     def run(self, script, **environment):
         """What a script prints, as JSON."""
-        process = self._start(script.read_text(), environment)
+        process = self.start(script.read_text(), environment)
         printed, _ = process.communicate()
         assert process.returncode == 0, printed
         return json.loads(printed.splitlines()[-1])
 
-    def evaluate(self, expression):
+    def evaluate(self, expression, **environment):
         """The value in one long-lived producer, which has the app's names and a `client`."""
         if self._producer is None:
-            self._producer = self._start(_PRODUCER, {})
-            assert self.evaluate("jobqueue.__file__").startswith(str(self._tree))
+            self._producer = self.start(_PRODUCER, environment)
+            assert self.evaluate("jobqueue.__file__").startswith(str(self.tree))
         print(expression, file=self._producer.stdin, flush=True)
         answer = self._producer.stdout.readline()
-        assert answer, f"0.1.0 raised at {expression}"
+        assert answer, f"The old release raised at {expression}"
         return json.loads(answer)
 
-    def _start(self, source, environment):
+    def start(self, source, environment):
         return subprocess.Popen(
             [sys.executable, "-c", source],
             cwd=self._project.folder,

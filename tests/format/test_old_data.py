@@ -1,4 +1,4 @@
-"""What the real 0.1.0 leaves in Redis, in every state, opens whole and runs in today's code."""
+"""What each earlier release leaves, in every state, is whole once migrated, and then runs."""
 
 import json
 from collections import Counter
@@ -6,7 +6,9 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from jobqueue.migrate.migration import migrate
 from tests.faults.common import SHORT_LEASE, assert_all_succeed
+from tests.support.snapshot import Snapshot
 from tests.support.waiting import wait_until
 
 HERE = Path(__file__).parent
@@ -15,11 +17,11 @@ APP = """
     from tests.format.app import *
 
     if RECORDING:
-        # 0.1.0 works an hour in the past, so that every wait is over when today's code starts.
-        from jobqueue.engine.store import Store
+        # It works an hour in the past, so that every wait is over when today's code starts.
+        from jobqueue.store.store import Store
 
-        def start_in_the_past(store, *arguments, start=Store.__init__):
-            start(store, *arguments)
+        def start_in_the_past(store, *arguments, start=Store.__init__, **keywords):
+            start(store, *arguments, **keywords)
             store.skew = -3600
 
         Store.__init__ = start_in_the_past
@@ -56,23 +58,28 @@ ANNOUNCED_LATE = {
     "running, not idempotent",
     "retrying with a deadline",
 }
-RENAMED_FIELDS = {}
+NEWLY_KNOWN = {"since", "dispatched_at", "held_up_by"}
+"""Fields that 0.2.0 left empty for some jobs."""
 
 
 def as_json(value):
     return json.loads(to_json(value))
 
 
-def assert_same(old, new):
-    """Today's records may have more fields than 0.1.0's."""
+def assert_same(old, new, field=None):
+    """Today's records may have more fields than the old ones."""
     if isinstance(old, dict):
         for name, value in old.items():
-            assert_same(value, new[RENAMED_FIELDS.get(name, name)])
+            assert_same(value, new[name], name)
     elif isinstance(old, list):
         for pair in zip(old, new, strict=True):
-            assert_same(*pair)
-    else:
-        assert new == old
+            assert_same(*pair, field)
+    elif str(old).startswith("unique:"):
+        assert new.startswith("unique:")  # It waited for a job, and now for that job's lock.
+    elif field == "place" and old:
+        assert 0 < new <= old  # Cancelled jobs no longer keep their places.
+    elif old is not None or field not in NEWLY_KNOWN:
+        assert new == old, field
 
 
 def check_that_it_reads_the_same(client, left):
@@ -88,8 +95,8 @@ def check_that_it_reads_the_same(client, left):
     assert_same(left["schedules"], as_json(client.schedules()))
 
 
-def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, old):
-    project.app((HERE / "app.py").read_text(), "tests.format.app")
+def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, server, old):
+    project.app((old.tree / "tests/format/app.py").read_text(), "tests.format.app")
     app, client = project.app(APP), project.client
     left = old.run(HERE / "old_states.py", RECORDING="1")
     (project.folder / "ledger.jsonl").unlink()
@@ -98,9 +105,16 @@ def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, old):
         for job in left["records"]
         if "payload" in job and not job["notice_of"]
     }
-    lanes = {job["waiting_for"].partition(":")[0] for job in jobs.values() if job["waiting_for"]}
-    assert " ".join(sorted(lanes)) == "alone breaker budget callback concurrency flow rate unique"
+    gates = {job["waiting_for"].partition(":")[0] for job in jobs.values() if job["waiting_for"]}
+    assert gates > {"alone", "breaker", "budget", "concurrency", "rate"}
+    assert gates > {"callback", "flow", "unique"}
 
+    with server.client(decode_responses=True) as redis:
+        # The worker was killed. This saves waiting for its lease to run out.
+        leases = client.store.keys["leases"]
+        redis.zadd(leases, dict.fromkeys(redis.zrange(leases, 0, -1), 0))
+        migrate(client.store)
+        Snapshot(redis, client.store.keys, left["queues"]).check()
     check_that_it_reads_the_same(client, left)
     again = app.Unique(label="again", key="c").dispatch()
     assert (again.duplicate, again.id) == (True, jobs["ready with a unique key"]["id"])
@@ -109,6 +123,7 @@ def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, old):
     project.await_records("announced", len(ANNOUNCED_LATE))
     project.await_records("done", label="failed, to be redriven")
     client.retry_all()
+    client.retry_all(reason="outcome_unknown")
     paused = left["queues"]["mail"]["ready"]
     wait_until(lambda: project.unfinished() == paused + 1, 60, "all that nothing holds back")
     assert client.show(jobs[FORCED]["id"]).waiting_for == "breaker:forced"
@@ -118,7 +133,7 @@ def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, old):
     client.reset_breaker("forced")
     assert_all_succeed(project)
     project.await_records("done", label="scheduled")
-    assert len(client.schedules()) == 1
+    assert len(client.schedules()) == len(left["schedules"])
     assert Counter(entry.label for entry in project.records("announced")) == Counter(ANNOUNCED_LATE)
     done = Counter((e.label, e.number) for e in project.records("done") if e.label != "scheduled")
     assert done == Counter(

@@ -1,4 +1,4 @@
-"""The examples of 0.1.0, and the samples in its manual, work with today's package."""
+"""The examples of 0.1.0, and the samples in each release's manual, work with today's package."""
 
 import json
 import re
@@ -15,24 +15,35 @@ from tests.support.servers import HOST, reserve_port
 from tests.support.waiting import wait_until
 from tests.test_docs import SAMPLE
 
-PAGES = "dashboard failures frameworks guarantees guards jobs reference retries testing workflows"
-
-UPGRADES = [
-    ("docs/frameworks.md", '== "finished"', '== "pending"', "Before a commit it says `pending`"),
-    ("examples/fastapi_app.py", "State.FINISHED", "State.UNKNOWN", "`State.FINISHED` is gone"),
-]
+UPGRADES = {
+    "0.1.0": [
+        (
+            "docs/frameworks.md",
+            '== "finished"',
+            '== "pending"',
+            "a commit it says `pending`",
+        ),
+        ("examples/fastapi_app.py", "State.FINISHED", "State.UNKNOWN", "`State.FINISHED` is gone"),
+    ],
+    "0.2.0": [],
+}
 """What is meant to break, as (file, old code, new code, words of its step in the changelog)."""
 
 
 @pytest.fixture(scope="module")
-def programs(old_programs):
-    """0.1.0's files, with the changelog's upgrade steps carried out."""
+def upgraded(old_programs):
+    """Each release's files, with the changelog's upgrade steps carried out."""
     changelog = " ".join((ROOT / "CHANGELOG.md").read_text().split())
-    for file, old, new, step in UPGRADES:
-        text = (old_programs / file).read_text()
-        assert old in text and step in changelog
-        (old_programs / file).write_text(text.replace(old, new))
+    for version, folder in old_programs.items():
+        for file, old, new, step in UPGRADES[version]:
+            text = (folder / file).read_text()
+            assert old in text and step in changelog
+            (folder / file).write_text(text.replace(old, new))
     return old_programs
+
+
+def samples_in(page):
+    return "\n\n".join(SAMPLE.findall(page.read_text())) if page.exists() else ""
 
 
 def run(project, programs, *arguments):
@@ -48,18 +59,28 @@ def run(project, programs, *arguments):
     return ran.stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
-def test_a_pages_samples_run(project, programs, page):
-    source = "\n\n".join(SAMPLE.findall((programs / page).read_text()))
-    assert source
-    (project.folder / "samples.py").write_text(source)
-    if re.search(r"^(async )?def test_", source, re.MULTILINE):
-        run(project, programs, "-m", "pytest", "-q", "samples.py")
-    else:
-        run(project, programs, "-c", "import samples")
+@pytest.mark.parametrize("version", UPGRADES)
+def test_the_manuals_samples_run(project, server, upgraded, version):
+    """Those that are still the same are run as today's."""
+    programs = upgraded[version]
+    pages = [programs / "README.md", *sorted(programs.glob("docs/*.md"))]
+    assert any(map(samples_in, pages))
+    for page in pages:
+        source = samples_in(page)
+        if source in ("", samples_in(ROOT / page.relative_to(programs))):
+            continue
+        with server.client() as client:
+            client.flushall()
+        (project.folder / f"{page.stem}_samples.py").write_text(source)
+        if re.search(r"^(async )?def test_", source, re.MULTILINE):
+            run(project, programs, "-m", "pytest", "-q", f"{page.stem}_samples.py")
+        else:
+            run(project, programs, "-c", f"__import__('{page.stem}_samples')")
 
 
-def test_the_examples_do_what_they_say(project, programs, service, monkeypatch):  # noqa: F811
+def test_the_examples_do_what_they_say(project, upgraded, service, monkeypatch):  # noqa: F811
+    programs = upgraded["0.1.0"]
+
     def load(example):
         return runpy.run_path(programs / f"examples/{example}.py", run_name=f"examples.{example}")
 

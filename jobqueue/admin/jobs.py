@@ -10,7 +10,7 @@ from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.mending import mended
 from jobqueue.engine.queries import fleet_queries, job_queries
-from jobqueue.engine.queries.standing import with_standing
+from jobqueue.engine.queries.position import with_position
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
 from jobqueue.history import history_queries
@@ -86,7 +86,7 @@ class JobActions:
         """A job in any state, or a workflow."""
         id = to_id(id)
         if job := job_queries.read_job(self.store, id, detail=True):
-            return with_standing(self.store, job)
+            return with_position(self.store, job)
         if workflow := job_queries.read_workflow(self.store, id):
             return workflow
         if ended := history_queries.read_job(self.store, id):

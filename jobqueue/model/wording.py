@@ -23,7 +23,7 @@ def describe_running(jobs: int) -> str:
 
 
 def closest(typed: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that is most like the typed one. `cutoff` is the least likeness, up to 1."""
+    """The known name that is most like the typed one. `cutoff` is the least similarity, up to 1."""
     return next(iter(difflib.get_close_matches(typed, list(known), 1, cutoff)), None)
 
 

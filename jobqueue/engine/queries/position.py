@@ -8,7 +8,7 @@ from jobqueue.history import statistics
 from jobqueue.model.records import JobRecord, State
 
 
-def with_standing(store: Store, job: JobRecord) -> JobRecord:
+def with_position(store: Store, job: JobRecord) -> JobRecord:
     """The record with its `place` and `starts_in`, or its `held_up_by`, where those apply."""
     if job.state not in (State.READY, State.WAITING):
         return job

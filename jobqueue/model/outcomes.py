@@ -32,7 +32,8 @@ class History:
 
     tries: int = 0
     last_wait: float = 0
-    expires: float | None = None
+    retry_until: float | None = None
+    """The deadline of the option `retry_for`."""
     start_by: float | None = None
     """The deadline of the option `expires`, for as long as the job has not started."""
     redrives: int = 0
@@ -92,26 +93,31 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
+class Expired:
+    """It was past its `start_by` before it could start. Redis says what becomes of it."""
+
+
+@dataclass(frozen=True, slots=True)
 class Cancelled:
     """End, as someone has asked while the job was running."""
 
     still_running: bool = False
 
 
-Decision = Released | Errored | Skipped | Cancelled
+Decision = Released | Errored | Skipped | Expired | Cancelled
 
 
 def decide(
     error: BaseException, info: ErrorInfo, policy: Policy, history: History, now: float
 ) -> Released | Errored:
-    """The one place where a failed try's sequel is decided. Redis only carries it out."""
+    """The one place that decides what follows a failed try. Redis only carries it out."""
 
     def too_late(wait: float) -> bool:
-        return history.expires is not None and now + wait > history.expires
+        return history.retry_until is not None and now + wait > history.retry_until
 
     if isinstance(error, Release):
         if too_late(error.after):
-            return expired(info, policy, history)
+            return out_of_time(info, policy, history)
         return Released(error.after)
 
     timed_out = isinstance(error, JobTimeout)
@@ -132,7 +138,7 @@ def decide(
     return Errored(info, policy.tries, wait, verdict="failure")
 
 
-def expired(info: ErrorInfo, policy: Policy, history: History) -> Errored:
+def out_of_time(info: ErrorInfo, policy: Policy, history: History) -> Errored:
     redrive = next_redrive(policy, history)
     return Errored(info, reason=Reason.EXPIRED, redrive=redrive, spends_try=False)
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-import jobqueue
 from tests.faults.common import await_death, await_failures
 from tests.support.waiting import wait_until
 
@@ -68,23 +67,27 @@ def test_stopping_a_job_spares_a_pool_that_a_module_holds(project, method):
     assert [each.at for each in project.records("done")] == ["go"]
 
 
-def test_a_timeout_that_lands_at_a_with_statement_leaves_its_lock_free(project):
+def test_a_job_that_times_out_while_it_waits_for_a_lock_leaves_it_free(project):
     app = project.app("""
         import threading
 
         class Service:
             lock = threading.Lock()
 
-        class Spins(Job):
+        class Waits(Job):
             tries = 1
-            timeout = 0.01
+            timeout = 0.05
+
             def handle(self):
-                record("began", is_locked=Service.lock.locked())
-                while True:
-                    with Service.lock:
-                        pass
+                Service.lock.acquire()  # For another job, which is done in half a second.
+                threading.Timer(0.5, Service.lock.release).start()
+                with Service.lock:
+                    time.sleep(0.2)
+
+            def failed(self, error):
+                record("told", is_locked=Service.lock.locked())
     """)
-    jobqueue.dispatch_many(app.Spins() for _ in range(20))
-    project.worker("--concurrency", 1)
-    assert {job.reason for job in await_failures(project, 20)} == {"timeout"}
-    assert [each.is_locked for each in project.records("began")] == [False] * 20
+    app.Waits().dispatch()
+    project.worker()
+    assert [job.reason for job in await_failures(project)] == ["timeout"]
+    assert [each.is_locked for each in project.records("told")] == [False]

@@ -29,9 +29,9 @@ def decision(error, policy=POLICY, **history):
         (Retry(), {"tries": 2}, 0, "error"),
         (JobTimeout(), {}, 1, None),
         (JobTimeout(), {"tries": 2}, 0, "timeout"),
-        (OSError(), {"expires": 101}, 1, None),
-        (OSError(), {"expires": 100.5}, 0, "expired"),
-        (Release(5), {"expires": 101}, 0, "expired"),
+        (OSError(), {"retry_until": 101}, 1, None),
+        (OSError(), {"retry_until": 100.5}, 0, "expired"),
+        (Release(5), {"retry_until": 101}, 0, "expired"),
     ],
 )
 def test_an_error_leads_to_a_wait_or_a_failure(error, history, wait, reason):

@@ -52,7 +52,7 @@ def test_a_job_that_is_late_fails_without_a_redrive_and_a_manual_retry_runs_it(f
     assert fleet.client.show(late.id).attempts == 0
 
     fleet.client.retry(late.id)
-    fleet.store.skew += 3600
+    fleet.store.skew += 20
     fleet.drain()
     assert fleet.times(n=0)
 
@@ -163,3 +163,14 @@ def test_such_a_job_can_queue_its_own_successor(jobs):
     crawl.dispatch(1)
     jobs.drain()
     assert pages == [1, 2, 3]
+
+
+def test_a_job_does_not_start_if_it_expires_while_its_worker_gets_ready(fleet):
+    def dawdle(job):
+        fleet.store.skew += 20
+
+    jobqueue.on("started", dawdle)
+    fleet.client.dispatch(Code(n=0))
+    fleet.run(30)
+    assert fleet.starts == []
+    assert [job.reason for job in fleet.client.failed()] == ["expired"]

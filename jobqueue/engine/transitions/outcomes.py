@@ -5,7 +5,7 @@ from typing import Any
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import PLACE
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, History, Released
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, Expired, History, Released
 
 
 def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
@@ -20,6 +20,8 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
         }
     if isinstance(decision, Cancelled):
         return {"id": id, "action": "cancel", "still_running": decision.still_running}
+    if isinstance(decision, Expired):
+        return {"id": id, "action": "expire"}
     if not isinstance(decision, Errored):
         return {"id": id, "action": "skip"}
     outcome = {
@@ -56,7 +58,7 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
     return History(
         tries=state.get("tries", 0),
         last_wait=state.get("backoff", 0) / 1000,
-        expires=state.get("retry_until", 0) / 1000 or None,
+        retry_until=state.get("retry_until", 0) / 1000 or None,
         start_by=state.get("start_by", 0) / 1000 or None,
         redrives=state.get("redrives", 0),
         crashes=state.get("crashes", 0),

@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any, cast
 
 from jobqueue import settings
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.holder import LeaseLost, Note
 from jobqueue.jobs import events
 from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError
-from jobqueue.model.failure import ErrorInfo, Reason
-from jobqueue.model.outcomes import Errored, Skipped, expired
+from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.outcomes import Expired, Skipped, out_of_time
 from jobqueue.model.signals import Fail, Skip
 from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks
@@ -49,12 +49,11 @@ async def resume(rest: Pipeline, run: Run, runner: Runner) -> Any:
     if history.timed_out:
         raise timeout_error(policy.timeout, ", and its process was killed")
     if history.start_by and now > history.start_by:
-        info = ErrorInfo("Expired", "It did not start before it expired.")
-        run.decision = Errored(info, reason=Reason.EXPIRED, spends_try=False)
+        run.decision = Expired()
         return None
-    if history.has_run and history.expires and now > history.expires:
+    if history.has_run and history.retry_until and now > history.retry_until:
         info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
-        run.decision = expired(info, policy, history)
+        run.decision = out_of_time(info, policy, history)
         return None
     if history.has_journal and run.is_async:
         await asyncio.to_thread(_journal(run).load)
@@ -91,14 +90,23 @@ async def enter_wrapper(wrapper: events.Wrapper, rest: Pipeline, run: Run, runne
 
 
 async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
-    """Redis must know that a job has started, if it may not be repeated after a crash."""
+    """After a crash, Redis must know whether the job has started: if it may not be repeated, or
+    if it is to expire unless it has.
+    """
     run.stop_if_timed_out()
-    if not run.plan.policy.idempotent:
-        note = Note(run.id, "unrepeatable")
-        if run.is_async:
-            await _journal(run).astore(note)
-        else:
-            _journal(run).store(note)
+    is_idempotent = run.plan.policy.idempotent
+    if run.history.start_by or not is_idempotent:
+        note = Note(run.id, "started" if is_idempotent else "unrepeatable")
+        try:
+            if run.is_async:
+                await _journal(run).astore(note)
+            else:
+                _journal(run).store(note)
+        except LeaseLost:
+            if not run.history.start_by:
+                raise
+            run.decision = Expired()  # Redis also refuses a start that comes too late.
+            return None
     return await rest(run, runner)
 
 

@@ -72,14 +72,15 @@ function writers.result(job, note, result)
 end
 
 -- Stores a holder's notes. The Nth note's value is argument N + 1.
--- Returns the ids of the jobs that are no longer that holder's.
+-- Returns the ids of the jobs that are no longer that holder's, or may no longer start.
 function notes.write(list)
   local ids, held, refused, changed = {}, {}, {}, {}
   for i, note in ipairs(list) do ids[i] = note.id end
   for _, job in ipairs(require('core.holding').held(ids)) do held[job.id] = job end
   for i, note in ipairs(list) do
     local job = held[note.id]
-    if job then
+    local is_start = note.kind == 'started' or note.kind == 'unrepeatable'
+    if job and not (is_start and jobs.is_too_late(job)) then
       writers[note.kind](job, note, call.arguments[i + 1])
       if job.has_run then changed[#changed + 1] = job end
     else

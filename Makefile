@@ -24,7 +24,7 @@ export PATH := $(BIN):$(PATH)
 # Tests and trials start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-newest test-servers test-oldest lint soak outbox drill partitions bench
+.PHONY: help demo test test-newest test-servers test-oldest lint simulate soak outbox drill partitions bench
 
 help:
 	@echo "make demo    a private Redis, workers, sample jobs and the dashboard"
@@ -32,6 +32,7 @@ help:
 	@echo "make test-newest    the tests of Django, timeouts and subprocesses, on Python 3.14 and Django 6"
 	@echo "make test-oldest    some of the tests on the oldest dependencies, beside Celery and arq"
 	@echo "make lint    style, types and import rules"
+	@echo "make simulate   every feature against every other, in seeded stories that replay"
 	@echo "make soak    a long run under faults"
 	@echo "make outbox  10,000 transactions on PostgreSQL, with the producer killed throughout"
 	@echo "make drill   retry policies against a gateway outage"
@@ -65,6 +66,10 @@ lint: $(VENV)/.extra-dev
 	"$(BIN)/lint-imports"
 	@scripts/need luacheck "the Lua cannot be linted" lua-check
 	luacheck --quiet jobqueue
+
+simulate: $(VENV)/.extra-dev
+	@scripts/need redis-server "the simulation cannot run"
+	"$(BIN)/python" -m simulation $(ARGS)
 
 soak drill partitions: $(VENV)/.extra-dev
 	@scripts/need redis-server "the $@ cannot run"

@@ -16,7 +16,7 @@ from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.definition import DefinedJob, Definition
 from jobqueue.jobs.naming import NAME_EACH
 from jobqueue.jobs.options.turns import to_expiry
-from jobqueue.model import names
+from jobqueue.model import clock, names
 from jobqueue.model.body import header_of
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
 from jobqueue.model.encryption import Cipher
@@ -83,7 +83,7 @@ def timing_of(delay: Duration | None, at: datetime | None) -> dict[str, Any]:
             f"at is {at!r}, and must be a datetime with a time zone. "
             "Add one, as in datetime(2030, 1, 1, 9, tzinfo=UTC)."
         )
-    if (at - datetime.now(at.tzinfo)).total_seconds() > MAX_SECONDS:
+    if at.timestamp() - clock.time() > MAX_SECONDS:
         raise ConfigError(f"at is {at.isoformat()}. Use a time within the next 10 years.")
     return {"at": milliseconds(at.timestamp())}
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 
 
@@ -50,7 +51,7 @@ class Skip(Exception):
 
 def _seconds_from_now(after: Duration, what: str) -> float:
     if isinstance(after, str) and (date := _http_date(after)):
-        after = max(0.0, (date - datetime.now(UTC)).total_seconds())
+        after = max(0.0, date.timestamp() - clock.time())
     return to_seconds(after, what)
 
 

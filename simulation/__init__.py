@@ -1,0 +1,1 @@
+"""A deterministic simulation of jobqueue. docs/simulation.md explains it."""

@@ -1,0 +1,148 @@
+"""A story says what happens in one run: the classes, the workers, and steps at given times.
+
+It is plain data, so that the shrinker can leave out any part of it.
+"""
+
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+
+from simulation.feature import all_features
+
+KEYS = ("x", "x", "y")
+PRODUCERS = ("web1", "web2")
+_ENOUGH_JOBS = 12
+_PAUSES = (0, 0, 0.001, 0.01, 0.05, 0.2, 0.2, 0.5, 1, 2)
+
+
+@dataclass
+class Story:
+    seed: int
+    traits: list[str]
+    """All that it may make use of."""
+    setup: dict = field(default_factory=dict)
+    classes: dict[str, dict] = field(default_factory=dict)
+    """The options of each."""
+    steps: list[dict] = field(default_factory=list)
+    """Each has what to `do`, so many seconds `after` the last one, and the arguments for that."""
+
+    def __str__(self):
+        lines = [f"setup: {_arguments(self.setup)}"]
+        lines += [f"class {name}: {_arguments(options)}" for name, options in self.classes.items()]
+        at = 0
+        for step in self.steps:
+            at += step.get("after", 0)
+            arguments = {name: value for name, value in step.items() if name not in ("do", "after")}
+            lines.append(f"at {at:6.3f} s  {step['do']}({_arguments(arguments)})")
+        return "\n".join(lines)
+
+
+def _arguments(values):
+    return ", ".join(f"{name}={_show(value)}" for name, value in values.items())
+
+
+def _show(value):
+    if isinstance(value, list):
+        return f"[{', '.join(map(_show, value))}]"
+    if not isinstance(value, dict):
+        return repr(value)
+    name = f"{value['of']}#{value['n']}" if "n" in value else ""
+    return f"{name}({_arguments({k: v for k, v in value.items() if k not in ('n', 'of')})})"
+
+
+class Author(Random):
+    """Writes the story of a seed, by asking each feature for its part.
+
+    A story has only a few of all traits, and those often. So any two meet far more closely than
+    they would if every story had a little of everything.
+    """
+
+    def __init__(self, seed, always=(), never=()):
+        super().__init__(seed)
+        self._features = [feature() for feature in all_features()]
+        share = self.choice((0.12, 0.2, 0.3, 0.45))
+        traits = [
+            trait
+            for feature in self._features
+            for trait in feature.traits
+            if self.random() < share * feature.popularity.get(trait, 1) or trait in always
+        ]
+        self.story = Story(seed, [trait for trait in traits if trait not in never])
+        self.jobs = []
+        self._numbers = count(1)
+
+    def write(self):
+        story = self.story
+        for feature in self._features:
+            feature.draw_setup(self, story.setup)
+        for name in "ABC"[: self.choice((1, 2, 2, 3))]:
+            story.classes[name] = self.class_options()
+        for feature in self._features:
+            feature.draw_after_classes(self, story.setup)
+        weights = {
+            (feature, action): weight
+            for feature in self._features
+            for action, weight in feature.actions.items()
+            if action not in feature.traits or self.has(action)
+        }
+        for _ in range(self.randint(6, 22)):
+            [(feature, action)] = self.choices(list(weights), weights.values())
+            if len(self.jobs) >= _ENOUGH_JOBS and action in feature.adds_jobs:
+                continue
+            arguments = getattr(feature, f"draw_{action.replace(' ', '_')}", lambda _: {})(self)
+            if arguments is not None:
+                story.steps.append({"after": self.choice(_PAUSES), "do": action, **arguments})
+        return story
+
+    def has(self, trait):
+        return trait in self.story.traits
+
+    def wants(self, trait, chance=0.6):
+        """Whether to use the trait at this place."""
+        return self.has(trait) and self.random() < chance
+
+    def class_options(self):
+        options = {}
+        for feature in self._features:
+            feature.draw_options(self, options)
+        for feature in self._features:
+            feature.reconcile_options(options)
+        return options
+
+    def job(self, without=()):
+        """A new job, or None if every class has one of the options `without`."""
+        classes = self.story.classes
+        if not (names := [name for name in classes if classes[name].keys().isdisjoint(without)]):
+            return None
+        job = {
+            "n": next(self._numbers),
+            "of": self.choice(names),
+            "key": self.choice(KEYS),
+        }
+        if takes := self.choice((0, 0, 0.02, 0.3, 0.7)):
+            job["takes"] = takes
+        verbs = [
+            verb
+            for feature in self._features
+            for verb in feature.verbs
+            if self.has(verb) and feature.allows(verb, classes[job["of"]])
+        ]
+        if verbs and (times := self.choice((0, 0, 1, 1, 2, 3, 5))):
+            job["does"] = self.choices(self.sample(verbs, min(2, len(verbs))), k=times)
+        for feature in self._features:
+            feature.draw_job(self, job)
+        self.jobs.append(job)
+        return job
+
+    def dispatch_options(self):
+        options = {}
+        for feature in self._features:
+            feature.draw_dispatch_options(self, options)
+        return options
+
+    def recent_job(self):
+        """The number of one, or None."""
+        return self.choice(self.jobs[-4:])["n"] if self.jobs else None
+
+    def producer(self):
+        return self.choice(PRODUCERS)

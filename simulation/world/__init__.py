@@ -1,0 +1,1 @@
+"""What the real code runs on: simulated time, threads, processes and network; a real Redis."""

@@ -1,0 +1,242 @@
+"""The way from every process to Redis, where calls are delayed, lost and repeated."""
+
+import copy
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+from zlib import crc32
+
+from jobqueue import JobQueueError, Unavailable
+from jobqueue.engine.connection.link import NotSent
+from simulation.world.kernel import Host, Process, kernel
+from simulation.world.threads import Waiters
+
+PATIENCE = 4.0
+"""For how long the real link sends a call again."""
+_LATENCY = 0.0005
+_TIME_TO_RESUME = 0.5
+_WIRE = Process("wire", Host("wire"))
+"""It carries the copies that arrive late, even if their sender has died."""
+
+
+class Mishap(NamedTuple):
+    """What happens to one call."""
+
+    what: str
+    seconds: float = 0
+
+
+MISHAPS = ("lost request", "lost reply", "slow request", "slow reply", "late copy", "death")
+
+
+class Trouble(NamedTuple):
+    began: float
+    ended: float
+    host: Host | None
+    """None if it has troubled all."""
+
+
+@dataclass
+class Replica:
+    """One that has fallen behind, and catches up only when a call waits for it."""
+
+    dump: list
+    since: float
+
+
+class Network:
+    def __init__(self, redis, note, loss=0.0):
+        self.redis, self._note = redis, note
+        self.loss = loss
+        """The share of calls whose connection breaks, so that they are at once sent again."""
+        self.troubles = []
+        self.down_until = {}
+        """By a partition's prefix. The empty one stands for all."""
+        self.replicas = {}
+        self.prefixes = []
+        """Those of the partitions that have been called."""
+        self.taps = []
+        """Each is given the arguments of every call."""
+        self.late_copies = 0
+        self.calls = Counter()
+        self.checksum = 0
+        """Of all that has been sent, which shows whether a replay is exact."""
+        self._calling = []
+        self._blocked = {}
+
+    def trouble(self, seconds, host=None):
+        self.troubles.append(Trouble(kernel.now, kernel.now + seconds + _TIME_TO_RESUME, host))
+
+    def is_calm(self, since, until, host=None):
+        """Whether calls went through promptly all that time, from this host or else from all."""
+        return not any(
+            each.began <= until and since <= each.ended and (not host or each.host in (None, host))
+            for each in self.troubles
+        )
+
+    def send(self, link, perform, script=None, patience=PATIENCE):
+        if kernel.thread.is_observer:
+            return perform()
+        self._calling.append(thread := kernel.thread)
+        try:
+            return self._send_until_answered(link, perform, script, kernel.now + patience)
+        finally:
+            self._calling.remove(thread)
+
+    @property
+    def calls_in_flight(self):
+        return sum(thread.process.is_alive for thread in self._calling)
+
+    def run(self, link, script, keys, arguments, durable, options):
+        """Runs a script at the moment when its request arrives."""
+        self.calls[script.name] += 1
+        for tap in self.taps:
+            tap([*arguments, *(part for command in options.get("before", ()) for part in command)])
+        for argument in arguments:
+            self.checksum = crc32(argument, self.checksum)
+        reply = self.redis.run(script, keys, arguments, **options)
+        if link.prefix not in self.prefixes:
+            self.prefixes.append(link.prefix)
+        if link.prefix in self.replicas and (durable(reply) if callable(durable) else durable):
+            self.fall_behind(link.prefix)
+        self._wake_the_blocked(link.prefix)
+        return reply
+
+    def call(self, *command):
+        self.calls[command[0]] += 1
+        for tap in self.taps:
+            tap(command)
+        return self.redis.call(*command)
+
+    def pop_blocking(self, link, keys, seconds):
+        """BZPOPMIN, which must block in simulated time."""
+        deadline, waiters = kernel.now + seconds, Waiters()
+        pop = partial(self.call, "ZMPOP", len(keys), *keys, "MIN")
+        while not (popped := self.send(link, pop)):
+            self._blocked[kernel.thread] = link.prefix, keys
+            is_woken = waiters.wait_for(
+                lambda: kernel.thread not in self._blocked, deadline - kernel.now
+            )
+            if not is_woken:
+                del self._blocked[kernel.thread]
+                return None
+        return [popped[0], *popped[1][0]]
+
+    def fall_behind(self, prefix):
+        self.replicas[prefix] = Replica(self.redis.dump(prefix), kernel.now)
+
+    def _wake_the_blocked(self, prefix):
+        blocked = {
+            thread: keys
+            for thread, (where, keys) in self._blocked.items()
+            if where == prefix and thread.process.is_alive
+        }
+        if blocked and self.call("EXISTS", *(key for keys in blocked.values() for key in keys)):
+            for thread in blocked:
+                del self._blocked[thread]
+                kernel.wake(thread)
+
+    def _send_until_answered(self, link, perform, script, deadline):
+        host, pause, may_have_run = kernel.thread.process.host, 0.005, False
+        while True:
+            if self._can_reach(host, link.prefix):
+                what, seconds = self._next_mishap(host, script)
+                may_have_run = True
+                if answer := self._exchange(perform, what, seconds):
+                    return answer()
+            if link.fails_fast and not may_have_run:
+                raise NotSent("Redis is unavailable in the simulation.")
+            if kernel.now + pause >= deadline:
+                raise Unavailable("Redis is unavailable in the simulation.")
+            kernel.sleep(pause)
+            pause = min(2 * pause, 0.2)
+
+    def _exchange(self, perform, what, seconds):
+        """One request and its reply. Returns a function that gives the reply, if that arrives."""
+        process = kernel.thread.process
+        if what.startswith("lost") and seconds:
+            process.host.cut_off_until = kernel.now + seconds
+        if what == "lost request":
+            return None
+        kernel.sleep(kernel.chance.random() * _LATENCY + (what == "slow request") * seconds)
+        answer = _answer_of(perform)
+        if what == "death":
+            kernel.kill(process)
+        if what == "late copy":
+            self.late_copies += 1
+            kernel.spawn(_WIRE, partial(self._deliver_late, perform, seconds))
+        kernel.sleep(kernel.chance.random() * _LATENCY + (what == "slow reply") * seconds)
+        return None if what == "lost reply" else answer
+
+    def _deliver_late(self, perform, seconds):
+        kernel.sleep(seconds)
+        _answer_of(perform)
+        self.late_copies -= 1
+
+    def _can_reach(self, host, prefix):
+        down = self.down_until
+        return kernel.now >= max(host.cut_off_until, down.get("", 0), down.get(prefix, 0))
+
+    def _next_mishap(self, host, script):
+        if script and host.mishaps and (mishap := host.mishaps.pop(0)):
+            self._note(f"{mishap.what} at a call of {script.name}")
+            self.trouble(mishap.seconds, host)
+            return mishap
+        if script and self.loss and kernel.chance.random() < self.loss:
+            return Mishap(kernel.chance.choice(("lost request", "lost reply", "lost reply")))
+        return Mishap("")
+
+
+def _answer_of(perform):
+    try:
+        reply = perform()
+    except JobQueueError as error:
+        return partial(_raise, error)
+    return lambda: reply
+
+
+def _raise(error):
+    raise error
+
+
+class Link:
+    """Has the interface of the product's `Link`, and keeps its promises about resending."""
+
+    label = "redis://simulation"
+    is_cluster = False
+
+    def __init__(self, network, url, key, **_):
+        self._network, self.prefix, self.fails_fast = network, _prefix_of(key), False
+
+    def run(self, script, keys, args, *, durable=False, patience=PATIENCE, **options):
+        perform = partial(self._network.run, self, script, keys, args, durable, options)
+        return self._network.send(self, perform, script, patience)
+
+    def call(self, *command, blocks=0, patience=PATIENCE):
+        if command[0] == "BZPOPMIN":
+            return self._network.pop_blocking(self, command[1:-1], blocks)
+        return self._network.send(self, partial(self._network.call, *command), None, patience)
+
+    def pipeline(self, commands):
+        return self._network.send(self, lambda: [self._network.call(*each) for each in commands])
+
+    def sibling(self, key):
+        other = copy.copy(self)
+        other.prefix = _prefix_of(key)
+        return other
+
+    def hurried(self):
+        other = copy.copy(self)
+        other.fails_fast = True
+        return other
+
+    def node(self):
+        return self.prefix
+
+    def close(self):
+        """It has no connection of its own."""
+
+
+def _prefix_of(key):
+    return key[: key.index("}") + 1]

@@ -3,8 +3,9 @@
 import os
 import sys
 import traceback
-from contextlib import suppress
 from typing import NoReturn
+
+from jobqueue.worker.ending import flush_streams
 
 
 def end_copy(error: BaseException | None) -> NoReturn:
@@ -18,8 +19,6 @@ def end_copy(error: BaseException | None) -> NoReturn:
                 print(error.code, file=sys.stderr)
         elif error is not None:
             traceback.print_exception(error)
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
+        flush_streams()
     finally:
         os._exit(code)

@@ -66,7 +66,7 @@ class PastJournal(Journal):
 
 
 class RunningJournal(PastJournal):
-    """Its notes ride the exchange; loop/notes.py says when."""
+    """What it stores goes with the worker's next call to Redis; loop/notes.py says when."""
 
     def __init__(self, run: Run, holder: Holder, loop: ExchangeLoop) -> None:
         super().__init__(run.id, run, holder, is_loaded=not run.history.has_journal)

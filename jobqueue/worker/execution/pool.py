@@ -96,7 +96,7 @@ class Pool:
             self._to_thread(woken[0], None)
 
     def note_answered(self, report: Report) -> None:
-        """Call it once the jobs of the reply to this report are pending."""
+        """Call it once the jobs that came in the reply to this report are pending."""
         if self._awaiting_hook_jobs:
             decided = dict(report.decided)
             with self._lock:

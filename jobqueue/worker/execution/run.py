@@ -115,7 +115,7 @@ class Run(Attempt):
         self._journal = self.carried = self.reason = None
 
         self.arrived_at = 0.0
-        """When it joined the line for a slot, on the monotonic clock."""
+        """When it began to wait for a slot, on the monotonic clock."""
         self.plan: Plan
         self.pipeline: Pipeline
         """`Executor.identify` sets this, the plan and `is_async`."""
@@ -138,7 +138,7 @@ class Run(Attempt):
         self.stand_in: Run | None = None
         """If it has got stuck: the copy that reports its outcome for it."""
         self.is_overrun = False
-        """Whether this is the stand-in for a run that is stuck before its outcome."""
+        """Whether this is a `stand_in` whose run got stuck before it had an outcome."""
 
         self.decision: Decision | None = None
         """How it ended; None for a success."""

@@ -113,11 +113,11 @@ class Slot:
 
     def on_loop(self, awaitable: Awaitable[Any]) -> Any:
         """Waits in steps, since an interruption can reach a thread only between calls."""
-        borrower = cast(Run, self.run)
+        waiting = cast(Run, self.run)
         ended: Future[tuple[Any, BaseException | None]] = Future()
 
         async def run() -> None:
-            tracking.borrower.set(borrower)
+            tracking.waiting_run.set(waiting)
             outcome: tuple[Any, BaseException | None]
             try:
                 outcome = await awaitable, None
@@ -127,7 +127,7 @@ class Slot:
                 end_copy(outcome[1])
             ended.set_result(outcome)
 
-        borrower.track_spawned().add_future(ended)
+        waiting.track_spawned().add_future(ended)
         running = asyncio.run_coroutine_threadsafe(run(), self._loop)
         try:
             self.awaits_loop = True

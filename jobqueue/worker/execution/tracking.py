@@ -14,13 +14,13 @@ from jobqueue.jobs.attempt import current_attempt
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.execution.spawned import Spawned
 
-borrower: ContextVar[Run | None] = ContextVar("jobqueue_borrower", default=None)
+waiting_run: ContextVar[Run | None] = ContextVar("jobqueue_waiting_run", default=None)
 """The run on whose behalf a task is on the event loop, while that run waits on its own thread."""
 
 
 def of_current_job() -> Spawned | None:
     # A failure hook's attempt is that of the failed job, and not its own run.
-    run = borrower.get() or current_attempt.get()
+    run = waiting_run.get() or current_attempt.get()
     return run.track_spawned() if isinstance(run, Run) else None
 
 

@@ -13,7 +13,7 @@ from jobqueue.worker.execution.run import HOOK_TIMEOUT, Run, Runner
 
 UNREADABLE_FOR = 600
 OFFER_AFTER = 0.05
-"""A wait so short that the job is due again while its worker stands back; see `Child`."""
+"""So short that the job is due again while this worker has paused its claims; see `Child`."""
 _KEEP_OFFERING_FOR = 1.0
 _LONGEST_REASON = 300
 

@@ -1,5 +1,6 @@
 """With a key set, users' data is unreadable in Redis, and no change of keys loses a job."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -13,14 +14,15 @@ from starlette.testclient import TestClient
 import jobqueue
 from jobqueue import Client, Concurrency, ConfigError, State, Undecryptable, batch, chain
 from jobqueue.dashboard import create_app
-from jobqueue.dispatch.sealing import reseal_envelope
-from jobqueue.engine.transitions import classes
+from jobqueue.engine.cipher import Cipher
+from jobqueue.engine.sealing import resealed
+from jobqueue.engine.transitions import classes, dispatching
 from jobqueue.jobs.context import context
 from jobqueue.jobs.definition import registry
-from jobqueue.model.encryption import Cipher
 from jobqueue.payload.templates import digest
 from jobqueue.schedules.scheduler import RESEAL_EVERY, Scheduler
 from jobqueue.testing.drainer import Drainer
+from tests.support.envelopes import envelope_of
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 
@@ -297,11 +299,11 @@ def test_a_schedule_that_is_set_while_it_is_resealed_keeps_its_new_job(app, with
     client = with_keys(NEW, OLD)
     with_keys(OLD).set_schedule("weekly", app.Mail(text="old"), every="7d")
 
-    def reseal(envelope, cipher):
+    def reseal(store, envelope):
         client.set_schedule("weekly", app.Mail(text="new"), every="7d")
-        return reseal_envelope(envelope, cipher)
+        return resealed(store, envelope)
 
-    monkeypatch.setattr("jobqueue.schedules.scheduler.reseal_envelope", reseal)
+    monkeypatch.setattr("jobqueue.engine.sealing.resealed", reseal)
     Scheduler(client.store, 10_000, [], "app", "worker").fire_due()
     assert client.show(client.run_schedule("weekly").id).payload["text"] == "new"
 
@@ -357,6 +359,68 @@ def test_what_an_earlier_release_sealed_still_opens():
         "encrypted:0f58fade:AAAAAAAAAAAAAAAAAAAAAIjamaeY6SBhZXX/FMTFrZpE9dbF"
     ]
     assert cipher.digests("data") == ["1e59cf68c91ff3919f31da627cb16666"]
+
+
+def test_a_producer_with_no_key_is_told_at_once_and_refused_after_an_hour(
+    project, app, with_keys, caplog
+):
+    job, keyless = app.Mail(text="good"), with_keys()
+    keyless.dispatch(job)
+    assert "in the clear" not in caplog.text
+
+    with_keys(OLD).dispatch(job)
+    keyless.store.skew = 3590
+    assert not asyncio.run(keyless.adispatch(job)).duplicate
+    keyless.dispatch(job)
+    [logged] = [each for each in caplog.records if "in the clear" in each.getMessage()]
+    assert logged.levelname == "ERROR" and "JOBQUEUE_ENCRYPTION_KEYS" in logged.getMessage()
+
+    keyless.store.skew = 3601
+    for dispatch in (
+        lambda: keyless.dispatch(job),
+        lambda: asyncio.run(keyless.adispatch(job)),
+        lambda: keyless.dispatch_many([job]),
+        lambda: chain(job).dispatch(client=keyless),
+    ):
+        with pytest.raises(ConfigError, match="jobqueue encryption off"):
+            dispatch()
+    assert len(list(keyless.jobs())) == 4
+
+    assert "Encryption is off" in project.cli("encryption", "OFF").stdout
+    assert keyless.dispatch(job).status() is State.READY
+
+
+def test_a_relay_encrypts_what_had_no_key_and_needs_none_for_what_had(app, with_keys):
+    keyed, keyless = with_keys(OLD), with_keys()
+    keyed.dispatch(app.Mail(text="first"))
+    keyed.store.skew = keyless.store.skew = 3601
+
+    for writer, relay in ((keyless, keyed), (keyed, keyless)):
+        envelope = envelope_of(writer, app.Mail(text="PRIVATE"))
+        dispatching.dispatch(relay.store, [envelope])
+
+        assert b"PRIVATE" not in keyed.store.call("HGET", keyed.store.keys["jobs"], envelope.id)
+        assert keyed.show(envelope.id).payload["text"] == "PRIVATE"
+
+
+def test_a_payload_that_is_moved_to_another_class_does_not_run(project, app, with_keys):
+    client = with_keys(OLD)
+    ref, jobs = client.dispatch(app.Mail(text="good")), client.store.keys["jobs"]
+    body = client.store.call("HGET", jobs, ref.id)
+    client.store.call("HSET", jobs, ref.id, body.replace(b"app.Mail", b"app.SlowHook"))
+    drain(client, within="1m")
+
+    assert project.records("done") == []
+    assert "moved to another class" in client.show(ref.id).unreadable
+
+
+def test_a_body_that_0_2_0_sealed_with_no_class_still_runs(project, app, with_keys):
+    client = with_keys(OLD)
+    ref = client.dispatch(app.Mail(text="new"))
+    body = b'[2,"app.Mail","default"]\n\n' + Cipher([OLD]).seal(b'\n{"text":"old"}')
+    client.store.call("HSET", client.store.keys["jobs"], ref.id, body)
+
+    assert [job.text for job in drain(client).succeeded] == ["old"]
 
 
 @pytest.mark.parametrize("bad", ["", " ", OLD[:-2], OLD + "AAAA", "é" * 43, [OLD, None], 7])

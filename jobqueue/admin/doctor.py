@@ -8,12 +8,13 @@ from dataclasses import replace
 from jobqueue.admin.fleet import FleetActions, pending
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
+from jobqueue.engine import sealing
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog
 from jobqueue.jobs.decoding import decode
-from jobqueue.model.body import CorruptBody, UnreadableBody, is_sealed_body
+from jobqueue.model.body import CorruptBody, UnreadableBody, key_id_in
 from jobqueue.model.durations import format_duration
 from jobqueue.model.envelope import HOME
 from jobqueue.model.overview import Status
@@ -121,10 +122,10 @@ def _check_payloads(store: Store, progress: Progress | None) -> list[Finding]:
     in_the_clear = 0
     for id, body in _bodies(store):
         read += 1
-        if store.cipher and not is_sealed_body(body):
+        if store.encryption_keys and not key_id_in(body):
             in_the_clear += 1
         try:
-            decode(body, store.cipher)
+            decode(sealing.opened_body(store, body))
         except (UnreadableBody, CorruptBody) as error:
             reason = str(error) if str(error) in reasons or len(reasons) < _KINDS_SHOWN else ""
             reasons[reason] += 1

@@ -12,7 +12,6 @@ from pydantic_core import to_json, to_jsonable_python
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store, milliseconds
-from jobqueue.model.body import SealedBody, open_body
 from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import Reason
@@ -128,7 +127,7 @@ class Query:
         given: dict[str, Any] = {name: v for name, v in filters.items() if v not in (None, {})}
         self.given = given.keys()
         """The names of the filters that are set."""
-        self._cipher, self._as_of = store.cipher, as_of
+        self._as_of = as_of
         self.now = as_of.timestamp() if as_of else store.now()
         # Like `now`, these are seconds since 1970 on Redis's clock.
         self.since = _moment(given.get("since"), self.now, "since")
@@ -170,16 +169,13 @@ class Query:
         """A quick look at what is stored, which spares most jobs from being read in full."""
         if not self.words:
             return True
-        if self._cipher:
-            with suppress(SealedBody):
-                body = open_body(body, self._cipher)
         stored = id + _fold((body + rest).decode(errors="replace"))
         # Encrypted errors may hold the words, and a value with its type may be written otherwise.
         is_plain = b"encrypted:" not in rest and not (self._payload and b'"$type"' in body)
         if is_plain and not all(word in stored for word in self.words):
             return False
         # A value as short as 7 is somewhere in the text of nearly every job.
-        return not self._payload or self._fits(job_queries.shown_payload(body, self._cipher)[0])
+        return not self._payload or self._fits(job_queries.shown_payload(body)[0])
 
     def matches(self, job: JobRecord) -> bool:
         """Whether it passes the filters on other things than its state, which a walk sees to.

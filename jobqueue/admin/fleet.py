@@ -91,6 +91,10 @@ class FleetActions:
         """Ask every running worker to finish its jobs and exit, for Supervisor to start anew."""
         operating.control(self.store, "restart", log="The workers were asked to restart")
 
+    def turn_off_encryption(self) -> bool:
+        """Take jobs from producers that have no key again. Returns whether it was on."""
+        return operating.control(self.store, "allow_clear", log="Encryption was turned off")
+
     def open_breaker(self, name: str) -> None:
         """Park the breaker's jobs, with no probes, until it is reset."""
         self._switch_breaker("open", name, "opened by an operator")

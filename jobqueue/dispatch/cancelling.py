@@ -18,7 +18,7 @@ def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:
     outcome = operating.cancel_job(store, record, running)
     # A worker announces the jobs that it stops.
     if outcome == "deleted" and body:
-        _announce(store, record, body)
+        _announce(record, body)
     return outcome is not None
 
 
@@ -33,9 +33,9 @@ def cancel_workflow(store: Store, id: str, running: bool) -> bool:
     return is_cancelled
 
 
-def _announce(store: Store, record: JobRecord, body: bytes) -> None:
+def _announce(record: JobRecord, body: bytes) -> None:
     with suppress(UnreadableBody, CorruptBody):
-        job = decode(body, store.cipher)
+        job = decode(body)
         attempt = Attempt(record.id.encode(), record.job, record.queue, record.attempts + 1)
         object.__setattr__(job, "__attempt__", attempt)
         events.fire("cancelled", job)

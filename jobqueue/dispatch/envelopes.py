@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 from pydantic_core import to_json
 
 from jobqueue.dispatch.naming import name_of
-from jobqueue.dispatch.sealing import seal_envelope
-from jobqueue.engine.store import milliseconds
+from jobqueue.engine import sealing
+from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions.dispatching import Delivery
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
@@ -19,7 +19,6 @@ from jobqueue.jobs.options.turns import to_expiry
 from jobqueue.model import clock, names
 from jobqueue.model.body import header_of
 from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
@@ -92,12 +91,12 @@ def make_envelope(
     job: DefinedJob,
     placement: Placement,
     max_payload: int,
-    cipher: Cipher,
+    store: Store | None,
     *,
     with_context: bool = True,
     new_id: NewId = lambda options: names.new_id(),
 ) -> Envelope:
-    """Envelopes may share one `options`, so nothing changes that in place."""
+    """Sealed if the store has keys. Envelopes may share one `options`, so never change that."""
     definition = getattr(type(job), "__definition__", None)
     if definition is None:
         raise ConfigError(
@@ -120,9 +119,9 @@ def make_envelope(
     elif secrets or events.context_sources or context.in_force():
         carried = _carried(id, definition.name, queue, secrets)
     envelope = Envelope(id, queue, b"\n".join((header, carried, payload)), options)
-    if cipher:
+    if store and store.encryption_keys:
         definition.refuse_secrets_in_names(job)
-        return seal_envelope(envelope, cipher)
+        return sealing.sealed(store, envelope)
     return envelope
 
 

@@ -11,19 +11,17 @@ from pydantic_core import from_json, to_json
 
 from jobqueue.dispatch.by_name import job_named, key_uses
 from jobqueue.dispatch.envelopes import make_envelope, placement_of
-from jobqueue.dispatch.sealing import seal_envelope
+from jobqueue.engine import sealing
 from jobqueue.engine.store import Store
 from jobqueue.model.body import (
     Body,
     CorruptBody,
     Path,
     UnreadableBody,
-    open_body,
     split_unset,
     with_context,
     with_unset,
 )
-from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
@@ -37,8 +35,8 @@ def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
     Text for a field that holds no text is tried as JSON first, since people type it.
     """
     try:
-        old = Body.read(stored, store.cipher)
-        _, unset = split_unset(open_body(stored, store.cipher))
+        old = Body.read(stored)
+        _, unset = split_unset(stored)
     except (CorruptBody, UnreadableBody) as error:
         raise PayloadError(f"The job cannot be edited here: {error}.") from None
     revealed = {name: _revealed(value) for name, value in changes.items()}
@@ -71,10 +69,10 @@ def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
             )
 
     placement = placement_of({"queue": old.queue})
-    envelope = make_envelope(job, placement, max_payload, NO_CIPHER, with_context=False)
+    envelope = make_envelope(job, placement, max_payload, None, with_context=False)
     context = {name: value for name, value in old.context.items() if name != "secrets"}
     envelope = envelope._replace(body=with_context(envelope.body, context))
-    return seal_envelope(envelope, store.cipher) if store.cipher else envelope
+    return sealing.sealed(store, envelope)
 
 
 def _path_in(payload: dict[str, Any], name: str) -> tuple[Any, ...]:

@@ -43,9 +43,7 @@ class Outgoing:
         self, job: DefinedJob, placement: Placement, new_id: NewId | None = None
     ) -> Envelope:
         new_id = new_id or self.store.new_id
-        envelope = make_envelope(
-            job, placement, self._max_payload, self.store.cipher, new_id=new_id
-        )
+        envelope = make_envelope(job, placement, self._max_payload, self.store, new_id=new_id)
         object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
             self._unannounced[envelope.id] = job

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobqueue.engine import sealing
 from jobqueue.engine.store import Request, Store
 
 LARGE = 8 * 1024
@@ -29,6 +30,6 @@ def fetch(store: Store, ids: Sequence[bytes], bodies: list[bytes]) -> None:
 
 
 def whole(store: Store, id: str, body: bytes) -> bytes:
-    """`fetch` for one body."""
+    """`fetch` for one body, which is also decrypted."""
     fetch(store, [id.encode()], bodies := [body])
-    return bodies[0]
+    return sealing.opened_body(store, bodies[0])

@@ -15,7 +15,6 @@ from jobqueue.engine.connection.errors import Full
 from jobqueue.engine.connection.link import Credentials, Durable, Link, Rejected
 from jobqueue.engine.connection.url import parse_url
 from jobqueue.engine.keys import Keys
-from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError
 from jobqueue.model.names import id_from, new_id
 
@@ -62,14 +61,14 @@ class Store:
         link: Link | None = None,
         *,
         credentials: Credentials | None = None,
-        cipher: Cipher = NO_CIPHER,
+        encryption_keys: Sequence[str] = (),
     ) -> None:
         self.namespace = namespace
         self.keys = Keys(namespace)
         self.link = link or Link(
             parse_url(url), self.keys["meta"].decode(), credentials=credentials
         )
-        self.cipher = cipher
+        self.encryption_keys = tuple(encryption_keys)
         self.skew = 0.0
         """Seconds added to Redis's clock, with which tests skip waits."""
         self.overrides: Request = {}

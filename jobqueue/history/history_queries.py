@@ -86,7 +86,7 @@ def _record(
     entry: history.Entry,
     times: history.Times,
 ) -> JobRecord:
-    job = job_queries.record_of(store.cipher, id, body, past)
+    job = job_queries.record_of(store, id, body, past)
     ready_at, started_at, ended_at = (moment(time) if time else None for time in times)
     state = _OUTCOMES[entry.outcome]
     return replace(

@@ -9,15 +9,15 @@ from typing import NamedTuple, Protocol
 
 from pydantic_core import from_json, to_json
 
+from jobqueue.engine import sealing
 from jobqueue.engine.bodies import LARGE, first_line
-from jobqueue.engine.store import Request, milliseconds
+from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.model.body import NO_HISTORY_MARK, Body, CorruptBody, UnreadableBody
-from jobqueue.model.encryption import Cipher
+from jobqueue.model.masking import masked_by_name, may_have_secret_names
 
 _LARGEST_SEGMENT, _FEWEST_SEGMENTS = 256 * 1024, 16
 _TIDY_EVERY_WHEN_OFF = 3_600_000
 _SMALL_BODY = 1024
-_SECRETS = b'"secrets"'
 
 
 class Ended(Protocol):
@@ -49,16 +49,18 @@ def next_tidying(bounds: Request, now: int) -> int:
     return now + int(bounds["age"] // 48 or _TIDY_EVERY_WHEN_OFF)
 
 
-def pack(jobs: Sequence[Ended], largest: int, cipher: Cipher) -> tuple[bytes, bytes, list[bytes]]:
+def pack(jobs: Sequence[Ended], largest: int, store: Store) -> tuple[bytes, bytes, list[bytes]]:
     """The ids of the jobs that history keeps, joined; their batch; and the ids of those whose large
     bodies stay where they are.
     """
     kept, large = [job.body for job in jobs], []
     are_small = max(map(len, kept)) <= min(_SMALL_BODY, largest)
     bodies = b"\0".join(kept) if are_small else b""
-    if cipher or not are_small or _SECRETS in bodies or NO_HISTORY_MARK in bodies:
+    # The context's list of `secrets` has a secret name too.
+    are_plain = are_small and not (may_have_secret_names(bodies) or NO_HISTORY_MARK in bodies)
+    if store.encryption_keys or not are_plain:
         jobs = [job for job in jobs if _keeps_history(job.body)]
-        kept = [_harmless(job.body, largest, cipher) for job in jobs]
+        kept = [_harmless(job.body, largest, store) for job in jobs]
         for position, job in enumerate(jobs):
             if kept[position] is job.body and len(job.body) > LARGE:
                 kept[position] = first_line(job.body)
@@ -119,19 +121,23 @@ def _keeps_history(body: bytes) -> bool:
     return body.find(NO_HISTORY_MARK, 0, body.find(b"\n") + 1) < 0
 
 
-def _harmless(body: bytes, largest: int, cipher: Cipher) -> bytes:
+def _harmless(body: bytes, largest: int, store: Store) -> bytes:
     """With its secrets masked, and sealed if there is a key. If that changes nothing, `body`."""
     header = body[: body.find(b"\n")]
     if len(body) > largest:
         return header
     payload_start = body.find(b"\n", len(header) + 1) + 1
-    may_hold_secrets = _SECRETS in body[:payload_start] or not body.startswith(b"{", payload_start)
-    if not (may_hold_secrets or cipher):
-        return body
-    rest = body[len(header) + 1 :]
-    if may_hold_secrets:
+    if not body.startswith(b"{", payload_start):
+        return header  # It could not be decrypted, or is corrupt.
+    if may_have_secret_names(body):
         try:
-            rest = b"\n" + to_json(Body.read(body, cipher).masked_payload())
+            read = Body.read(body)
         except (CorruptBody, UnreadableBody):
             return header
-    return b"%s\n\n%s" % (header, cipher.seal(rest)) if cipher else b"%s\n%s" % (header, rest)
+        payload = read.masked_payload()
+        if (payload, masked_by_name(read.context)) != (read.payload, read.context):
+            body = b"%s\n\n%s" % (header, to_json(payload))
+    try:
+        return sealing.sealed_body(store, body)
+    except (CorruptBody, UnreadableBody):
+        return header

@@ -5,8 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from jobqueue.jobs.definition import Definition, registry
-from jobqueue.model.body import Body, UnreadableBody, open_body, read_header
-from jobqueue.model.encryption import NO_CIPHER, Cipher
+from jobqueue.model.body import Body, UnreadableBody, read_header
 from jobqueue.model.masking import Secrets
 
 
@@ -20,10 +19,9 @@ def definition_for(header: bytes) -> Definition:
     return registry[name]
 
 
-def decode(raw: bytes, cipher: Cipher = NO_CIPHER) -> Any:
+def decode(raw: bytes) -> Any:
     """The `Job`. Raises `UnreadableBody` or `CorruptBody`, with a message that holds no secrets."""
     definition = definition_for(raw.partition(b"\n")[0])
-    raw = open_body(raw, cipher)
     body = Body.read(raw)
     try:
         job = definition.codec.load(raw.split(b"\n", 2)[2])

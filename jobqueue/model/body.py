@@ -4,8 +4,8 @@ The header is `[version, job name, queue]`. The context line is usually empty; i
 ids, and says where the payload has secrets, so that they can be masked without the app's code.
 The payload's last key may be `_unset`, which lists what JSON leaves out. See payload/notes.py.
 
-In a sealed body the third line holds the context and the payload, encrypted. In any body, Redis may
-add a `mark` to the second line, by which lua/ready/places.lua finds the job in a long queue.
+In a sealed body the third line holds the context and the payload, encrypted. engine/sealing.py
+opens a body as it comes from Redis. Where its keys will not do, it says why in the second line.
 """
 
 import base64
@@ -16,8 +16,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from jobqueue.model.encryption import NO_CIPHER, Cipher, is_sealed
-from jobqueue.model.errors import Undecryptable
+from jobqueue.model.encryption import key_id_of, lacks_key
 from jobqueue.model.masking import MASK, leaves, masked_by_name
 
 BODY_VERSION = 1
@@ -30,6 +29,8 @@ _UNSET = b',\t"_unset":'
 
 NO_HISTORY_MARK = b"]\t\n"
 """A tab after the header says that history is to keep nothing of the job. Parsers skip it."""
+
+UNOPENED = "unopened"
 
 Path = Sequence[str | int]
 
@@ -50,27 +51,9 @@ def header_of(name: str, queue: str, history: bool = True) -> bytes:
     return to_json([BODY_VERSION, name, queue]) + (b"" if history else b"\t")
 
 
-def seal_body(body: bytes, cipher: Cipher) -> bytes:
-    """The header stays in the clear, so that jobs can be placed and listed without a key."""
-    if not cipher:
-        return body
-    header, _, rest = body.partition(b"\n")
-    return b"%s\n\n%s" % (header, cipher.seal(rest))
-
-
-def is_sealed_body(body: bytes) -> bool:
-    return is_sealed(body.partition(b"\n")[2].partition(b"\n")[2])
-
-
-def open_body(body: bytes, cipher: Cipher) -> bytes:
-    """The three lines in the clear, whether or not they were sealed."""
-    header, _, rest = body.partition(b"\n")
-    if not is_sealed(sealed := rest.partition(b"\n")[2]):
-        return body
-    try:
-        return b"%s\n%s" % (header, cipher.open(sealed))
-    except Undecryptable as error:
-        raise SealedBody(f"its payload is {error.why}") from None
+def key_id_in(body: bytes) -> str | None:
+    """Of the key that has sealed it. None if it is in the clear."""
+    return key_id_of(body, body.find(b"\n", body.find(b"\n") + 1) + 1)
 
 
 def read_header(line: bytes) -> tuple[str, str]:
@@ -107,9 +90,12 @@ class Body:
     payload: dict[str, Any]
 
     @classmethod
-    def read(cls, raw: bytes, cipher: Cipher = NO_CIPHER) -> "Body":
-        header, context, payload, *_ = *open_body(raw, cipher).split(b"\n", 2), b"", b""
+    def read(cls, raw: bytes) -> "Body":
+        header, context, payload, *_ = *raw.split(b"\n", 2), b"", b""
         name, queue = read_header(header)
+        if key_id := key_id_of(payload):
+            why = _parse(context or b"{}").get(UNOPENED) or lacks_key(key_id)
+            raise SealedBody(f"its payload is {why}")
         match _parse(context or b"{}"), _parse(split_unset(payload)[0]):
             case dict(entries), dict(fields):
                 return cls(name, queue, entries, fields)

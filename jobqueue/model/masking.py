@@ -19,7 +19,7 @@ SECRET_WORDS = (
     *("password", "passwd", "passphrase", "secret", "token", "authorization", "credential"),
     *("cookie", "apikey", "accesskey", "privatekey"),
 )
-"""history/lua/entries.lua has the same list."""
+"""history/lua/entries.lua looks for the same words."""
 _HARMLESS_ENDINGS = ("id", "ids", "name", "type", "at")
 """As in `token_id` or `password_changed_at`, which only tell of a secret."""
 _LONGEST_NAME = 100

@@ -11,6 +11,7 @@ worker to claim the original does, and so does whoever wants to cancel the job.
 from contextlib import suppress
 from typing import Any
 
+from jobqueue.engine import sealing
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.transitions import dispatching
@@ -104,6 +105,7 @@ def finish(source: Partition, id: str) -> None:
         "notes": notes,
         "answers": dict(zip(names, answers, strict=True)),
     }
+    body = sealing.sealed_body(source, body)  # Its keys are in their stored form already.
     envelope = Envelope(id, record["queue"], body, {"state": _state_of(record)})
     try:
         duplicates = dispatching.store_in(target, [envelope], Delivery(receipt), "move", **carried)

@@ -12,7 +12,6 @@ from jobqueue.engine.connection.link import Credentials, Link, NotSent
 from jobqueue.engine.keys import Keys
 from jobqueue.engine.store import FORMAT, Request, Store
 from jobqueue.model import clock
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import IncompatibleFormat, Unavailable
 from jobqueue.partitions.addresses import POSITIONS, Turns
@@ -129,7 +128,7 @@ class Home(Partition):
         credentials: Credentials | None = None,
         encryption_keys: Sequence[str] = (),
     ) -> None:
-        super().__init__(url, name, credentials=credentials, cipher=Cipher(encryption_keys))
+        super().__init__(url, name, credentials=credentials, encryption_keys=encryption_keys)
         self.whole = self
         self.layout = SINGLE
         self.turns = Turns()
@@ -168,7 +167,9 @@ class Home(Partition):
         keys = Keys(tag_of(self.namespace, number))
         if number not in self._links:
             self._links[number] = self.link.sibling(keys.prefix.decode()) if number else self.link
-        made = Partition("", self.namespace, self._links[number], cipher=self.cipher)
+        made = Partition(
+            "", self.namespace, self._links[number], encryption_keys=self.encryption_keys
+        )
         made.keys, made.skew, made.overrides = keys, self.skew, self.overrides
         made.whole, made.number, made.routed_by = self, number, layout or self.layout
         made.count, made._has_checked_format = made.routed_by.partitions, True

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from jobqueue import settings
+from jobqueue.engine import sealing
+from jobqueue.engine.store import Store
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.jobs.job import Job
 from jobqueue.model.durations import Duration
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
 from jobqueue.payload.templates import digest
@@ -33,15 +34,15 @@ class Declaration:
     """Of its class, arguments, queue and timing."""
     module: str | None
 
-    def fingerprints(self, cipher: Cipher) -> list[str]:
+    def fingerprints(self, store: Store) -> list[str]:
         """The digest as it is stored, and then as it may have been under other encryption keys.
 
         With encryption it is keyed, so that it confirms no guess at the arguments.
         """
-        return [form[:_FINGERPRINT_LENGTH] for form in (*cipher.digests(self.digest), self.digest)]
+        return [form[:_FINGERPRINT_LENGTH] for form in sealing.digests(store, self.digest)]
 
-    def listed_as(self, cipher: Cipher) -> str:
-        return self.name or self.fingerprints(cipher)[0]
+    def listed_as(self, store: Store) -> str:
+        return self.name or self.fingerprints(store)[0]
 
 
 declarations: dict[str, Declaration] = {}

@@ -33,7 +33,7 @@ class Reconciler:
         worker: str,
     ) -> None:
         self._store, self._max_payload, self._app, self._worker = store, max_payload, app, worker
-        self.declared = {each.listed_as(store.cipher): each for each in declarations}
+        self.declared = {each.listed_as(store): each for each in declarations}
         self._written: set[str] = set()
         self._last_seen: dict[str, Schedule] = {}
         """During a deploy, an old worker can remove the schedule of one that it has not yet heard
@@ -87,7 +87,7 @@ class Reconciler:
                     if candidates and name not in pairs:
                         pairs[name] = candidates.pop(0)
 
-        pair_by(lambda s: s.fingerprint, lambda d: d.fingerprints(self._store.cipher))
+        pair_by(lambda s: s.fingerprint, lambda d: d.fingerprints(self._store))
         pair_by(
             lambda s: s.name == s.fingerprint and (s.owner, s.job, s.timing),
             lambda d: [] if d.name else [(self._app, job, d.timing) for job in _class_names(d)],
@@ -109,7 +109,7 @@ class Reconciler:
             "timing": timing,
             "owner": self._app,
             "worker": self._worker,
-            "fingerprint": declaration.fingerprints(self._store.cipher)[0],
+            "fingerprint": declaration.fingerprints(self._store)[0],
         }
         if_new = timetable.new_record(name, timing, now)
         if before := self._last_seen.get(name):

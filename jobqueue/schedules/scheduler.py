@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from jobqueue.dispatch.sealing import reseal_envelope
+from jobqueue.engine import sealing
 from jobqueue.engine.store import Store
 from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError, Unavailable
@@ -53,7 +53,7 @@ class Scheduler:
         self._sweeper = outcomes.Sweeper(store)
         self._clock_offset = 0.0
         self._reconciled_at = -math.inf
-        self._reseal_at = -math.inf if store.cipher else math.inf
+        self._reseal_at = -math.inf if store.encryption_keys else math.inf
         self._reseal_cursor = 0
         self._troubled: set[bytes] = set()
 
@@ -142,16 +142,15 @@ class Scheduler:
 
     def _reseal_some(self) -> None:
         """Moves schedules to the first encryption key. Unlike jobs, they never end."""
-        cipher = self._store.cipher
         self._reseal_at = self._now() + RESEAL_EVERY  # An error must not hold up the ticks.
         self._reseal_cursor, jobs = timetable.jobs_page(self._store, self._reseal_cursor)
         for name, job in jobs.items():
             stored = timetable.unpacked(job)
-            if (resealed := reseal_envelope(stored, cipher)) != stored:
+            if (resealed := sealing.resealed(self._store, stored)) != stored:
                 change = Change(name, {}, timetable.packed(resealed), job_was=job)
                 timetable.change(self._store, [change])
         if self._reseal_cursor:
             self._reseal_at = self._now() + _BETWEEN_PAGES
-        elif len(cipher.digests("")) == 1:
+        elif len(set(self._store.encryption_keys)) == 1:
             # Only while keys are being changed may a producer still store under an older one.
             self._reseal_at = math.inf

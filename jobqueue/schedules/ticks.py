@@ -9,12 +9,13 @@ from typing import Any, cast
 from jobqueue.dispatch.envelopes import NewId, Placement, make_envelope
 from jobqueue.dispatch.refs import JobRefs
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.engine import sealing
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs.attempt import SCHEDULED_ENTRY
 from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.job import Job
-from jobqueue.model.body import SealedBody, UnreadableBody, open_body, seal_body, with_context
+from jobqueue.model.body import UnreadableBody, key_id_in, with_context
 from jobqueue.model.envelope import Envelope
 from jobqueue.schedules import timetable
 from jobqueue.schedules.outcomes import SkipReason
@@ -28,9 +29,7 @@ schedule 24 keys."""
 def stored_form(job: Job, queue: str, store: Store, max_payload: int) -> bytes:
     """What a schedule keeps of its job. The context of whoever sets it is not that of its ticks."""
     placement = Placement(queue, {})
-    return timetable.packed(
-        make_envelope(job, placement, max_payload, store.cipher, with_context=False)
-    )
+    return timetable.packed(make_envelope(job, placement, max_payload, store, with_context=False))
 
 
 @dataclass
@@ -93,7 +92,7 @@ class Firing:
 
     def _decoded(self, stored: Envelope) -> Job | None:
         try:
-            return cast(Job, decode(stored.body, self._store.cipher))
+            return cast(Job, decode(sealing.opened_body(self._store, stored.body)))
         except UnreadableBody:
             return None
 
@@ -109,11 +108,10 @@ class Firing:
         if "start_within" in state:
             state["start_by"] = due + state["start_within"]
         envelope = envelope._replace(options=envelope.options | {"state": state})
-        try:
-            opened = open_body(envelope.body, self._store.cipher)
-        except SealedBody:
+        opened = sealing.opened_body(self._store, envelope.body)
+        if key_id_in(opened):
             return envelope  # A worker that has the key can still run it.
-        body = seal_body(with_context(opened, {SCHEDULED_ENTRY: due}), self._store.cipher)
+        body = sealing.sealed_body(self._store, with_context(opened, {SCHEDULED_ENTRY: due}))
         return envelope._replace(body=body)
 
 

@@ -39,7 +39,7 @@ def _descriptions(store: Store) -> dict[str, bytes]:
     for name, definition in list(registry.items()):
         try:
             description = describe(definition)
-            if store.cipher:
+            if store.encryption_keys:
                 # A field's default is a payload's value too.
                 public = describe(definition, with_defaults=False)
                 description = classes.with_sealed(store, public, description)

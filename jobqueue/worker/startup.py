@@ -82,7 +82,7 @@ class Startup:
                 reached_redis=reached_redis,
                 jobs=len(definitions),
                 queues=sorted({definition.queue for definition in definitions}),
-                schedules=[declared.listed_as(store.cipher) for declared in declarations.values()],
+                schedules=[declared.listed_as(store) for declared in declarations.values()],
                 has_credentials=has_credentials,
             )
         )

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from jobqueue.engine import fanout
+from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
@@ -47,7 +48,7 @@ def read_page(
     return following, [
         NestedBatch(item[0].decode(), item[1])
         if isinstance(item, list)
-        else store.cipher.open(item)
+        else cipher_of(store).open(item)
         for item in page
     ]
 

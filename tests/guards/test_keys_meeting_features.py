@@ -137,7 +137,7 @@ def test_no_redrive_applies_a_superseded_payload(fleet):
 
 def test_one_call_keeps_the_order_of_any_number_of_jobs(fleet):
     placement = placement_of({})
-    jobs = [make_envelope(Ordered(n=n), placement, 1000, fleet.store.cipher) for n in range(10_050)]
+    jobs = [make_envelope(Ordered(n=n), placement, 1000, fleet.store) for n in range(10_050)]
     dispatching.dispatch(fleet.store, jobs)
     waiting = fleet.store.call("ZRANGE", fleet.store.keys["waiting"], 0, -1)
     assert [member[-14:].decode() for member in waiting] == [job.id for job in jobs[1:]]

@@ -33,7 +33,6 @@ from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.task import task
 from jobqueue.model.body import Body
-from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.payload.codec import Misfit
 from jobqueue.payload.templates import Template, digest
 from jobqueue.payload.untyped import Untyped
@@ -115,7 +114,7 @@ def load(job_class, payload):
 
 
 def envelope(job):
-    return make_envelope(job, placement_of({}), 10**6, NO_CIPHER)
+    return make_envelope(job, placement_of({}), 10**6, None)
 
 
 def test_a_stand_in_gives_the_same_job_keys_and_secrets():

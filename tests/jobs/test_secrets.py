@@ -16,13 +16,14 @@ from pydantic import (
     field_validator,
 )
 
-from jobqueue import task
+from jobqueue import context, task
 from jobqueue.contrib.masking import masked
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import Body, UnreadableBody
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.masking import MASK
+from jobqueue.model.masking import MASK, SECRET_WORDS
 from jobqueue.payload.secrets import secrets_of
+from jobqueue.testing import Drainer
 from tests.jobs.test_payload import Card, Runnable, body_of, carrying
 
 Dumped = Annotated[SecretStr, PlainSerializer(SecretStr.get_secret_value)]
@@ -165,3 +166,29 @@ def test_numbers_and_names_that_only_resemble_a_secrets_stay_visible(jobs):
     data = {"max_tokens": 5, "tokenizer": "a", "secretary": "b", "token_id": "c", "key": "d"}
 
     assert jobs.client.show(call.dispatch(data).id).payload == {"data": data}
+
+
+@pytest.mark.parametrize("ending", ["succeeded", "cancelled"])
+@pytest.mark.parametrize("padding", [0, 20_000])
+def test_history_holds_no_text_under_a_secret_name(project, ending, padding):
+    @task
+    def call(data, text=""): ...
+
+    client = project.client
+    names = [*SECRET_WORDS, "X-Api-Key", "reset_token"]
+    refs = [call.dispatch({"in": {name: "hunter2"}}, "x" * padding) for name in names]
+    refs.append(call.dispatch([["Authorization", "hunter2"]]))
+    with context(session_token="hunter2"):
+        refs.append(call.dispatch({}))
+    harmless = call.dispatch({"max_tokens": 5, "text": "a secret"})
+    if ending == "cancelled":
+        client.cancel_all()
+    Drainer(client.store).drain()
+
+    assert {ref.status() for ref in refs} == {ending}
+    assert client.show(harmless.id).payload["data"] == {"max_tokens": 5, "text": "a secret"}
+    strings = [
+        k for k in client.store.call("KEYS", "*") if client.store.call("TYPE", k) == b"string"
+    ]
+    kept = b"".join(client.store.call("MGET", *strings))
+    assert b"max_tokens" in kept and b"hunter2" not in kept

@@ -8,6 +8,6 @@ def envelope_of(producer, job):
         job,
         placement_of({}),
         producer.max_payload,
-        producer.store.cipher,
+        producer.store,
         new_id=producer.store.new_id,
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jobqueue.engine import fanout
+from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.model.failure import ErrorInfo
@@ -99,7 +100,7 @@ def tally(store: Store, pages: Iterable[list[str]]) -> list[Cause]:
 
 @fanout.from_all(fanout.joined)
 def _causes_by_job(store: Store, ids: list[str]) -> Iterator[tuple[str, Cause]]:
-    cipher = store.cipher
+    cipher = cipher_of(store)
     for id, stored in zip(ids, store.call("HMGET", store.keys["failed"], *ids), strict=True):
         if stored:
             record = loads(stored)
@@ -151,7 +152,7 @@ def _counted(store: Store, members: list[bytes]) -> Iterator[Cause]:
     for member, jobs in zip(members, counts, strict=True):
         if jobs:
             cause = _cause(member.decode(errors="replace"), int(jobs))
-            if store.cipher and not store.cipher.can_open(cause.message):
+            if cipher_of(store) and not cipher_of(store).can_open(cause.message):
                 cause = _as_its_newest_failure_says(store, cause)
             yield _shown(store, cause)
 
@@ -163,7 +164,7 @@ def _as_its_newest_failure_says(store: Store, cause: Cause) -> Cause:
 
 
 def _shown(store: Store, cause: Cause) -> Cause:
-    return replace(cause, message=store.cipher.show(cause.message))
+    return replace(cause, message=cipher_of(store).show(cause.message))
 
 
 def _cause(stored: str, jobs: int) -> Cause:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from jobqueue.engine import fanout
-from jobqueue.engine.bodies import whole
+from jobqueue.engine.bodies import fetch, whole
+from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.errors import NotFound, Undecryptable
 from jobqueue.model.failure import ErrorInfo, Reason
-from jobqueue.model.masking import Secrets
+from jobqueue.model.masking import Secrets, masked_by_name
 from jobqueue.model.records import JobEvent, JobRecord, PastError, State, WorkflowRecord
 from jobqueue.model.text import mask_urls
 
@@ -48,7 +48,7 @@ def _read_jobs(
             if row:
                 record, body, *rest = row
                 body = whole(store, id, body) if detail else body
-                yield _job(store.cipher, id, detail, _Stored(record, body, *rest))
+                yield _job(store, id, detail, _Stored(record, body, *rest))
 
 
 @fanout.where_found
@@ -93,11 +93,11 @@ def read_checkpoint(store: Store, id: str) -> str | None:
     if (stored := read_note(store, id, "checkpoint")) is None:
         return None
     try:
-        secrets = Secrets(Body.read(read_body(store, id) or b"", store.cipher).secrets())
-        value = loads(store.cipher.open(stored))["value"]
+        secrets = Secrets(Body.read(read_body(store, id) or b"").secrets())
+        value = loads(cipher_of(store).open(stored))["value"]
     except (CorruptBody, UnreadableBody, Undecryptable) as error:
         return f"Not shown: {str(error).rstrip('.')}."
-    return secrets.mask(to_json(_without_passwords(value)).decode())
+    return secrets.mask(to_json(_without_passwords(masked_by_name(value))).decode())
 
 
 @fanout.from_all(fanout.joined)
@@ -108,7 +108,7 @@ def running_jobs(store: Store) -> Iterator[JobRecord]:
 @fanout.where_found
 def read_result(store: Store, id: str) -> bytes | None:
     stored = store.call("GET", store.keys.result(id))
-    return None if stored is None else store.cipher.open(stored)
+    return None if stored is None else cipher_of(store).open(stored)
 
 
 @fanout.where_found
@@ -153,17 +153,18 @@ def workflows(store: Store) -> Iterator[WorkflowRecord]:
 
 @fanout.from_all(fanout.joined)
 def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
-    """Every stored body."""
+    """Every stored body, not decrypted."""
     for id, body in scan(store, "jobs"):
-        yield id.decode(), whole(store, id.decode(), body)
+        fetch(store, [id], found := [body])
+        yield id.decode(), found[0]
 
 
-def record_of(cipher: Cipher, id: str, body: bytes, past: dict[str, Any]) -> JobRecord:
+def record_of(store: Store, id: str, body: bytes, past: dict[str, Any]) -> JobRecord:
     """The record of a job that has ended, from what history has kept of it."""
     notes = [b"errors", past.get("errors", "[]").encode()]
     notes += [b"errors_dropped", b"%d" % past.get("errors_dropped", 0)]
     record = to_json(past | {"state": State.UNKNOWN})
-    return _job(cipher, id, True, _Stored(record, body, notes=notes))
+    return _job(store, id, True, _Stored(record, body, notes=notes))
 
 
 class _Stored(NamedTuple):
@@ -178,7 +179,8 @@ class _Stored(NamedTuple):
     position: bytes | None = None
 
 
-def _job(cipher: Cipher, id: str, detail: bool, stored: _Stored) -> JobRecord:
+def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
+    cipher = cipher_of(store)
     record, failure, line, position = (
         loads(part or b"{}")
         for part in (stored.record, stored.failure, stored.line, stored.position)
@@ -187,7 +189,7 @@ def _job(cipher: Cipher, id: str, detail: bool, stored: _Stored) -> JobRecord:
     errors = loads(notes.get(b"errors", b"[]"))
     last_error = failure.get("error") or (errors[-1] if errors else None)
     name, queue = _name_and_queue(stored.body)
-    payload, unreadable = shown_payload(stored.body, cipher) if detail else ({}, None)
+    payload, unreadable = shown_payload(stored.body) if detail else ({}, None)
     lock_kind, _, lock_key = record.get("lock", "").partition(":")
     is_ordered = lock_kind == "order"
     return JobRecord(
@@ -263,10 +265,10 @@ def _name_and_queue(body: bytes) -> tuple[str, str]:
         return UNKNOWN, UNKNOWN
 
 
-def shown_payload(body: bytes, cipher: Cipher) -> tuple[dict[str, Any], str | None]:
+def shown_payload(body: bytes) -> tuple[dict[str, Any], str | None]:
     """The payload, or else why there is none. Raw bytes are never shown: they may hold secrets."""
     try:
-        return _without_passwords(Body.read(body, cipher).masked_payload()), None
+        return _without_passwords(Body.read(body).masked_payload()), None
     except (CorruptBody, UnreadableBody) as error:
         return {}, str(error)
 

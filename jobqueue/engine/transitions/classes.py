@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from hashlib import sha256
 
 from jobqueue.engine import fanout
+from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.queries.reading import scan
 from jobqueue.engine.store import Store
 
@@ -30,14 +31,14 @@ def with_sealed(store: Store, public: bytes, whole: bytes) -> bytes:
 
     Equal descriptions give equal bytes, so `publish` sends one again only if it or the key is new.
     """
-    return b"%s\n%s" % (public, store.cipher.labels(whole.decode())[0].encode())
+    return b"%s\n%s" % (public, cipher_of(store).labels(whole.decode())[0].encode())
 
 
 def description_of(store: Store, name: str) -> bytes | None:
     stored: bytes = store.call("HGET", store.keys["classes"], name) or b""
     public, _, sealed = stored.partition(b"\n")
-    if sealed and store.cipher.can_open(sealed.decode()):
-        return store.cipher.open(sealed)
+    if sealed and cipher_of(store).can_open(sealed.decode()):
+        return cipher_of(store).open(sealed)
     return public or None
 
 

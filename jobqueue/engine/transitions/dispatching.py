@@ -5,10 +5,13 @@ from contextlib import suppress
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from jobqueue.engine import keyless, sealing
 from jobqueue.engine.bodies import LARGE, set_aside
+from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.connection.errors import Full
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.store import Request, Store, milliseconds
+from jobqueue.model.body import key_id_in
 from jobqueue.model.envelope import PLACE, Envelope
 from jobqueue.model.errors import JobQueueError, WrongState
 from jobqueue.model.on_demand import asyncio
@@ -129,13 +132,17 @@ def store_in(
         if receipt.not_after is not None:
             request["not_after"] = milliseconds(receipt.not_after)
     try:
-        return store.once(script, request, bodies) or {}
+        reply: dict[str, str] = store.once(script, request, bodies) or {}
     except Rejected as rejection:
         if rejection.code == "GONE":
             raise WrongState(f"Nothing was queued: {rejection}.") from None
+        if rejection.code == "CLEAR":
+            raise keyless.refusal(store) from None
         if rejection.code == "LATE":
             raise TooLate("Redis got the call after its deadline.") from None
         raise
+    keyless.log_if_in_the_clear(store, reply)
+    return reply
 
 
 async def adispatch(
@@ -146,7 +153,9 @@ async def adispatch(
         request, bodies = _request_for(store, envelopes)
         # A rejected call has stored nothing, and `dispatch` knows what each rejection means.
         with suppress(Rejected, Full):
-            return await store.aonce("dispatch", request, bodies) or {}
+            reply: dict[str, str] = await store.aonce("dispatch", request, bodies) or {}
+            keyless.log_if_in_the_clear(store, reply)
+            return reply
     return await asyncio.to_thread(dispatch, store, envelopes, delivery)
 
 
@@ -162,11 +171,11 @@ def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> 
 
 def open_former_keys(store: Store, groups: list[Request]) -> None:
     """The script looks these up, and never stores them. One that stays sealed matches no job."""
-    if not store.cipher:
+    if not cipher_of(store):
         return
     for group in groups:
         if "former_keys" in group:
-            group["former_keys"] = list(map(store.cipher.show, group["former_keys"]))
+            group["former_keys"] = list(map(cipher_of(store).show, group["former_keys"]))
 
 
 def forget_receipts(store: Store, names: Sequence[str]) -> None:
@@ -182,6 +191,11 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
     Envelopes in a row that differ only in id and body make one group.
     """
     request: Request = {}
+    if store.encryption_keys:
+        # An outbox row or a schedule may be from a process that had no key.
+        envelopes = [sealing.sealed(store, envelope) for envelope in envelopes]
+    if store.encryption_keys or _are_sealed(envelopes):
+        request["encrypted"] = True
     groups: list[Request] = []
     bodies: list[bytes] = []
     ids: list[str] = []
@@ -204,3 +218,12 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
     request["queues"] = list({group["queue"] for group in groups} - {""})
     request["groups"] = groups
     return request, bodies
+
+
+def _are_sealed(envelopes: Sequence[Envelope]) -> bool:
+    """A process with no key can pass on those of an outbox row or a schedule."""
+    are_sealed = False
+    for envelope in envelopes:
+        if envelope.body and not (are_sealed := bool(key_id_in(envelope.body))):
+            break
+    return are_sealed

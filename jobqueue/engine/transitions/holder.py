@@ -7,14 +7,15 @@ from itertools import groupby, repeat
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
+from jobqueue.engine import sealing
 from jobqueue.engine.bodies import fetch
+from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.queries.job_queries import read_note
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.engine.transitions.outcomes import history_of, outcome_of
 from jobqueue.history import packing as history
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.outcomes import (
     Cancelled,
@@ -145,7 +146,7 @@ class Holder:
         if self._unpublished:
             self.store.run("publish_guards", self._unpublished)
             self._unpublished, self._check_timers_at = None, 0
-        cipher = self.store.cipher
+        cipher = cipher_of(self.store)
         request = {**self._constants, "call": self.calls + 1, "want": want}
         request["check_timers_at"] = self._check_timers_at
         self._add_sources(request)
@@ -184,6 +185,9 @@ class Holder:
         if b"has_large_bodies" in reply[4]:
             for _, ids, bodies, *_ in reply[2]:
                 fetch(self.store, ids, bodies)
+        if cipher:
+            for _, _, bodies, *_ in reply[2]:
+                bodies[:] = [sealing.opened_body(self.store, body) for body in bodies]
         self.calls += 1
         if self._history and reply[0] >= self._history["tidy_at"]:
             self._history["tidy_at"] = history.next_tidying(self._history, reply[0])
@@ -223,14 +227,14 @@ class Holder:
         notes = dict(zip(flat[::2], flat[1::2], strict=True))
         for field_name, result in notes.items():
             if field_name.startswith(b"step:"):
-                name = store.cipher.open(field_name.removeprefix(b"step:"))
-                steps[name.decode()] = store.cipher.open(result).decode()
+                name = cipher_of(store).open(field_name.removeprefix(b"step:"))
+                steps[name.decode()] = cipher_of(store).open(result).decode()
         checkpoint = notes.get(b"checkpoint")
-        return steps, checkpoint and store.cipher.open(checkpoint)
+        return steps, checkpoint and cipher_of(store).open(checkpoint)
 
     def traceback(self, id: str) -> str:
         stored = read_note(self.store, id, "traceback")
-        return self.store.cipher.show((stored or b"").decode())
+        return cipher_of(self.store).show((stored or b"").decode())
 
     def _add_history(self, report: Report, request: Request, values: list[bytes]) -> None:
         """Packs the jobs that end, as history/lua/entries.lua takes them."""
@@ -249,9 +253,7 @@ class Holder:
                     batches.append(([id], [runs[id]]))
         for ids, ended in batches:
             if ended and self._history["age"]:
-                kept, batch, large = history.pack(
-                    ended, self._history["segment"], self.store.cipher
-                )
+                kept, batch, large = history.pack(ended, self._history["segment"], self.store)
                 values.append(batch)
                 packed = request.setdefault("packed", {})
                 packed[ids[0].decode()] = len(ids), kept, len(values) + 1, large
@@ -284,7 +286,7 @@ class Holder:
         for queue, group_ids, bodies, states, ready_times in groups:
             histories: list[History | None] = [None] * len(group_ids)
             for i in range(0, len(states), 2):
-                histories[states[i]] = history_of(loads(states[i + 1]), self.store.cipher)
+                histories[states[i]] = history_of(loads(states[i + 1]), cipher_of(self.store))
             ids += group_ids
             claims += zip(group_ids, bodies, histories, repeat(queue.decode()), ready_times)
         if self.weights and groups:

@@ -12,7 +12,9 @@ from jobqueue.model.wording import were
 
 BATCH = 200
 
-Action = Literal["pause", "resume", "open", "reset", "restart", "reload", "remove", "run", "log"]
+Action = Literal[
+    "allow_clear", "pause", "resume", "open", "reset", "restart", "reload", "remove", "run", "log"
+]
 _SAID_ONCE = ("restart", "reload", "log")
 """Workers and the live log listen to every store, so one is enough to hear these."""
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from jobqueue.engine.cipher import Cipher
 from jobqueue.engine.store import Request, milliseconds
-from jobqueue.model.encryption import Cipher
 from jobqueue.model.envelope import PLACE
 from jobqueue.model.outcomes import Cancelled, Decision, Errored, Expired, History, Released
 

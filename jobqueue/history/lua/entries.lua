@@ -11,18 +11,36 @@ local call = require('base.call')
 local keys = require('base.keys')
 local segments = require('history.segments')
 
+-- Each word of SECRET_WORDS in model/masking.py, or a part that is quick to look for and a pattern.
+local SECRET_WORDS = {
+  passw = 'passw', passphrase = 'passphrase', secret = 'secret', token = 'token', cookie = 'cookie',
+  authorization = 'authorization', credential = 'credential',
+  api = 'api%A*key', access = 'access%A*key', private = 'private%A*key',
+}
+
 local entries = {}
+
+-- Whether text, or a list or a dict, follows such a name. The context's `secrets` is one of them.
+local function may_hold_secrets(json)
+  json = string.lower(json)
+  for part, word in pairs(SECRET_WORDS) do
+    local is_there = string.find(json, part, 1, true)
+    if is_there and string.find(json, word .. '[^"]*"[:,]["%[{]', is_there) then return true end
+  end
+  return false
+end
 
 -- As much of a body as a script may keep, or nil if its class keeps no history.
 local function harmless_part(job)
   local body = not job.notice and redis.call('HGET', keys.jobs, job.id)
   if not body then return nil end
   call.budget.bytes = call.budget.bytes - #body
-  local header, context, start = string.match(body, '^([^\n%z]*)\n([^\n]*)\n?(.?)')
+  local header, start = string.match(body, '^([^\n%z]*)\n[^\n]*\n?(.?)')
   if not header or string.sub(header, -1) == '\t' then return nil end
-  local may_hold_secrets = start ~= '{' or string.find(context, '"secrets"', 1, true)
   local is_unfit = #body > segments.bounds().segment or string.find(body, '\0', 1, true)
-  if may_hold_secrets or is_unfit then return header end
+  if start ~= '{' or is_unfit or may_hold_secrets(string.sub(body, #header + 1)) then
+    return header
+  end
   return body
 end
 

@@ -18,7 +18,6 @@ from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.job import UnreadableJob
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody
-from jobqueue.model.encryption import NO_CIPHER
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Policy
 from jobqueue.worker import logs
@@ -149,7 +148,6 @@ class Executor:
             first_guard_request=guarding.first_guard_request(definition, policy),
             open_journal=partial(RunningJournal, holder=self._holder, loop=self._loop),
             now=self._now,
-            cipher=self._holder.store.cipher or NO_CIPHER,
         )
 
 

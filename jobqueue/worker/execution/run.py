@@ -17,9 +17,8 @@ from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.events import OnLoop
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.journal import Journal
-from jobqueue.model.body import Body, open_body
+from jobqueue.model.body import Body
 from jobqueue.model.durations import format_duration
-from jobqueue.model.encryption import NO_CIPHER, Cipher
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Decision, History, Policy
@@ -73,7 +72,6 @@ class Plan:
     open_journal: Callable[["Run"], Journal]
     now: Callable[[], float]
     """Reads Redis's clock."""
-    cipher: Cipher
 
 
 class Run(Attempt):
@@ -184,8 +182,6 @@ class Run(Attempt):
         return notes
 
     def decode(self) -> None:
-        if self.plan.cipher is not NO_CIPHER:
-            self.body = open_body(self.body, self.plan.cipher)
         _, carried, payload = self.body.split(b"\n", 2)
         if carried:
             self.carried = from_json(carried)

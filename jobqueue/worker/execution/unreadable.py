@@ -5,7 +5,7 @@ from functools import partial
 
 from jobqueue.jobs import decoding
 from jobqueue.model import clock
-from jobqueue.model.body import CorruptBody, SealedBody, UnreadableBody, open_body, read_header
+from jobqueue.model.body import CorruptBody, SealedBody, UnreadableBody, read_header
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Errored, Released
@@ -22,7 +22,6 @@ def decide(run: Run, runner: Runner) -> Released | Errored:
     """Another worker may have the code for it, so it waits a while before it fails."""
     problem: Exception = UnreadableBody("it could be read only on a second attempt")
     try:
-        run.body = open_body(run.body, run.plan.cipher)
         runner.call(partial(decoding.decode, run.body), HOOK_TIMEOUT)
     except (UnreadableBody, CorruptBody) as error:
         problem = error

@@ -18,13 +18,15 @@ function frame.even_when_full()
   redis.call('HDEL', keys.meta, '')
 end
 
--- Checks the stored format, runs `action`, and finishes what that has set in motion.
+-- Checks the stored format, runs `action`, and finishes what that has set in motion. A dispatch
+-- needs the time of the first encrypted job, which `action` is given to spare it a second read.
 function frame.run(action)
-  local format = redis.call('HGET', keys.meta, 'format')
+  local meta = redis.call('HMGET', keys.meta, 'format', 'encrypted_since')
+  local format, encrypted_since = meta[1], meta[2]
   if format and format ~= (call.request.format or frame.FORMAT) then
     return frame.reject('FORMAT', format)
   end
-  local reply = action()
+  local reply = action(encrypted_since)
   -- A module that has put nothing in the call's memory has nothing to finish.
   if call.recall('touched') then require('base.visits').run() end
   if call.recall('signals') then require('base.signals').send() end
@@ -45,8 +47,8 @@ function frame.once(action)
     once.repeat_write(request.sender)
     return earlier_reply
   end
-  return frame.run(function()
-    local result = action()
+  return frame.run(function(encrypted_since)
+    local result = action(encrypted_since)
     if result.err then return result end
     local reply = next(result) and cjson.encode(result) or '{}'
     once.remember(request.sender, request.call, reply, (request.remember or RECEIPT_SECONDS) * 1000)

@@ -1,8 +1,8 @@
 -- An operator's switches.
 --
 -- request  action  'pause', 'resume' or 'remove' (name is a queue); 'open' or 'reset' (name is a
---                  breaker); 'run' (name is a delayed job's id); 'restart' or 'reload'; or 'log',
---                  which only records `entry`
+--                  breaker); 'run' (name is a delayed job's id); 'restart' or 'reload';
+--                  'allow_clear', which turns encryption off; or 'log', which only records `entry`
 -- reply    JSON {done}
 
 local activity = require('core.activity')
@@ -100,6 +100,10 @@ end
 function actions.reload()
   redis.call('HSET', keys.meta, 'reload', call.now)
   return true
+end
+
+function actions.allow_clear()
+  return redis.call('HDEL', keys.meta, 'encrypted_since') == 1
 end
 
 function actions.log()

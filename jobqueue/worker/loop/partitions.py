@@ -97,8 +97,12 @@ class PartitionedHolder(Holder):
         return found
 
     def store_of(self, id: bytes) -> Store:
-        share = self._origins.get(id)
-        return share.partition if share else self.store
+        if share := self._origins.get(id):
+            return share.partition
+        # A hook job reads the notes of the job that has failed.
+        stores = self.store.stores_of(id.decode()) if self._shares else ()
+        with_notes = (each for each in stores if each.call("EXISTS", each.keys.notes(id.decode())))
+        return next(with_notes, self.store)
 
     def _follow_layout(self) -> None:
         partitions = self._namespace.routes()

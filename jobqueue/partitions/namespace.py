@@ -38,6 +38,8 @@ class Namespace(Home, SplitStore):
         return addressed(id_from(digest), place % self.layout.partitions)
 
     def deliver(self, envelopes: Sequence[Envelope], delivery: Delivery) -> dict[str, str]:
+        if delivery.part and delivery.part.number == 1:
+            envelopes = routing.tied(envelopes, delivery.part.known)
         if delivery.receipt and not self.needs_routing:
             # Redis answers a repeat whatever its layout, though the row may have other shares.
             has_address = any(address_of(envelope.id) is not None for envelope in envelopes)

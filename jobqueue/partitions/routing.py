@@ -72,7 +72,7 @@ class _Router:
 
     def _units(self, envelopes: Sequence[Envelope]) -> Iterator[Unit]:
         if self._part:
-            yield _tied(envelopes, self._part.known) if self._part.number == 1 else envelopes
+            yield envelopes
             return
         # A workflow's members follow its own envelope.
         starts = [i for i, envelope in enumerate(envelopes) if "flow" not in envelope.options]
@@ -241,13 +241,13 @@ def _required_place(unit: Unit) -> int | None:
     return None
 
 
-def _tied(first_part: Sequence[Envelope], known: Unit) -> Unit:
+def tied(first_part: Sequence[Envelope], known: Unit) -> Unit:
     """With its first job saying where later members' guards are, which a growth must not move."""
     jobs = [i for i, envelope in enumerate(first_part) if "kind" not in envelope.options]
     if not (jobs and (place := _required_place(known))):
         return first_part
-    tied = list(first_part)
-    options = tied[jobs[0]].options
+    part = list(first_part)
+    options = part[jobs[0]].options
     state = options.get("state", {}) | {"partition": place}
-    tied[jobs[0]] = tied[jobs[0]]._replace(options=options | {"state": state})
-    return tied
+    part[jobs[0]] = part[jobs[0]]._replace(options=options | {"state": state})
+    return part

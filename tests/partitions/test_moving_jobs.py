@@ -38,7 +38,7 @@ def test_it_keeps_its_id_its_past_and_its_idempotency_key(project):
     app, client = project.app(GAINS_A_GUARD), project.client
     client.set_partitions(3)
     jobs = [app.Charge(n=n, text="x" * 5000 * n) for n in range(6)]
-    refs = [client.dispatch(job, idempotency_key=f"order:{job.n}", priority=5) for job in jobs]
+    refs = [client.dispatch(job, idempotency_key=f"order:{job.n}") for job in jobs]
     project.drain()
     assert spread(project) == [2, 2, 2]
     for ref in refs:
@@ -50,9 +50,7 @@ def test_it_keeps_its_id_its_past_and_its_idempotency_key(project):
     overlaps = [e.event for e in project.records() if e.event in ("began", "ended")]
     assert overlaps == ["began", "ended"] * 6
     assert [ref.result(0) for ref in refs] == [5000 * n for n in range(6)]
-    assert {(job.state, job.priority) for job in map(client.show, (r.id for r in refs))} == {
-        (State.SUCCEEDED, 5)
-    }
+    assert {client.show(ref.id).state for ref in refs} == {State.SUCCEEDED}
     repeats = [client.dispatch(job, idempotency_key=f"order:{job.n}") for job in jobs]
     assert [(ref.id, ref.duplicate) for ref in repeats] == [(ref.id, True) for ref in refs]
     assert client.status().queues["default"].totals["succeeded"] == 6
@@ -155,6 +153,17 @@ def test_a_job_that_is_to_be_stopped_stays_with_its_holder(project, app):
     move = Move(project, app)
     assert move.ref.cancel(running=True)
     assert (len(move.make().asking), spread(project)) == (1, [0, 1])
+
+
+def test_it_keeps_its_options(project, app):
+    state = {"priority": 5, "start_within": 60_000, "tenant": "acme", "order": "line"}
+    move = Move(project, app, state=state)
+    before = project.client.show(move.ref.id)
+    move.make()
+    after = project.client.show(move.ref.id)
+    assert (after.priority, after.tenant, after.ordering_key) == (5, "acme", "line")
+    assert (after.start_by, after.dispatched_at) == (before.start_by, before.dispatched_at)
+    assert (after.state, spread(project)) == (State.READY, [1, 0])
 
 
 def test_a_callback_is_not_sent_away_from_the_results_that_it_reads(project, app):

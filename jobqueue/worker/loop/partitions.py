@@ -135,10 +135,10 @@ class PartitionedHolder(Holder):
         for share in {home, *self._origins.values()} if report.lists_cancelling else ():
             if share.is_up:
                 parts[share].lists_cancelling = True
-        if report.timings or report.statistics:
+        if report.statistics:
             # Any partition will do, as queries add them up.
             part = parts[next(iter(parts), self._shares[self._first])]
-            part.timings, part.statistics = report.timings, report.statistics
+            part.statistics = report.statistics
         for share, part in parts.items():
             share.unsent.append(part)
         return parts

@@ -252,11 +252,11 @@ def test_the_history_of_every_partition_on_a_full_node_gives_way(project, server
     app = project.app(JOBS + BULKY_AT_HOME)
     client, job = project.client, app.Keyed(tenant=tenant_away_from_home(app, 2))
     client.set_partitions(2)
-    for _ in range(200):
-        assert app.Bulky(text="x" * 20_000).dispatch().cancel()
+    for _ in range(500):
+        assert app.Bulky(text="x" * 8000).dispatch().cancel()
     server.command("CONFIG", "SET", "maxmemory", int(server.info("memory")["used_memory"]) - 10**6)
     assert job.dispatch().status() is State.READY
-    assert 0 < client.history_counts()["cancelled"] < 200
+    assert 0 < client.history_counts()["cancelled"] < 500
     server.command("CONFIG", "SET", "maxmemory", 1)
     with pytest.raises(jobqueue.Unavailable, match="memory is full"):
         job.dispatch()

@@ -168,6 +168,9 @@ def _with_class_options(
         state["unique"], *former_keys = dict.fromkeys(definition.unique_keys(job, as_stored))
         if former_keys:
             options["former_keys"] = former_keys
+        # It also holds the keys of its former names, so that old code still finds it.
+        if of_former_names := former_keys[: len(definition.aliases)]:
+            state["aliases"] = of_former_names
     if state.get("priority") == 0:
         del state["priority"]  # The default, which needs no state record.
     if (partition := definition.partitioning.number(job)) is not None:

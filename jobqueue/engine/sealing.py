@@ -51,13 +51,12 @@ def sealed(store: Store, envelope: Envelope) -> Envelope:
         return envelope
     cipher, options = cipher_of(store), envelope.options
     if plain := options.get("state", {}).get("unique"):
-        digest, *aliases = cipher.digests(plain)
+        keys = [plain, *options.get("former_keys", [])]
+        digest, *aliases = (form for key in keys for form in cipher.digests(key))
         state = {**options["state"], "unique": digest}
         if aliases:
             state["aliases"] = aliases
-        renamed = options.get("former_keys", [])
-        former_keys = [cipher.seal_text(key) for key in (plain, *renamed)]
-        former_keys += [form for key in renamed for form in cipher.digests(key)]
+        former_keys = [cipher.seal_text(key) for key in keys]
         options = {**options, "state": state, "former_keys": former_keys}
     return envelope._replace(body=body, options=options)
 

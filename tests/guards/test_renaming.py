@@ -37,6 +37,17 @@ def test_a_dispatch_finds_the_unique_job_of_a_former_name(server, unique, before
         assert [client.dispatch(renamed(account=1)).duplicate for _ in "12"] == [False, True]
 
 
+@pytest.mark.parametrize("keys", [[], [KEY]])
+def test_old_code_finds_the_unique_job_of_the_new_name(server, keys):
+    with Client(server.url, encryption_keys=keys) as client:
+        first = client.dispatch(named("New", "Old", unique=True)(account=1))
+        old = named("Old", unique=True)
+        assert client.dispatch(old(account=1)).id == first.id
+        client.cancel(first.id)
+        assert client.store.call("EXISTS", client.store.keys["unique"]) == 0
+        assert not client.dispatch(old(account=1)).duplicate
+
+
 def test_an_ordering_key_does_not_depend_on_the_name(project):
     client = project.client
     first = client.dispatch(named("Old", ordered_by="{account}")(account=1))

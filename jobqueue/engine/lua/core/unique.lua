@@ -8,7 +8,8 @@
 --
 -- A debounced job keeps its key even when it has failed. So one without it has been superseded.
 --
--- Each encryption key gives a unique key another form. A job's `unique` lists all that it holds.
+-- Each encryption key, and each former name of its class, gives a unique key another form. A job's
+-- `unique` lists all that it holds.
 
 local bodies = require('core.bodies')
 local call = require('base.call')
@@ -90,8 +91,8 @@ local function extend_expiry(earlier, job, due)
 end
 
 -- Stores a new unique job, whose body is the argument `position`, or returns the job that stands
--- for it. Its envelope's `options` may have `debounce`, a period, and `former_keys`, the forms that
--- the key had before encryption was turned on or the class was renamed. Those are only looked up.
+-- for it. Its envelope's `options` may have `debounce`, a period, and `former_keys`, further forms
+-- under which an earlier job may hold the key, as without encryption. Those are only looked up.
 function unique.dispatch(job, position, options, not_before)
   local due, period = not_before, options.debounce
   if period then

@@ -75,7 +75,6 @@ class Report:
     """They are stored before the outcomes, so a result can go with its job's success."""
     probed: dict[str, bool] = field(default_factory=dict)
     """For each `Probe.guard`, whether the service is up."""
-    timings: dict[str, dict[str, int]] = field(default_factory=dict)
     statistics: list[tuple[str, str, dict[str, float]]] = field(default_factory=list)
     """Each is a queue, a class and what to add to its counts."""
     runs: list[history.Ended] = field(default_factory=list)

@@ -101,6 +101,15 @@ class Definition:
         return Codec(self.job_class.__name__, self.job_class)
 
     @cached_property
+    def varying_defaults(self) -> frozenset[str]:
+        """The fields whose default may be another each time, as a new id or the time is."""
+        return frozenset(
+            name
+            for name, field in self.job_class.__pydantic_fields__.items()
+            if field.default_factory not in (None, list, dict, set, frozenset, tuple)
+        )
+
+    @cached_property
     def result_codec(self) -> ValueCodec:
         return ValueCodec(f"{self.job_class.__name__}'s return", return_type(self.job_class.handle))
 

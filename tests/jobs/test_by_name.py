@@ -1,11 +1,12 @@
 """Dispatching from a process that has not imported the job."""
 
 import asyncio
+import itertools
 
 import pytest
-from pydantic import SecretStr
+from pydantic import Field, SecretStr
 
-from jobqueue import NotFound, PayloadError, task
+from jobqueue import Job, NotFound, PayloadError, task
 from jobqueue.engine.transitions import classes, dispatching
 from jobqueue.jobs.definition import registry
 from jobqueue.model.body import header_of
@@ -119,3 +120,26 @@ def test_a_secret_that_the_worker_fills_in_is_masked_in_errors(jobs):
     jobs.drain(allow_failures=True)
 
     assert jobs.client.show("0" * 14).error.message == "**********"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_default_that_the_worker_makes_is_the_same_on_every_try(jobs, is_async):
+    keys, numbers = [], itertools.count()
+
+    def charge(self):
+        keys.append(self.key)
+        raise OSError
+
+    async def acharge(self):
+        charge(self)
+
+    class Charge(Job):
+        key: int = Field(default_factory=lambda: next(numbers))
+        job_name = "charge"
+        handle = acharge if is_async else charge
+
+    body = header_of("charge", "default") + b"\n\n{}"
+    dispatching.dispatch(jobs.store, [Envelope("0" * 14, "default", body, {})])
+    jobs.drain(allow_failures=True)
+
+    assert len(keys) == 3 and len(set(keys)) == 1

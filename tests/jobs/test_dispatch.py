@@ -244,13 +244,15 @@ def test_the_error_of_a_bulk_dispatch_can_leave_its_process(project):
 
 
 def test_a_bulk_dispatch_that_loses_redis_says_which_jobs_are_in_doubt(project, monkeypatch):
-    def losing_the_second_reply(store, jobs):
-        duplicates = dispatching.dispatch(store, jobs)
+    dispatch = dispatching.dispatch
+
+    def losing_the_second_reply(store, jobs, delivery):
+        duplicates = dispatch(store, jobs, delivery)
         if len(jobs) < 500:
             raise Unavailable("No reply came.")
         return duplicates
 
-    monkeypatch.setattr(dispatching, "dispatch_in_calls", losing_the_second_reply)
+    monkeypatch.setattr(dispatching, "dispatch", losing_the_second_reply)
     with pytest.raises(Unavailable, match="first 500 jobs were queued, and any of the next 200"):
         jobqueue.dispatch_many(Note() for _ in range(700))
 

@@ -43,6 +43,7 @@ def _pipeline(definition: Definition, policy: Policy, has_record: bool) -> Pipel
         (stages.bind_log_fields, logs.binders),
         (stages.resume, has_record),
         (stages.ask_guards, has_record or definition.guards),
+        (stages.keep_defaults, definition.varying_defaults),
         (stages.tell_started_listeners, events.listeners["started"]),
         *((partial(stages.enter_wrapper, wrapper), True) for wrapper in events.wrappers),
         (stages.record_start, has_record or not policy.idempotent),

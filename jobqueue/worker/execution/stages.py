@@ -6,9 +6,11 @@ early, a stage raises, or returns without calling `rest`.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any, cast
+
+from pydantic import ValidationError
 
 from jobqueue import settings
 from jobqueue.engine.transitions.holder import LeaseLost, Note
@@ -25,6 +27,7 @@ from jobqueue.worker.execution.run import Pipeline, Run, Runner, timeout_error
 
 Stage = Callable[[Pipeline, Run, Runner], Awaitable[Any]]
 
+_DEFAULTS_STEP = "(defaults)"
 _SKIPPED_RESULT = b'\n{"value":null}'
 """It names no class, so it is read as plain JSON, whatever `handle` is declared to return."""
 
@@ -68,6 +71,24 @@ async def ask_guards(rest: Pipeline, run: Run, runner: Runner) -> Any:
         run.guard_request = guarding.guard_request(run)
         if run.guard_request is not None:
             return None
+    return await rest(run, runner)
+
+
+async def keep_defaults(rest: Pipeline, run: Run, runner: Runner) -> Any:
+    """A default that this worker has had to make, as for a job sent by name, holds on every try."""
+    definition, job = run.plan.definition, run.job
+    if made_here := definition.varying_defaults - job.model_fields_set:
+
+        def dump() -> str:
+            return definition.codec.dump(job, settings.current().max_payload)[0].decode()
+
+        if run.is_async:
+            stored = await run.astep(_DEFAULTS_STEP, dump)
+        else:
+            stored = run.step(_DEFAULTS_STEP, dump)
+        with suppress(ValidationError):  # The class has changed since, and that fits it no more.
+            first = definition.codec.load(stored.encode())
+            vars(job).update({name: vars(first)[name] for name in made_here})
     return await rest(run, runner)
 
 

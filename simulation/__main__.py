@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from simulation.coverage import Coverage
 from simulation.feature import all_features
+from simulation.planted import try_planted_faults
 from simulation.runner import open_runner
 from simulation.shrinking import shrink
 from simulation.story import Author
@@ -23,8 +24,6 @@ def main():
         command = [sys.executable, "-m", "simulation", *sys.argv[1:]]
         os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})
     if options.planted is not None:
-        from simulation.planted import try_planted_faults
-
         return try_planted_faults(options.planted, options.seeds, options.processes)
     with open_runner(1 if options.seed is not None else options.processes) as runner:
         if options.seed is not None:

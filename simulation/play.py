@@ -12,7 +12,6 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 
 import jobqueue
 from jobqueue import settings
@@ -25,9 +24,8 @@ from simulation.world.kernel import Host, kernel
 from simulation.world.network import Network
 from simulation.world.processes import AppProcess, Release
 from simulation.world.redis import Redis
-from simulation.world.workers import Worker
+from simulation.world.workers import LEASE, Worker
 
-_EXPECTED_ERRORS = ("failed ", "this process was given up for dead")
 _TIME_TO_REPORT = 0.3
 
 
@@ -213,7 +211,13 @@ class World:
     def may_be_disowned(self, run):
         """Whether Redis may have given the job to another worker while this run went on."""
         host = run.process.host
-        is_away = host.lease_at_risk and not self.is_calm(run.began, run.ended, host)
+        # A worker starts a job only within half a lease of having heard from Redis.
+        is_away = host.lease_at_risk and any(
+            each.host in (None, host)
+            and each.began <= run.ended
+            and run.began <= min(each.ended, each.began + LEASE / 2)
+            for each in self.network.troubles
+        )
         return is_away or self.was_rolled_back(run.began, run.ended)
 
     def is_in_doubt(self, run):
@@ -245,7 +249,13 @@ class _Errors(logging.Handler):
 
     def __init__(self, world):
         super().__init__(logging.ERROR)
-        self._expect = partial(world.expect, rule="jobqueue logs no error of its own")
+        self._world = world
 
     def emit(self, record):
-        self._expect(record.getMessage().startswith(_EXPECTED_ERRORS), detail=record.getMessage())
+        line = record.getMessage()
+        if line.startswith("this process was given up for dead"):
+            kernel.thread.process.was_revoked = True
+        else:
+            self._world.expect(
+                line.startswith("failed "), "jobqueue logs no error of its own", line
+            )

@@ -66,7 +66,8 @@ class Faults(Feature):
     def draw_mishap(self, author):
         who = author.choice((0, 0, 1, *PRODUCERS))
         step = {"who": who, "what": author.choice(MISHAPS), "call": author.choice((0, 0, 1, 2, 4))}
-        return step | {"seconds": author.choice((0.02, 0.3, 1, 3, 5))}
+        is_long = step["what"] in ("freeze", "lost reply") and author.random() < 0.3
+        return step | {"seconds": _AWAY_FOR[-1] if is_long else author.choice((0.02, 0.3, 1, 3, 5))}
 
     def draw_failover(self, author):
         return {"behind": author.choice((0.05, 0.5, 2)), "partition": author.randrange(3)}
@@ -149,6 +150,14 @@ class Faults(Feature):
         if not any(len(options.queues) != 1 for options in up):
             world.start_worker(concurrency=2)
         self._judge_leases()
+
+    def check(self):
+        for process in self.world.ledger.processes:
+            self.world.expect(
+                not process.was_revoked or process.host.lease_at_risk,
+                "A worker loses its jobs only if it has itself been away",
+                process.name,
+            )
 
     def _judge_leases(self):
         """A lease is at risk from a host's own troubles, if with the others they last long."""

@@ -39,6 +39,8 @@ class Operating(Feature):
         self._gone = []
         """Each is the id of a job, and the time from which it must not start."""
         self._stopped = []
+        self._called_off = []
+        """The same for jobs that may finish a run, or start one that they were claimed for."""
         self._pauses = []
         self._mended = {}
 
@@ -162,6 +164,10 @@ class Operating(Feature):
         after = {job: world.state_of(job) for job in targets}
         if effect == "delete":
             self._check_deleted(method, act, before, after)
+        if states == PENDING:
+            self._called_off += [
+                (job.id, act) for job in jobs if before[job] in (*PENDING, "running")
+            ]
         self._check_count(method, count, act, before, after)
 
     def _check_deleted(self, method, act, before, after):
@@ -251,6 +257,16 @@ class Operating(Feature):
             if run.began > self._mended.get(run.job.id, inf) and "debounce" not in run.job.options:
                 is_mended = run.instance.text == _MENDED or world.may_be_disowned(run)
                 world.expect(is_mended, "A job that is mended runs with the new payload", run)
+            for id, act in self._called_off:
+                world.expect(
+                    id != run.job.id
+                    or run.began < act.ended + _CLAIMED_AHEAD
+                    or not world.is_calm(act.began, run.began, run.process.host)
+                    or world.ledger.acts_on(run.job, "retry", act.ended)
+                    or world.may_be_disowned(run),
+                    "No job that was there starts after a bulk cancel",
+                    run,
+                )
             for id, act in self._stopped:
                 if id == run.job.id:
                     self._check_stopped(run, act)

@@ -157,8 +157,8 @@ class Retries(Feature):
         is_cut_short = earlier.outcome in (None, *_STOPS, *SUCCESSES)
         if earlier.options.get("idempotent") is False and is_cut_short:
             world.expect(
-                any(not act.is_bulk for act in is_retried) or (is_retried and is_in_doubt),
-                "A run with `idempotent = False` that is cut short is repeated only on request",
+                any(not act.is_bulk for act in is_retried),
+                "A run with `idempotent = False` that is cut short is repeated only by its id",
                 detail,
             )
         if is_in_doubt:

@@ -168,6 +168,20 @@ class Workflows(Feature):
             world.note(f"cancel(running={running}) of the {flow.kind} returns {is_cancelled}")
             if is_cancelled and not running:
                 self._cancelled.setdefault(flow, act)
+                self._check_members_are_gone(flow)
+
+    def _check_members_are_gone(self, flow):
+        """With a small budget that takes more calls than one, and so a worker."""
+        if not self.world.setup.get("budget"):
+            with self.world.observing():
+                pending = self.world.client.jobs(state=("ready", "delayed", "waiting"))
+                members = {job.n for job in flow.leaves()}
+                left = [
+                    each
+                    for each in pending
+                    if each.payload.get("n") in members and not each.notice_of
+                ]
+            self.world.expect(not left, "A cancelled workflow's members are deleted at once", left)
 
     async def during(self, run):
         flow, attempt = run.job.workflow, run.instance.attempt

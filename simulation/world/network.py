@@ -27,7 +27,12 @@ class Mishap(NamedTuple):
     seconds: float = 0
 
 
-MISHAPS = ("lost request", "lost reply", "slow request", "slow reply", "late copy", "death")
+MISHAPS = (
+    *("lost request", "lost reply", "slow request", "slow reply"),
+    "late copy",  # The request arrives a second time, so many seconds later.
+    "death",  # Of the caller, just after Redis has carried the request out.
+    "freeze",  # Of the caller's machine, at that moment.
+)
 
 
 class Trouble(NamedTuple):
@@ -163,6 +168,8 @@ class Network:
         answer = _answer_of(perform)
         if what == "death":
             kernel.kill(process)
+        if what == "freeze":
+            process.host.frozen_until = kernel.now + seconds
         if what == "late copy":
             self.late_copies += 1
             kernel.spawn(_WIRE, partial(self._deliver_late, perform, seconds))

@@ -36,7 +36,7 @@ class AppProcess(Process):
     def __init__(self, name, host, release, **given):
         super().__init__(name, host, self._enter, self._leave)
         self.release = release
-        self.has_left_in_order = False
+        self.has_left_in_order = self.was_revoked = False
         self._given = {"url": "redis://simulation", "app": ("app",), **given}
         self._globals = None, None
         self._outboxes = cache(_open_outboxes)

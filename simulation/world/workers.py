@@ -119,7 +119,7 @@ class Worker:
         child = self._world.new_process(name, self.host, self.release)
         child.status = SharedStatus(_ANONYMOUS_MEMORY, self.options.concurrency)
         child.status.fires_schedules = not alone and self._world.needs_scheduler
-        child.holder, child.alone, child.schedules, child.was_revoked = None, alone, [], False
+        child.holder, child.alone, child.schedules = None, alone, []
         child.channel = _Channel(lambda app: self._admit(child, app), self._parent)
         child.channel.to_child.put(Launch(self.options, {}, [], must_connect=False))
         child.on_death = lambda: kernel.spawn(self._parent, lambda: self._bury(child))

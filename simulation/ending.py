@@ -76,6 +76,7 @@ def check_nothing_is_left(world):
     """Workers tidy up for some days, and then only time does."""
     is_partitioned = len(world.network.prefixes) > 1
     has_much_to_tidy = len(world.releases) > 1 or any(worker.is_lost for worker in world.workers)
+    has_much_to_tidy |= bool(world.ledger.rollbacks)  # It may have brought a lease back.
     # A pointer to another partition is dropped in the round after what it points to.
     for _ in range(2 if is_partitioned else 1):
         world.pass_time(2 * _DAY)

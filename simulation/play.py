@@ -39,16 +39,16 @@ class Outcome:
     calls: Counter[str] = field(default_factory=Counter)
 
 
-def play(story, url):
+def play(story, socket):
     """Call it once, in a process of its own."""
-    return World(story, url).play()
+    return World(story, socket).play()
 
 
 class World:
-    def __init__(self, story, url):
+    def __init__(self, story, socket):
         self.story, self.setup = story, story.setup
         self.outcome, self.ledger = Outcome(), Ledger()
-        self.redis = Redis(url, self.setup.get("budget"))
+        self.redis = Redis(socket, self.setup.get("budget"))
         self.network = Network(self.redis, self.note, self.setup.get("loss", 0))
         self.features = [feature(self) for feature in all_features()]
         self.releases, self.workers = [], []

@@ -21,21 +21,20 @@ _FORKING = multiprocessing.get_context("fork")
 @contextmanager
 def open_runner(processes):
     with ExitStack() as stack:
-        folder, urls = stack.enter_context(tempfile.TemporaryDirectory()), []
+        folder, sockets = stack.enter_context(tempfile.TemporaryDirectory()), []
         for number in range(processes):
-            path = f"{folder}/{number}.sock"
+            sockets.append(path := f"{folder}/{number}.sock")
             stack.enter_context(RedisServer(folder, "--unixsocket", path, *redis.SETTINGS))
-            urls.append(f"unix://{path}?replicas=0")
         all_features()
         stand_ins.prepare()
-        redis.Redis(urls[0])  # The first connection imports the client.
+        redis.Redis(sockets[0])  # The first connection imports the client.
         gc.freeze()
-        yield Runner(urls)
+        yield Runner(sockets)
 
 
 class Runner:
-    def __init__(self, urls):
-        self._urls = urls
+    def __init__(self, sockets):
+        self._sockets = sockets
 
     def play(self, story):
         [(_, outcome)] = self.play_all([story])
@@ -43,22 +42,22 @@ class Runner:
 
     def play_all(self, stories):
         """Yields each with its outcome, as they end."""
-        stories, idle, playing = iter(stories), list(self._urls), {}
+        stories, idle, playing = iter(stories), list(self._sockets), {}
         try:
             while True:
                 while idle and (story := next(stories, None)):
-                    url, (ours, theirs) = idle.pop(), _FORKING.Pipe(duplex=False)
-                    process = _FORKING.Process(target=_play, args=(story, url, theirs))
+                    socket, (ours, theirs) = idle.pop(), _FORKING.Pipe(duplex=False)
+                    process = _FORKING.Process(target=_play, args=(story, socket, theirs))
                     process.start()
                     theirs.close()
-                    playing[ours] = story, url, process
+                    playing[ours] = story, socket, process
                 if not playing:
                     return
                 pipe = wait(playing)[0]
-                story, url, process = playing.pop(pipe)
+                story, socket, process = playing.pop(pipe)
                 outcome = _receive(pipe)
                 process.join()
-                idle.append(url)
+                idle.append(socket)
                 yield story, outcome
         finally:
             for _, _, process in playing.values():
@@ -66,10 +65,10 @@ class Runner:
                 process.join()
 
 
-def _play(story, url, pipe):
+def _play(story, socket, pipe):
     gc.disable()
     faulthandler.dump_traceback_later(_LONGEST_STORY, exit=True)
-    pipe.send(play(story, url))
+    pipe.send(play(story, socket))
     pipe.close()
     signal.raise_signal(signal.SIGKILL)  # An orderly exit would wait for the story's threads.
 

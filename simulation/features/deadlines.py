@@ -71,8 +71,10 @@ class Deadlines(Feature):
                 "No job expires before its time",
                 f"{each} had expired by {failure.seen_at:.3f}",
             )
+        # Its hook may be called after it has been retried.
+        over_at = min([failure.seen_at, *(act.began for act in world.ledger.acts_on(job, "retry"))])
         world.expect(
-            all(run.began > failure.seen_at or self._may_be_unknown(run) for run in job.runs),
+            all(run.began > over_at or self._may_be_unknown(run) for run in job.runs),
             "A job that has started no longer expires",
             job,
         )

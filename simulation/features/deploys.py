@@ -19,6 +19,8 @@ class Deploys(Feature):
         for kind in ("Concurrency", "RateLimit"):
             if kind in changes and author.random() < 0.3:
                 changes[kind] = (changes[kind][0], changes[kind][1] + 1)
+        if author.has("partitions") and author.random() < 0.5:
+            changes.setdefault("Concurrency", ("all", 2))  # Its jobs may have to move.
         if "backoff" not in changes and changes.get("tries", 3) != 3:
             changes["backoff"] = [0.2]
         return {"of": name, "to": changes, "overlap": author.choice((0, 0.5, 2))}
@@ -26,6 +28,8 @@ class Deploys(Feature):
     def draw_after_classes(self, author, setup):
         if author.has("old worker"):
             setup["old_worker_lacks"] = author.choice(list(author.story.classes))
+            if author.random() < 0.5:
+                setup["workers"] = []
 
     def begin(self):
         world = self.world

@@ -64,8 +64,12 @@ class Faults(Feature):
         return {"seconds": author.choice(_AWAY_FOR), "partition": author.choice((None, 0, 1, 2))}
 
     def draw_mishap(self, author):
-        who = author.choice((0, 0, 1, *PRODUCERS))
-        step = {"who": who, "what": author.choice(MISHAPS), "call": author.choice((0, 0, 1, 2, 4))}
+        who = author.choice((0, 0, 0, 1, *PRODUCERS, "operator"))
+        step = {"who": who, "what": author.choice(MISHAPS), "skips": author.choice((0, 0, 1, 2, 4))}
+        if who == "operator":
+            step["what"] = author.choice(MISHAPS[:4])
+        elif who not in PRODUCERS and author.random() < 0.3:
+            step["picky"] = True
         is_long = step["what"] in ("freeze", "lost reply") and author.random() < 0.3
         return step | {"seconds": _AWAY_FOR[-1] if is_long else author.choice((0.02, 0.3, 1, 3, 5))}
 
@@ -110,10 +114,12 @@ class Faults(Feature):
         network.down_until[prefix] = max(network.down_until.get(prefix, 0), kernel.now + seconds)
         network.trouble(seconds)
 
-    def do_mishap(self, who, what, call=0, seconds=0):
-        """It strikes the host's call of that number from now on, counting scripts from 0."""
-        host = (self.world.producer(who) if who in PRODUCERS else self._worker(who)).host
-        host.mishaps += [None] * call + [Mishap(what, seconds)]
+    def do_mishap(self, who, what, seconds=0, skips=0, picky=False):
+        if who == "operator":
+            host = kernel.thread.process.host
+        else:
+            host = (self.world.producer(who) if who in PRODUCERS else self._worker(who)).host
+        host.mishaps.append(Mishap(what, seconds, skips, picky))
 
     def do_failover(self, behind, partition=0):
         self.world.operate(self._fail_over, behind, partition)

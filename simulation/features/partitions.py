@@ -1,6 +1,6 @@
 """Partitions change no rule, so this only turns them on and adds to them."""
 
-from jobqueue import WrongState
+from jobqueue import Unavailable, WrongState
 from simulation.feature import Feature
 from simulation.features.guards import GUARDS
 from simulation.world.kernel import kernel
@@ -52,11 +52,10 @@ class Partitions(Feature):
         while any(worker.is_running for worker in stopped):
             kernel.sleep(0.1)
         try:
-            with world.observing():
-                count = len(world.client.partitions()) + 1
-                world.client.set_partitions(count)
+            count = len(world.client.partitions()) + 1
+            world.client.set_partitions(count)
             world.note(f"there are {count} partitions")
-        except WrongState as refusal:
+        except (WrongState, Unavailable) as refusal:
             world.note(f"growing is refused: {refusal}")
         for worker in stopped:
             world.start_worker(concurrency=worker.options.concurrency)

@@ -27,7 +27,7 @@ class Host:
     frozen_until: float = 0
     cut_off_until: float = 0
     mishaps: list = field(default_factory=list)
-    """What will happen to each of its next calls; see network.py."""
+    """What lies in wait for its calls; see network.py."""
     lease_at_risk: bool = False
     """Whether it has been away so long that others may have taken its jobs."""
 

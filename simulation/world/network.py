@@ -14,17 +14,23 @@ from simulation.world.threads import Waiters
 
 PATIENCE = 4.0
 """For how long the real link sends a call again."""
+_ROUTINE = ("exchange", "heartbeat", "publish_classes", "publish_guards")
 _LATENCY = 0.0005
 _TIME_TO_RESUME = 0.5
 _WIRE = Process("wire", Host("wire"))
 """It carries the copies that arrive late, even if their sender has died."""
 
 
-class Mishap(NamedTuple):
+@dataclass
+class Mishap:
     """What happens to one call."""
 
     what: str
     seconds: float = 0
+    skips: int = 0
+    """How many calls of scripts it lets pass first."""
+    is_picky: bool = False
+    """Whether it strikes and counts only the rarer scripts."""
 
 
 MISHAPS = (
@@ -186,13 +192,16 @@ class Network:
         return kernel.now >= max(host.cut_off_until, down.get("", 0), down.get(prefix, 0))
 
     def _next_mishap(self, host, script):
-        if script and host.mishaps and (mishap := host.mishaps.pop(0)):
-            self._note(f"{mishap.what} at a call of {script.name}")
-            self.trouble(mishap.seconds, host)
-            return mishap
+        for mishap in host.mishaps if script else ():
+            mishap.skips -= not (mishap.is_picky and script.name in _ROUTINE)
+            if mishap.skips < 0:
+                host.mishaps.remove(mishap)
+                self._note(f"{mishap.what} at a call of {script.name}")
+                self.trouble(mishap.seconds, host)
+                return mishap.what, mishap.seconds
         if script and self.loss and kernel.chance.random() < self.loss:
-            return Mishap(kernel.chance.choice(("lost request", "lost reply", "lost reply")))
-        return Mishap("")
+            return kernel.chance.choice(("lost request", "lost reply", "lost reply")), 0
+        return "", 0
 
 
 def _answer_of(perform):

@@ -35,9 +35,10 @@ def with_sets_in_order(lua):
 
 
 class Redis:
-    def __init__(self, url, budget=None):
+    def __init__(self, path, budget=None):
         """`budget` is how many items a script may move beyond what it was asked for."""
-        self._link = Link(parse_url(url), "")
+        self.path = path
+        self._link = Link(parse_url(f"unix://{path}?replicas=0"), "")
         self._budget = b'"budget":%d,' % budget if budget else b""
         self._expired_at = 0.0
         self._link.call("FLUSHALL")

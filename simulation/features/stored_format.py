@@ -1,4 +1,4 @@
-"""The one look inside: between any two calls, Redis's indexes and counters agree with its records."""
+"""The one look inside Redis: between any two calls, indexes and counters agree with records."""
 
 import traceback
 
@@ -30,7 +30,7 @@ class StoredFormat(Feature):
         if kernel.chance.random() < _SHARE_OF_CALLS:
             for prefix in self.world.network.prefixes:
                 try:
-                    Snapshot(self._client, Keys(prefix.strip("{}")), ()).check()
+                    Snapshot(self._client, Keys(prefix.strip("{}"))).check()
                 except AssertionError:
                     self.world.expect(
                         False, "What is stored is consistent", traceback.format_exc(-1)

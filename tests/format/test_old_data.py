@@ -114,7 +114,7 @@ def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, serve
         leases = client.store.keys["leases"]
         redis.zadd(leases, dict.fromkeys(redis.zrange(leases, 0, -1), 0))
         migrate(client.store)
-        Snapshot(redis, client.store.keys, left["queues"]).check()
+        Snapshot(redis, client.store.keys).check()
     check_that_it_reads_the_same(client, left)
     again = app.Unique(label="again", key="c").dispatch()
     assert (again.duplicate, again.id) == (True, jobs["ready with a unique key"]["id"])

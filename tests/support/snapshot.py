@@ -20,7 +20,7 @@ def _blocks_its_key(failed):
 class Snapshot:
     """`client` is a redis-py client that decodes responses."""
 
-    def __init__(self, client, keys, queues):
+    def __init__(self, client, keys):
         stored = [key.partition("}:")[2] for key in client.keys(keys.prefix + b"*")]
         lists = [name for name in stored if name.startswith("ready:")]
         members = [name for name in stored if ":" in name and name.split(":")[0] in FAMILIES]

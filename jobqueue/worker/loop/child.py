@@ -22,7 +22,7 @@ from jobqueue.worker.execution.probing import Prober
 from jobqueue.worker.execution.watchdog import TICK, Watchdog
 from jobqueue.worker.loop.exchange import Delays, ExchangeLoop
 from jobqueue.worker.loop.pacing import CALL_EVERY, Pace
-from jobqueue.worker.loop.wakeups import POLL, Bell, Wakeups
+from jobqueue.worker.loop.wakeups import POLL, AutoResetEvent, Wakeups
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.remaining import has_work
 from jobqueue.worker.protocol.shared_status import Phase, SharedStatus
@@ -32,7 +32,7 @@ ALONE_LINGER, ALONE_POLL = 0.5, 0.02
 """A child for suspects waits this long for another, since a guard lets them out one by one."""
 HAND_BACK_AFTER = 0.05
 """How long a claimed job may wait for a slot, and so keep a more urgent one from being claimed."""
-STAND_BACK_FOR = 0.15
+CLAIM_NOTHING_FOR = 0.15
 """After putting back a job that it cannot read, so that an idle worker with newer code gets it."""
 DELAYS = Delays(success=CALL_EVERY, notes=0.5, statistics=1, cancellations=0.4)
 
@@ -44,21 +44,21 @@ class Child:
         self, holder: Holder, options: WorkerOptions, status: SharedStatus, alone: bool
     ) -> None:
         self._holder, self._options, self._status, self._alone = holder, options, status, alone
-        self._bell = Bell()
-        self._loop = ExchangeLoop(self._bell.ring, DELAYS)
+        self._news = AutoResetEvent()
+        self._loop = ExchangeLoop(self._news.set, DELAYS)
         executor = self._executor = Executor(holder, self._loop, self._now, options.defaults)
         pool = self._pool = Pool(options.concurrency, status, executor, self._loop)
         self._watchdog = Watchdog(pool, status)
         self._prober, self._probes = Prober(self._loop, pool.loop), holder.probes
         self._background = ThreadPoolExecutor(1)
         """Fires breakers' events in order, so that a slow listener holds up no job."""
-        self._wakeups = Wakeups(holder, self._bell)
+        self._wakeups = Wakeups(holder, self._news)
         self._pace = Pace(options.concurrency)
         self._jobs_left: float = options.max_jobs or math.inf
         self._clock_offset = clock.time() - clock.monotonic()
         self._work_left = True
         self._call_at = 0.0
-        self._busy_at = self._stands_back_until = -math.inf
+        self._busy_at = self._claims_again_at = -math.inf
         self._retiring = False
 
     def start(self) -> None:
@@ -137,7 +137,7 @@ class Child:
     def _sleep(self) -> None:
         """A signal wakes one worker only, so it listens only while it has room for a job."""
         loop, pool = self._loop, self._pool
-        polls = self._pace.is_polling or self._alone or clock.monotonic() < self._stands_back_until
+        polls = self._pace.is_polling or self._alone or clock.monotonic() < self._claims_again_at
         awaits_signal = not (self._work_left or polls or self._is_leaving)
         pool.wants_news_of_idle_slots = self._work_left or awaits_signal
         if pool.has_room and self._jobs_left > loop.load:
@@ -149,13 +149,13 @@ class Child:
         # In this order, a job that ends meanwhile is either seen here or wakes this thread.
         loop.sleeps_until = math.inf
         loop.sleeps_until = self._wake_at()
-        self._bell.wait(loop.sleeps_until - clock.monotonic())
+        self._news.wait(loop.sleeps_until - clock.monotonic())
 
     def _wake_at(self) -> float:
         return min(self._call_at, self._loop.waiting_since + HAND_BACK_AFTER, self._loop.due_at)
 
     def _want(self) -> int:
-        if self._is_leaving or clock.monotonic() < self._stands_back_until:
+        if self._is_leaving or clock.monotonic() < self._claims_again_at:
             return 0
         load = self._loop.load
         want = 1 - load if self._alone else self._pace.want(load)
@@ -183,7 +183,7 @@ class Child:
         if report.handed_back:
             self._pace.start_over()
         if report.decided and not self._work_left and not exchange.runs and _puts_back(report):
-            self._stands_back_until = clock.monotonic() + STAND_BACK_FOR
+            self._claims_again_at = clock.monotonic() + CLAIM_NOTHING_FOR
         reply = self.through_outages(lambda: self._call(report, self._want()))
         if reply is None:
             return False
@@ -219,8 +219,8 @@ class Child:
         poll = CALL_EVERY if self._pace.is_polling else POLL
         due_in = math.inf if reply.next_due is None else reply.next_due - reply.now
         self._call_at = clock.monotonic() + min(ALONE_POLL if self._alone else poll, due_in)
-        if clock.monotonic() < self._stands_back_until:
-            self._call_at = min(self._call_at, self._stands_back_until)
+        if clock.monotonic() < self._claims_again_at:
+            self._call_at = min(self._call_at, self._claims_again_at)
         if self._loop.held:
             self._busy_at = clock.monotonic()
         for probe in reply.probes:
@@ -270,7 +270,7 @@ class Child:
                 self._retire("probe functions keep hanging")
             if self._is_leaving:
                 self._loop.is_stopping = True
-                self._bell.ring()
+                self._news.set()
             clock.sleep(TICK)
 
 

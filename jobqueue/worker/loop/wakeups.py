@@ -12,35 +12,35 @@ POLL = 3.0
 """How often an idle child asks for work, in case a wake-up signal was lost."""
 
 
-class Bell:
-    """Like an `Event` that clears itself, at a fraction of the cost."""
+class AutoResetEvent:
+    """Like an `Event` that a successful `wait` clears, at a fraction of the cost."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[None] = SimpleQueue()
-        self._has_rung = False
+        self._tokens: SimpleQueue[None] = SimpleQueue()
+        self._is_set = False
 
-    def ring(self) -> None:
-        """Change what the waiter should notice first, and ring afterwards."""
-        if not self._has_rung:
-            self._has_rung = True
-            self._rings.put(None)
+    def set(self) -> None:
+        """Change what the waiter should notice first, and set this afterwards."""
+        if not self._is_set:
+            self._is_set = True
+            self._tokens.put(None)
 
     def wait(self, seconds: float) -> None:
         try:
-            self._rings.get(timeout=max(0, seconds))
+            self._tokens.get(timeout=max(0, seconds))
         except Empty:
             return
-        self._has_rung = False
+        self._is_set = False
 
 
 class Wakeups:
     """A signal wakes one worker only, so a child listens only when it has room for a job."""
 
-    def __init__(self, holder: Holder, bell: Bell) -> None:
+    def __init__(self, holder: Holder, news: AutoResetEvent) -> None:
         self.signalled = False
         """Set here, and cleared by the exchange thread before it asks for work."""
         self._holder = holder
-        self._bell = bell
+        self._news = news
         self._wanted = threading.Event()
         holder.on_signal = self._signal
 
@@ -58,4 +58,4 @@ class Wakeups:
 
     def _signal(self) -> None:
         self.signalled = True
-        self._bell.ring()
+        self._news.set()

@@ -135,7 +135,8 @@ def test_every_state_reads_as_it_did_and_every_job_then_runs_once(project, serve
     project.await_records("done", label="scheduled")
     assert len(client.schedules()) == len(left["schedules"])
     assert Counter(entry.label for entry in project.records("announced")) == Counter(ANNOUNCED_LATE)
-    done = Counter((e.label, e.number) for e in project.records("done") if e.label != "scheduled")
+    runs = [run for run in project.records("done") if not run.label.startswith("scheduled")]
+    done = Counter((run.label, run.number) for run in runs)
     assert done == Counter(
         (label, 1 if job["state"] == "failed" or label in ANNOUNCED_LATE else job["attempts"] + 1)
         for label, job in jobs.items()

@@ -111,7 +111,7 @@ def _would_move(
     if "partition" in record:
         return plan.plans_to_move(record["partition"])
     # Its class may have gained partition_by since its dispatch.
-    has_key = "unique" in record or "order" in record
+    has_key = "unique" in record or "lock" in record
     return bool(has_key and keyed_classes) and changed_keys.class_of(partition, id) in keyed_classes
 
 

@@ -55,7 +55,7 @@ def leftovers(project):
         (partition.number, name)
         for partition in project.client.store.routes()
         for name in JOB_KEYS
-        if partition.call("EXISTS", partition.keys[name])
+        if partition.call("KEYS", partition.keys[name])
     ]
 
 

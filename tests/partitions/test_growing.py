@@ -193,3 +193,19 @@ def test_a_repeat_does_not_prolong_a_receipt_that_has_been_forgotten(project, ap
     dispatching.send_once(store, envelopes, dispatching.Receipt("row"))
     assert 0 < store.call("TTL", store.keys.receipt("row")) <= 120
     assert spread(project) == [1]
+
+
+def test_an_ordered_job_whose_class_has_gained_partition_by_refuses_it(project):
+    ordered = (
+        JOBS
+        + """
+    class Ordered(Plain):
+        tenant: int
+        ordered_by = "{tenant}"
+"""
+    )
+    ref = project.app(ordered).Ordered(tenant=1).dispatch(delay="1h")
+    project.app(ordered + '        partition_by = "{tenant}"\n')
+    project.drain()
+    with pytest.raises(WrongState, match=ref.id):
+        project.client.set_partitions(12)

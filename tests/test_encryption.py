@@ -295,6 +295,19 @@ def test_workers_move_stored_schedules_to_the_first_key(project, app, with_keys,
     assert client.show(first.id).payload["text"] == "late"
 
 
+def test_a_tick_that_is_fired_without_the_key_knows_its_time(project, with_keys):
+    app = project.app("""
+        class Tick(Job):
+            def handle(self):
+                record("ran", at=self.attempt.scheduled_for.timestamp())
+    """)
+    with_keys(OLD).set_schedule("weekly", app.Tick(), every="7d")
+    before = with_keys().now().timestamp()
+    with_keys().run_schedule("weekly")
+    project.drain(JOBQUEUE_ENCRYPTION_KEYS=OLD)
+    assert before <= project.records("ran")[0].at <= with_keys().now().timestamp()
+
+
 def test_a_schedule_that_is_set_while_it_is_resealed_keeps_its_new_job(app, with_keys, monkeypatch):
     client = with_keys(NEW, OLD)
     with_keys(OLD).set_schedule("weekly", app.Mail(text="old"), every="7d")

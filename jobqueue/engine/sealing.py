@@ -4,14 +4,26 @@ An envelope is sealed as it is made, so an outbox and a schedule hold it sealed 
 opened as it is read; see bodies.py. Without keys, everything here returns what it was given.
 """
 
-from pydantic_core import to_json
+import re
+
+from pydantic_core import from_json, to_json
 
 from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.store import Store
-from jobqueue.model.body import UNOPENED, CorruptBody, UnreadableBody, key_id_in, read_header
+from jobqueue.model.body import (
+    UNOPENED,
+    CorruptBody,
+    UnreadableBody,
+    key_id_in,
+    read_header,
+    with_context,
+)
 from jobqueue.model.encryption import key_id_of
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import Undecryptable
+
+_TICK_IN_THE_CLEAR = re.compile(rb'{"scheduled_for":\d+}')
+"""The only context that counts outside the sealed part. A process with no key can fire a tick."""
 
 
 def sealed_body(store: Store, body: bytes) -> bytes:
@@ -30,14 +42,16 @@ def opened_body(store: Store, body: bytes) -> bytes:
     """One that cannot be opened stays sealed, and `Body.read` then says why."""
     if not (store.encryption_keys and key_id_in(body)):
         return body
-    header, *_, rest = body.split(b"\n", 2)
+    header, line, rest = body.split(b"\n", 2)
     try:
         name, _ = read_header(header)
-        return b"%s\n%s" % (header, cipher_of(store).open(rest, name.encode()))
+        opened = b"%s\n%s" % (header, cipher_of(store).open(rest, name.encode()))
     except Undecryptable as error:
         return b"\n".join((header, to_json({UNOPENED: error.why}), rest))
     except (CorruptBody, UnreadableBody):
         return body
+    tick = line and _TICK_IN_THE_CLEAR.fullmatch(line)
+    return with_context(opened, from_json(line)) if tick else opened
 
 
 def sealed(store: Store, envelope: Envelope) -> Envelope:

@@ -109,10 +109,9 @@ class Firing:
             state["start_by"] = due + state["start_within"]
         envelope = envelope._replace(options=envelope.options | {"state": state})
         opened = sealing.opened_body(self._store, envelope.body)
-        if key_id_in(opened):
-            return envelope  # A worker that has the key can still run it.
-        body = sealing.sealed_body(self._store, with_context(opened, {SCHEDULED_ENTRY: due}))
-        return envelope._replace(body=body)
+        # Without the key, the time goes beside the sealed part.
+        body = with_context(envelope.body if key_id_in(opened) else opened, {SCHEDULED_ENTRY: due})
+        return envelope._replace(body=sealing.sealed_body(self._store, body))
 
 
 def _state_of(envelope: Envelope) -> dict[str, Any]:

@@ -11,6 +11,8 @@ local progress = require('migrate.progress')
 local steps = require('migrate.steps')
 
 local PAGE = 100
+-- A record is read, converted and written, so a call takes on less than the usual budget.
+local MOST_ITEMS, MOST_BYTES = 200, 1024 * 1024
 
 -- What format 2 has no use for, or the steps have only read.
 local LEFTOVER_KEYS = {
@@ -69,6 +71,7 @@ end
 -- Returns {whether there is more to do, how many jobs are converted so far}.
 function actions.convert()
   local has_more = 0
+  call.budget = {items = math.min(call.budget.items, MOST_ITEMS), bytes = MOST_BYTES}
   for _, step in ipairs(steps) do
     if not take_step(step) then has_more = 1 end
   end

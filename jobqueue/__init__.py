@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         ResultTimeout,
         Unavailable,
         Undecryptable,
+        WaitTimeout,
         WrongState,
     )
     from jobqueue.model.records import State
@@ -56,7 +57,7 @@ else:
         "model.backoff": "exponential ladder",
         "model.errors": (
             "ConfigError IncompatibleFormat JobCancelled JobFailed JobQueueError JobTimeout "
-            "NotFound PayloadError ResultTimeout Unavailable Undecryptable WrongState"
+            "NotFound PayloadError ResultTimeout Unavailable Undecryptable WaitTimeout WrongState"
         ),
         "model.records": "State",
         "model.signals": "Fail Release Retry Skip",
@@ -106,6 +107,7 @@ __all__ = [
     "Unavailable",
     "Undecryptable",
     "UnreadableJob",
+    "WaitTimeout",
     "Workflow",
     "WorkflowRef",
     "WrongState",

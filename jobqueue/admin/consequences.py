@@ -1,5 +1,6 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
+from jobqueue.durable import mailbox
 from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.reading import loads
@@ -16,6 +17,8 @@ def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
             f"This releases the ordering key {record.ordering_key}, "
             "so its later jobs run without this one."
         )
+    if any(wait.owns for wait in mailbox.read(store, record.id).waits):
+        sentences.append("Its children that have not ended are cancelled too.")
     member = record
     while member.workflow and (flow := job_queries.read_workflow(store, member.workflow)):
         if flow.state is State.CANCELLED:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from jobqueue.admin.fleet import FleetActions, pending
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
+from jobqueue.admin.stored_types import first_misfit
 from jobqueue.engine import sealing
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
@@ -23,6 +24,7 @@ from jobqueue.outbox import access
 from jobqueue.schedules import timetable
 
 _KINDS_SHOWN = 10
+_ERRAND = b'[1,"jobqueue.errand",'
 _OVERDUE_AFTER = 10.0
 """Seconds for which a row may wait in an outbox."""
 
@@ -110,7 +112,7 @@ def _backlog(backlog: Backlog, now: float) -> tuple[Verdict, str]:
 
 def _bodies(store: Store) -> Iterator[tuple[str, bytes]]:
     """A stored schedule counts too, since it would queue the same unreadable job at each tick."""
-    yield from job_queries.bodies(store)
+    yield from (each for each in job_queries.bodies(store) if not each[1].startswith(_ERRAND))
     if HOME in store.missing:
         return  # The schedules are there, and `_check_nodes` reports that it is down.
     for name, body in timetable.bodies(store):
@@ -119,13 +121,15 @@ def _bodies(store: Store) -> Iterator[tuple[str, bytes]]:
 
 def _check_payloads(store: Store, progress: Progress | None) -> list[Finding]:
     read, reasons, examples = 0, Counter[str](), dict[str, str]()
-    in_the_clear = 0
+    in_the_clear, with_journals = 0, set(job_queries.ids_with_journals(store))
     for id, body in _bodies(store):
         read += 1
         if store.encryption_keys and not key_id_in(body):
             in_the_clear += 1
         try:
-            decode(sealing.opened_body(store, body))
+            job = decode(sealing.opened_body(store, body))
+            if id in with_journals and (misfit := first_misfit(store, id, job)):
+                raise UnreadableBody(f"today's code cannot read {misfit}")
         except (UnreadableBody, CorruptBody) as error:
             reason = str(error) if str(error) in reasons or len(reasons) < _KINDS_SHOWN else ""
             reasons[reason] += 1

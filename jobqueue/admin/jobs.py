@@ -9,6 +9,7 @@ from jobqueue.admin.search import Progress
 from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.mending import mended
+from jobqueue.durable import mailbox, timeline
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.position import with_position
 from jobqueue.engine.store import Store
@@ -19,7 +20,7 @@ from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.findings import Page
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import Cause
-from jobqueue.model.records import JobRecord, State, WorkflowRecord
+from jobqueue.model.records import JobRecord, Stage, State, WorkflowRecord
 
 
 class SelectionActions:
@@ -102,6 +103,10 @@ class JobActions:
         """The last checkpoint of a job that is still stored, as JSON with its secrets masked."""
         return job_queries.read_checkpoint(self.store, to_id(id))
 
+    def timeline(self, id: str) -> list[Stage]:
+        """The steps, waits, children and unread signals of a job that is still stored, in order."""
+        return timeline.read(self.store, to_id(id))
+
     def explain(self, job: JobRecord) -> str:
         """Why the job is, or is not, running."""
         overview = fleet_queries.overview(self.store)
@@ -135,7 +140,8 @@ class JobActions:
             raise WrongState(f"The job {record.id} has already {_ended(record)}.")
         elif record.notice_of:
             raise WrongState(
-                f"{record.id} announces the failure of {record.notice_of}, and must run."
+                f"{record.id} announces the failure of {record.notice_of}, or runs an errand for "
+                "it, and must run."
             )
         elif not cancelling.cancel_job(self.store, record, running):
             if record.state is State.FAILED:
@@ -148,15 +154,15 @@ class JobActions:
         operating.control(self.store, "log", log=f"{record.id} was cancelled", job=record.id)
 
     def run(self, id: str) -> None:
-        """Make a delayed job ready now."""
-        if operating.run_now(self.store, id := to_id(id)):
+        """Make a delayed job ready now, or end a job's sleep."""
+        if operating.run_now(self.store, id := to_id(id)) or mailbox.end_sleep(self.store, id):
             operating.control(self.store, "log", log=f"{id} was made ready by hand", job=id)
             return
         record = self.show(id)
         if isinstance(record, WorkflowRecord):
             raise WrongState(f"{id} is a {record.kind}. Only a delayed job can be run early.")
         remedy = "`jobqueue retry` runs it again." if record.failed_at else self.explain(record)
-        raise WrongState(f"The job {id} is not delayed: it is {record.state}. {remedy}")
+        raise WrongState(f"The job {id} is not delayed or asleep: it is {record.state}. {remedy}")
 
     def retry(self, id: str, *, set: Mapping[str, Any] | None = None) -> None:
         """Give a failed job a new round of tries, now.

@@ -38,6 +38,7 @@ _COMMANDS_BY_MODULE = {
     "partitions": ("partitions",),
     "schedules": ("schedules", "schedule"),
     "show": ("show",),
+    "signal": ("signal",),
     "status": ("status",),
     "steering": ("pause", "resume", "clear", "cancel", "reload", "restart", "breaker"),
     "work": ("work",),

@@ -127,7 +127,7 @@ def _times(times: Percentiles | None) -> list[str]:
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @connection_options
 def run(ids: tuple[str, ...]) -> None:
-    """Make delayed jobs ready now."""
+    """Make delayed or sleeping jobs ready now."""
     client = connect(to_change=True)
 
     def act(id: str) -> str:

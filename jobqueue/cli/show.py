@@ -1,6 +1,7 @@
 """`jobqueue show`."""
 
 import json
+from collections.abc import Iterator
 from datetime import datetime
 
 import click
@@ -10,7 +11,8 @@ from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import block, fields
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.records import JobRecord, State, WorkflowRecord
+from jobqueue.model.records import STAGES_SHOWN, JobRecord, Stage, State, WorkflowRecord
+from jobqueue.model.text import printable
 from jobqueue.model.wording import relative
 
 _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
@@ -29,15 +31,18 @@ def show(id: str, as_json: bool) -> None:
         lines = _workflow(record, client.now())
     else:
         why, checkpoint = client.explain(record), client.checkpoint(record.id)
-        extra = {"why": why, "checkpoint": checkpoint}
-        lines = _job(record, why, checkpoint, client.now())
+        stages = client.timeline(record.id)
+        extra = {"why": why, "checkpoint": checkpoint, "timeline": stages}
+        lines = _job(record, why, checkpoint, stages, client.now())
     if as_json:
         output.show_json(vars(record) | extra)
     else:
         output.show_lines(lines)
 
 
-def _job(job: JobRecord, why: str, checkpoint: str | None, now: datetime) -> list[str]:
+def _job(
+    job: JobRecord, why: str, checkpoint: str | None, stages: list[Stage], now: datetime
+) -> list[str]:
     lines = fields(
         [
             ("Id", job.id),
@@ -52,7 +57,6 @@ def _job(job: JobRecord, why: str, checkpoint: str | None, now: datetime) -> lis
             ("Start by", _time(job.start_by, now)),
             ("Tries", f"{job.attempts} spent"),
             ("Progress", job.progress and "{:,.15g} of {:,.15g}".format(*job.progress)),
-            ("Steps", ", ".join(f"{step} (done)" for step in job.steps)),
             ("Sent", _time(job.dispatched_at, now)),
             ("Started", _time(job.started_at, now)),
             ("Ended", _time(job.ended_at, now)),
@@ -63,12 +67,18 @@ def _job(job: JobRecord, why: str, checkpoint: str | None, now: datetime) -> lis
                 for event in job.events
             ),
             ("Failed", _time(job.failed_at, now)),
-            (_DUE_LABELS.get(job.state, "Due"), _time(job.due_at, now)),
+            (
+                "Until" if job.own_wait else _DUE_LABELS.get(job.state, "Due"),
+                _time(job.due_at, now),
+            ),
             ("Workflow", job.workflow),
+            ("Parent", job.parent),
             ("Hooks of", job.notice_of),
             ("Error", str(job.error or "")),
         ]
     )
+    if stages:
+        lines += block("Timeline", "\n".join(_timeline(stages, now)))
     if job.unreadable:
         lines += block("Payload", f"Not shown: {job.unreadable}.")
     else:
@@ -85,6 +95,15 @@ def _job(job: JobRecord, why: str, checkpoint: str | None, now: datetime) -> lis
     if job.error and job.error.traceback:
         lines += block("Last traceback", job.error.traceback)
     return lines
+
+
+def _timeline(stages: list[Stage], now: datetime) -> Iterator[str]:
+    if (more := len(stages) - STAGES_SHOWN) > 0:
+        yield f"({more:,} earlier ones; --json has all)"
+    for stage in stages[-STAGES_SHOWN:]:
+        until = stage.until and stage.state == "waiting" and f"until {_time(stage.until, now)}"
+        details = " ".join(filter(None, (stage.child, f"({stage.state})", until, stage.value)))
+        yield f"{output.clock(stage.at)}  {printable(stage.title)} {details}"
 
 
 def _place(job: JobRecord) -> str | None:

@@ -9,6 +9,7 @@ from jobqueue.client import Client
 from jobqueue.dashboard import editing
 from jobqueue.dashboard.visit import Visit
 from jobqueue.dispatch.by_name import job_named
+from jobqueue.dispatch.signalling import parse_value
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import counted
@@ -87,6 +88,12 @@ def _has_schedule(client: Client, name: str) -> bool:
     return True
 
 
+def _signal(visit: Visit, id: str) -> str:
+    name, job = visit.form.get("name", ""), visit.client.job(id)
+    job.signal(name, parse_value(visit.form.get("value", "")))
+    return f"The job {job.id} has the signal {name!r}."
+
+
 def _reload(visit: Visit, _: str) -> str:
     return f"Asked {counted(len(visit.client.reload()), 'worker')} to reload."
 
@@ -95,5 +102,6 @@ _OTHERS: dict[str, Callable[[Visit, str], str]] = {
     "retry": _retry,
     "run-schedule": _run_schedule,
     "set-schedule": _set_schedule,
+    "signal": _signal,
     "reload": _reload,
 }

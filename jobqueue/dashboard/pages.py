@@ -96,9 +96,8 @@ def show(visit: Visit) -> Response:
         picture = drawing.draw(visit.client, record, page, only_failed)
         return visit.page("workflow", flow=record, drawing=picture, only_failed=only_failed)
     reason, checkpoint = visit.client.explain(record), visit.client.checkpoint(record.id)
-    return visit.page(
-        "job", job=record, timeline=timeline.of(record), reason=reason, checkpoint=checkpoint
-    )
+    entries = timeline.of(record, visit.client.timeline(record.id))
+    return visit.page("job", job=record, timeline=entries, reason=reason, checkpoint=checkpoint)
 
 
 def workflows(visit: Visit) -> Response:

@@ -90,6 +90,20 @@ def _edit_and_retry(client: Client, id: str) -> Question:
     )
 
 
+def _signal(client: Client, id: str) -> Question:
+    job = client.show(id)
+    if isinstance(job, WorkflowRecord):
+        raise WrongState(f"{job.id} is a {job.kind}. Signal one of its jobs.")
+    awaited = str(job.waiting_for).partition(":")[2] if job.own_wait == "signal" else ""
+    return Question(
+        f"Send a signal to {short_name(job.job)} {job.id}",
+        "It stays in the job's mailbox until the job waits for that name.",
+        "Send signal",
+        fields=[Field("name", "Name", awaited), Field("value", "Value, as JSON", example="true")],
+        is_destructive=False,
+    )
+
+
 def _open(_: Client, name: str) -> Question:
     text = "Every job behind it waits, with no probes, until you reset it."
     return Question(f"Hold the breaker {name} open?", text, "Hold open")
@@ -153,6 +167,7 @@ _QUESTIONS: dict[str, Callable[[Client, str], Question]] = {
     "cancel": _cancel,
     "stop": _stop,
     "retry": _edit_and_retry,
+    "signal": _signal,
     "open": _open,
     "reset": _reset,
     "reload": _reload,

@@ -1,11 +1,20 @@
-"""A job's life, from its dispatch through each try to where it is now."""
+"""A job's life, from its dispatch through each try, step and wait to where it is now."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
 from jobqueue.dashboard.chart import format_time
-from jobqueue.model.records import JobEvent, JobRecord, PastError, State
+from jobqueue.model.records import STAGES_SHOWN, JobEvent, JobRecord, PastError, Stage, State
 from jobqueue.model.wording import counted
+
+_ICONS = {
+    "waiting": "delayed",
+    "in the mailbox": "ready",
+    "timed out": "warning",
+    "ended early": "operator",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
 
 
 @dataclass(frozen=True)
@@ -16,15 +25,24 @@ class Entry:
     detail: str = ""
     error: PastError | None = None
     begins_round: bool = False
+    stage: Stage | None = None
 
 
-def of(job: JobRecord) -> list[Entry]:
+def of(job: JobRecord, stages: list[Stage]) -> list[Entry]:
     past = [*map(_failed_try, job.errors), *map(_event, job.events)]
+    past += map(_stage, stages[-STAGES_SHOWN:])
     past.sort(key=lambda entry: entry.at.timestamp() if entry.at else 0)
     entries = [Entry("ready", f"Dispatched to {job.queue}", job.dispatched_at)]
     if job.errors_dropped:
         entries.append(Entry("more", f"{counted(job.errors_dropped, 'earlier failure')} not kept"))
-    return [*entries, *past, _present(job)]
+    if (more := len(stages) - STAGES_SHOWN) > 0:
+        entries.append(Entry("more", f"{counted(more, 'earlier step')} not shown"))
+    return [*entries, *past] if job.own_wait else [*entries, *past, _present(job)]
+
+
+def _stage(stage: Stage) -> Entry:
+    icon = _ICONS.get(stage.state, "succeeded")
+    return Entry(icon, stage.title, stage.at, stage.state, stage=stage)
 
 
 def _failed_try(error: PastError) -> Entry:

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from jobqueue.dispatch import naming
+from jobqueue.durable import mailbox
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
@@ -9,6 +11,7 @@ from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody
+from jobqueue.model.errors import NotFound, Unavailable
 from jobqueue.model.records import JobRecord
 
 
@@ -19,7 +22,29 @@ def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:
     # A worker announces the jobs that it stops.
     if outcome == "deleted" and body:
         _announce(record, body)
+    if outcome == "deleted":
+        # An errand does this too, but only once a worker gets to it.
+        with suppress(Unavailable):
+            let_children_go(store, record.id, cancel=True)
     return outcome is not None
+
+
+def let_children_go(store: Store, parent: str, cancel: bool) -> None:
+    """For a job that has ended. With `cancel`, the children that it dispatched are stopped."""
+    for wait in mailbox.read(store, parent).waits:
+        id = wait.child
+        if wait.owns and not id:
+            with suppress(NotFound):
+                id, _ = naming.id_under(store, wait.idempotency_key(parent))
+        if id and wait.kind == "workflow":
+            if cancel and wait.owns:
+                cancel_workflow(store, id, running=True)
+            mailbox.stop_watching(store, id, parent)
+        elif id and cancel:
+            child = job_queries.read_job(store, id)
+            # An earlier job with the same unique key may stand for the child.
+            if child and child.parent == parent:
+                cancel_job(store, child, running=True)
 
 
 def cancel_workflow(store: Store, id: str, running: bool) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Unpack
 
 from jobqueue import settings
-from jobqueue.dispatch.envelopes import DispatchOptions, placement_of
+from jobqueue.dispatch.envelopes import DispatchOptions, Placement, placement_of
 from jobqueue.dispatch.refs import JobRef, JobRefs
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.engine.store import Store
@@ -22,12 +22,12 @@ class Producer:
         self.max_payload = max_payload
 
     def dispatch(self, job: DefinedJob, **options: Unpack[DispatchOptions]) -> JobRef:
-        outgoing, ref = self._one(job, options)
+        outgoing, ref = self.prepare(job, placement_of(options))
         outgoing.submit()
         return ref
 
     async def adispatch(self, job: DefinedJob, **options: Unpack[DispatchOptions]) -> JobRef:
-        outgoing, ref = self._one(job, options)
+        outgoing, ref = self.prepare(job, placement_of(options))
         await outgoing.asubmit()
         return ref
 
@@ -46,9 +46,9 @@ class Producer:
         await outgoing.asubmit(check_first=isinstance(jobs, Collection))
         return refs
 
-    def _one(self, job: DefinedJob, options: DispatchOptions) -> tuple[Outgoing, JobRef]:
+    def prepare(self, job: DefinedJob, placement: Placement) -> tuple[Outgoing, JobRef]:
         outgoing = Outgoing(self.store, self.max_payload)
-        envelope = outgoing.envelope(job, placement_of(options))
+        envelope = outgoing.envelope(job, placement)
         outgoing.envelopes = [envelope]
         outgoing.ref = ref = JobRef(envelope.id, self.store)
         return outgoing, ref

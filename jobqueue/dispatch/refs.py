@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
 
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.results import WorkflowReader, load_result
+from jobqueue.dispatch.signalling import OutgoingSignal
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
 from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
-from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout
+from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout, Unavailable, WrongState
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
@@ -101,6 +103,20 @@ class JobRef(Generic[_Result]):
         job = job_queries.read_job(self._store, self.id)
         return job is not None and cancelling.cancel_job(self._store, job, running)
 
+    def signal(self, name: str, value: Any = None) -> None:
+        """Put a value into the job's mailbox, for its `attempt.wait_for` of that name.
+
+        In a transaction it goes with the commit. Raises `WrongState` if the job has ended or its
+        mailbox is full.
+        """
+        if self.pending:
+            with suppress(Unavailable):
+                self.status()  # Another job may have turned out to stand for this one.
+        OutgoingSignal(self._store, self.id, name, value, self.pending is not None).submit()
+
+    async def asignal(self, name: str, value: Any = None) -> None:
+        await asyncio.to_thread(self.signal, name, value)
+
     async def astatus(self) -> State:
         return await asyncio.to_thread(self.status)
 
@@ -162,6 +178,9 @@ class WorkflowRef(JobRef[WorkflowRecord]):
     def failures(self) -> Iterator[JobRecord]:
         """The members that have failed for good, in order. For a workflow, its failed jobs."""
         return WorkflowReader(self._store, self.id).failures()
+
+    def signal(self, name: str, value: Any = None) -> None:
+        raise WrongState(f"{self.id} is a workflow, which has no mailbox. Signal one of its jobs.")
 
     async def aprogress(self) -> WorkflowRecord:
         return await asyncio.to_thread(self.progress)

@@ -27,7 +27,7 @@ before_ordered: list[Callable[[Store, list[Envelope]], None]] = []
 class Outgoing:
     """One call of a dispatch function, from its envelopes to the ref that it has returned."""
 
-    __slots__ = ("_max_payload", "_unannounced", "_unsent", "envelopes", "ref", "store")
+    __slots__ = ("_max_payload", "_unannounced", "_unsent", "envelopes", "may_wait", "ref", "store")
 
     envelopes: Iterable[Envelope]
     """A generator makes them while they are sent, so that any number fit in memory."""
@@ -35,6 +35,8 @@ class Outgoing:
 
     def __init__(self, store: Store, max_payload: int) -> None:
         self.store = store
+        self.may_wait = True
+        """Whether a transaction may hold it back."""
         self._max_payload = max_payload
         self._unannounced: dict[str, DefinedJob] = {}
         self._unsent: list[tuple[DefinedJob, Envelope]] = []
@@ -189,7 +191,7 @@ class Outgoing:
             send_earlier(self.store, envelopes)
 
     def _is_deferred(self) -> bool:
-        return bool(events.deferrers) and any(defer(self) for defer in events.deferrers)
+        return bool(events.deferrers) and self.may_wait and any(d(self) for d in events.deferrers)
 
     def _send_workflow(self, root: JobRef) -> None:
         sent = 0

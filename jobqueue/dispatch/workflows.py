@@ -47,14 +47,14 @@ class Workflow:
         self, *, client: Producer | None = None, **options: Unpack[DispatchOptions]
     ) -> WorkflowRef:
         """`delay`, `at` and `idempotency_key` are for the whole, and the rest for each job."""
-        upload = _Upload(client or producer.default(), self, placement_of(options))
+        upload = Upload(client or producer.default(), self, placement_of(options))
         upload.outgoing.submit()
         return upload.ref
 
     async def adispatch(
         self, *, client: Producer | None = None, **options: Unpack[DispatchOptions]
     ) -> WorkflowRef:
-        upload = _Upload(client or producer.default(), self, placement_of(options))
+        upload = Upload(client or producer.default(), self, placement_of(options))
         await upload.outgoing.asubmit()
         return upload.ref
 
@@ -109,7 +109,7 @@ def batch(
     return Workflow("batch", jobs, {"then": then, "catch": catch, "always": always}, results)
 
 
-class _Upload:
+class Upload:
     """Lists a workflow's envelopes in order, each after the workflow that it belongs to."""
 
     def __init__(self, sender: Producer, root: Workflow, placement: Placement) -> None:

@@ -1,16 +1,17 @@
-"""What a job knows about the try it is on, and where it records its steps and progress."""
+"""What a job knows about the try it is on, and where it records its steps, waits and progress."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from jobqueue import settings
 from jobqueue.jobs.journal import Journal
 from jobqueue.jobs.uncommitted import Note, store_checkpoint, watching_step
+from jobqueue.model.durations import Duration
 from jobqueue.model.errors import HandedBack, PayloadError
 from jobqueue.model.failure import Reason
 from jobqueue.model.on_demand import asyncio
@@ -20,6 +21,7 @@ from jobqueue.payload.codec import ValueCodec, return_type
 from jobqueue.payload.untyped import Untyped
 
 _T = TypeVar("_T")
+_Result = TypeVar("_Result", covariant=True)
 
 _ITEMS_PER_THREAD_CALL = 50
 CONTEXT_ENTRY = "context"
@@ -27,6 +29,27 @@ CONTEXT_ENTRY = "context"
 SCHEDULED_ENTRY = "scheduled_for"
 """The same for the tick of a scheduled job, in milliseconds."""
 MAX_CURSOR = 64 * 1024
+
+
+class Handler(Protocol[_Result]):
+    """Through this, type checkers know what a job's result is."""
+
+    def handle(self) -> _Result: ...
+
+
+AsyncHandler = Handler[Coroutine[Any, Any, _T]]
+
+
+class _Ref(Protocol[_Result]):
+    def result(self) -> _Result: ...
+
+
+class _Workflow(Protocol):
+    def take_members(self) -> object: ...
+
+
+class _WorkflowRef(Protocol):
+    def results(self) -> object: ...
 
 
 class Attempt:
@@ -181,6 +204,72 @@ class Attempt:
             if not waits_for_commit(_step_note(journal, name, dumped)):
                 await journal.arecord_step(name, dumped)
         return result
+
+    def sleep(
+        self, name: str, duration: Duration | None = None, *, until: datetime | None = None
+    ) -> None:
+        """Go on after `duration`, counted from the first call, or at `until`.
+
+        Like every wait it ends the run and frees the slot. `handle` later runs from the top, so
+        whatever must not be repeated belongs in a step.
+        """
+        self.journal().waits().sleep(name, duration, until)
+
+    async def asleep(
+        self, name: str, duration: Duration | None = None, *, until: datetime | None = None
+    ) -> None:
+        self.sleep(name, duration, until=until)
+
+    @overload
+    def wait_for(self, name: str, timeout: Duration | None = None, *, returns: type[_T]) -> _T: ...
+    @overload
+    def wait_for(self, name: str, timeout: Duration | None = None, returns: Any = None) -> Any: ...
+    def wait_for(self, name: str, timeout: Duration | None = None, returns: Any = None) -> Any:
+        """Take the value of the oldest signal of this name, and wait for one if there is none.
+
+        Raises `WaitTimeout` if none has come within `timeout`, and does so again on later runs.
+        """
+        return self.journal().waits().wait_for(name, timeout, returns)
+
+    @overload
+    async def await_for(
+        self, name: str, timeout: Duration | None = None, *, returns: type[_T]
+    ) -> _T: ...
+    @overload
+    async def await_for(
+        self, name: str, timeout: Duration | None = None, returns: Any = None
+    ) -> Any: ...
+    async def await_for(
+        self, name: str, timeout: Duration | None = None, returns: Any = None
+    ) -> Any:
+        return self.wait_for(name, timeout, returns)
+
+    @overload
+    def run(self, name: str, child: AsyncHandler[_T], **options: Any) -> _T: ...
+    @overload
+    def run(self, name: str, child: Handler[_T], **options: Any) -> _T: ...
+    @overload
+    def run(self, name: str, child: _Workflow | _WorkflowRef, **options: Any) -> Any: ...
+    @overload
+    def run(self, name: str, child: _Ref[_T], **options: Any) -> _T: ...
+    def run(self, name: str, child: Any, **options: Any) -> Any:
+        """Dispatch a job or a workflow once, with `options` such as `queue`, and return its result.
+
+        Given a ref, it waits for what is queued already. Raises `JobFailed` if the child fails or
+        is cancelled.
+        """
+        return self.journal().children().run(name, child, options)
+
+    @overload
+    async def arun(self, name: str, child: AsyncHandler[_T], **options: Any) -> _T: ...
+    @overload
+    async def arun(self, name: str, child: Handler[_T], **options: Any) -> _T: ...
+    @overload
+    async def arun(self, name: str, child: _Workflow | _WorkflowRef, **options: Any) -> Any: ...
+    @overload
+    async def arun(self, name: str, child: _Ref[_T], **options: Any) -> _T: ...
+    async def arun(self, name: str, child: Any, **options: Any) -> Any:
+        return await asyncio.to_thread(self.journal().children().run, name, child, options)
 
     def journal(self) -> Journal:
         self._journal = self._journal or Journal()

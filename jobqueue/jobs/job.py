@@ -1,14 +1,14 @@
 """The class that users subclass."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, Unpack, overload
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.refs import JobRef as JobRef
-from jobqueue.jobs.attempt import Attempt
+from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
 from jobqueue.jobs.classes import habits
 from jobqueue.jobs.classes.metaclass import JobMeta
 from jobqueue.jobs.definition import Definition
@@ -21,17 +21,6 @@ from jobqueue.model.names import new_id
 from jobqueue.payload.codec import JSON_CONFIG
 
 _T = TypeVar("_T")
-_Result = TypeVar("_Result", covariant=True)
-
-
-class _Handler(Protocol[_Result]):
-    """Through this, type checkers know what a ref's `result()` returns."""
-
-    def handle(self) -> _Result: ...
-
-
-_AsyncHandler = _Handler[Coroutine[Any, Any, _T]]
-
 
 if TYPE_CHECKING:
     _Model = BaseModel  # Type checkers derive the constructor only from pydantic's own metaclass.
@@ -91,19 +80,19 @@ class Job(_Model):
         """Called at least once when the job has failed for good. May be `async def`."""
 
     @overload
-    def dispatch(self: _AsyncHandler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
+    def dispatch(self: AsyncHandler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
     @overload
-    def dispatch(self: _Handler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
+    def dispatch(self: Handler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
     def dispatch(self: Any, **options: Unpack[DispatchOptions]) -> JobRef:
         """Queue the job. Once this returns, it is not lost."""
         return producer.default().dispatch(self, **options)
 
     @overload
     async def adispatch(
-        self: _AsyncHandler[_T], **options: Unpack[DispatchOptions]
+        self: AsyncHandler[_T], **options: Unpack[DispatchOptions]
     ) -> JobRef[_T]: ...
     @overload
-    async def adispatch(self: _Handler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
+    async def adispatch(self: Handler[_T], **options: Unpack[DispatchOptions]) -> JobRef[_T]: ...
     async def adispatch(self: Any, **options: Unpack[DispatchOptions]) -> JobRef:
         return await producer.default().adispatch(self, **options)
 

@@ -1,13 +1,22 @@
 """Where a job records its steps, its progress and its checkpoint."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Protocol
 
+from jobqueue.model.durations import Duration
+from jobqueue.model.errors import ConfigError, Suspended
+from jobqueue.model.outcomes import Parked
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
 
-MAX_STEPS = 1000
+MAX_STEPS = 10_000
+"""Steps, waits and children together."""
 MAX_STEP_NAME = 200
+_CANNOT_WAIT = (
+    "Only a `handle` that a worker runs can wait, and not a hook or a plain call. "
+    "In a test, dispatch the job and call jobs.drain()."
+)
 
 
 class WorkflowView(Protocol):
@@ -18,6 +27,15 @@ class WorkflowView(Protocol):
     def failures(self) -> Iterator[JobRecord]: ...
 
 
+class WaitsView(Protocol):
+    def sleep(self, name: str, duration: Duration | None, until: datetime | None) -> None: ...
+    def wait_for(self, name: str, timeout: Duration | None, returns: Any) -> Any: ...
+
+
+class ChildrenView(Protocol):
+    def run(self, name: str, child: Any, options: dict[str, Any]) -> Any: ...
+
+
 class Journal:
     """A job's notes. This one keeps them in memory, for a `handle()` that is called directly."""
 
@@ -25,7 +43,13 @@ class Journal:
         self.cursor: bytes | None = None
         self._results: dict[str, str] = {}
         self._begun: dict[str, object] = {}
-        """The names of the steps that this run has begun."""
+        """The names of the steps and children that this run has begun."""
+        self.steps_under_way: set[str] = set()
+        self.wait_count = 0
+        self.parked: Parked | None = None
+        """Set once the run has come to a wait that is not over."""
+        self.received: list[Any] = []
+        """What signals and children have given the run. Errors must not show their secrets."""
 
     @property
     def stopping(self) -> bool:
@@ -33,6 +57,16 @@ class Journal:
 
     def recall_step(self, name: str) -> str | None:
         """The stored result. A new step that could not be stored is refused before it runs."""
+        if self.parked:
+            raise Suspended  # A `finally` block, or code that has caught the first one.
+        self.claim_name(name)
+        if name in self._results:
+            return self._results[name]
+        self.check_room(name)
+        self.steps_under_way.add(name)
+        return None
+
+    def claim_name(self, name: str) -> None:
         # `setdefault` is atomic, so of two threads only one gets the name.
         if self._begun.setdefault(name, call := object()) is not call:
             raise Fail(
@@ -40,18 +74,17 @@ class Journal:
                 "Put what tells them apart in the name, as in "
                 f'f"{name:.60}:{{who}}" for a loop over `who`.'
             )
-        if name in self._results:
-            return self._results[name]
+
+    def check_room(self, name: str) -> None:
         if len(name) > MAX_STEP_NAME:
             raise Fail(
                 f"The step name {name!r:.60}... is over {MAX_STEP_NAME} characters. Shorten it."
             )
-        if len(self._results) >= MAX_STEPS:
+        if len(self._results) + self.wait_count >= MAX_STEPS:
             raise Fail(
-                f"The step {name!r} would be one more than the {MAX_STEPS:,} that a job may have. "
-                "Split the work into a batch of jobs."
+                f"{name!r} would be one more than the {MAX_STEPS:,} steps and waits that a job may "
+                "have. Split the work into a batch of jobs."
             )
-        return None
 
     def record_step(self, name: str, result: bytes) -> None:
         self.remember_step(name, result)
@@ -59,11 +92,13 @@ class Journal:
     def remember_step(self, name: str, result: bytes) -> None:
         """For this try only."""
         self._results[name] = result.decode()
+        self.steps_under_way.discard(name)
 
     def forget_step(self, name: str) -> None:
         """It has raised, or was rolled back, so this run may try it again."""
         self._results.pop(name, None)
         self._begun.pop(name, None)
+        self.steps_under_way.discard(name)
 
     async def arecall_step(self, name: str) -> str | None:
         return self.recall_step(name)
@@ -76,6 +111,12 @@ class Journal:
 
     def record_progress(self, done: float, total: float) -> None:
         """Nobody watches a job outside a worker."""
+
+    def waits(self) -> WaitsView:
+        raise ConfigError(_CANNOT_WAIT)
+
+    def children(self) -> ChildrenView:
+        raise ConfigError(_CANNOT_WAIT)
 
     def workflow_ref(self) -> Any:
         return None

@@ -210,6 +210,7 @@ def _job_class(parameters: Parameters, options: TaskOptions) -> type[Job]:
     body = {name: value for name, value in options.items() if name not in ("base", "failed")}
     body |= {name: getattr(function, name) for name in ("__module__", "__qualname__", "__doc__")}
     body["__has_wrapper__"] = isinstance(parameters, WrappedParameters)
+    body["__function__"] = staticmethod(function)  # For the doctor, which reads its source.
     base = options.get("base", Job)
     return generated.generate(function.__name__, {**body, "handle": handle}, fields, base)
 

@@ -62,6 +62,11 @@ def store_checkpoint(note: Note) -> None:
         note.store()
 
 
+def is_in_transaction() -> bool:
+    """A transaction takes any checkpoint, so it takes one that does nothing."""
+    return any(adapter.take_checkpoint(Note(lambda: None)) for adapter in adapters)
+
+
 def watching_step() -> AbstractContextManager[Taker]:
     return _watching_transactions() if adapters else _NO_TRANSACTIONS
 

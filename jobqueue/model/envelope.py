@@ -25,6 +25,8 @@ class Envelope(NamedTuple):
 
     A workflow is a series of envelopes. Its own has a `kind`, and no queue or body. Each member
     names it in `flow`, and a callback also has `callback`. The outermost has the `delay` or `at`.
+
+    A signal has no queue, and `signal` says whom it is for; see dispatch/signalling.py.
     """
 
 

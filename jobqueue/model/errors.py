@@ -67,6 +67,14 @@ class JobFailed(JobQueueError):
         return f"{self.type}: {self.message}"
 
 
+class ChildFailed(JobFailed):
+    """From `attempt.run`. If it is not caught, it fails the parent at once."""
+
+
+class WaitTimeout(JobQueueError, TimeoutError):
+    """From `attempt.wait_for`: the signal did not come in time."""
+
+
 class ResultTimeout(JobQueueError, TimeoutError):
     """The job did not finish while its caller waited."""
 
@@ -84,3 +92,7 @@ class JobCancelled(BaseException):
 
 class HandedBack(BaseException):
     """Ends a run at a checkpoint, because its worker is stopping."""
+
+
+class Suspended(HandedBack):
+    """Ends a run at a wait that is not over. It is no `Exception`, so that it gets through."""

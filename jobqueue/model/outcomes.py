@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from jobqueue.model.backoff import Backoff
 from jobqueue.model.error_rules import ErrorRules
-from jobqueue.model.errors import JobTimeout
+from jobqueue.model.errors import ChildFailed, JobTimeout
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.signals import Fail, Release, Retry
 
@@ -46,7 +46,10 @@ class History:
     """It was cancelled while an earlier holder had it."""
     unreadable_since: float | None = None
     announces: dict[str, Any] | None = None
-    """On a hook job: the id, reason, attempts and error of the failure that it announces."""
+    """On a hook job: the id, reason, attempts and error of the failure that it announces.
+
+    Or an id and an `errand`; see worker/execution/errands.py.
+    """
     admitted_by: Collection[str] | None = None
     """The guards that the job has passed already, if it was claimed from where it was parked."""
     priority: int = 0
@@ -55,7 +58,10 @@ class History:
     position: int | None = None
     """A member's, from 1."""
     passes_result: bool = False
-    """Whether it is a member of a workflow that keeps results."""
+    """Whether another job waits for it, or it is a member of a workflow that keeps results."""
+    claimed_at: int = 0
+    retried_at: int = 0
+    """When it was last retried by hand. These two are in milliseconds, as waits' times are."""
     place: int | None = None
     """The number that picks its store, if it has a key there or is on its way there."""
 
@@ -69,6 +75,16 @@ class Released:
     """Why this worker cannot read the job, if that is what it waits for."""
     keeps_place: bool = False
     """It goes to the front of its queue at once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    """Wait for a signal that has this key, or until the wait of this number is due."""
+
+    number: int
+    key: str
+    seen: int
+    """How many signals the run has found in the mailbox."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +120,7 @@ class Cancelled:
     still_running: bool = False
 
 
-Decision = Released | Errored | Skipped | Expired | Cancelled
+Decision = Released | Parked | Errored | Skipped | Expired | Cancelled
 
 
 def decide(
@@ -119,6 +135,11 @@ def decide(
         if too_late(error.after):
             return out_of_time(info, policy, history)
         return Released(error.after)
+
+    if isinstance(error, ChildFailed):
+        # Retrying the parent retries the child, so it needs the same care.
+        is_unknown = error.reason == Reason.OUTCOME_UNKNOWN
+        return Errored(info, reason=Reason.OUTCOME_UNKNOWN if is_unknown else Reason.ERROR)
 
     timed_out = isinstance(error, JobTimeout)
     reason = Reason.TIMEOUT if timed_out else Reason.ERROR

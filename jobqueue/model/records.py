@@ -8,6 +8,9 @@ from typing import Any, Literal
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo, Reason
 
+STAGES_SHOWN = 100
+"""A timeline for people has the last so many."""
+
 
 class State(StrEnum):
     """Where a job is. docs/architecture.md draws the moves between these."""
@@ -49,6 +52,30 @@ class JobEvent:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A step of a job, one of its waits, or a signal that it has yet to take."""
+
+    kind: str
+    """`step`, `sleep` or `signal`; or for a child, `job` or `workflow`."""
+    name: str
+    state: str
+    """`waiting`, `done`, `ended early`, `received`, `timed out`, `in the mailbox`, or how a child
+    has ended."""
+    at: datetime
+    """When a step was stored, a wait began, or a signal came."""
+    until: datetime | None = None
+    child: str | None = None
+    value: str | None = None
+    """The start of a signal's JSON, with its secrets masked."""
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{'Child' if self.kind in ('job', 'workflow') else self.kind.capitalize()} {self.name}"
+        )
+
+
+@dataclass(frozen=True)
 class JobRecord:
     """A job in any state. A listing leaves `payload`, `errors` and the traceback empty."""
 
@@ -64,16 +91,18 @@ class JobRecord:
     steps: list[str]
     progress: tuple[float, float] | None
     due_at: datetime | None
-    """When a delayed job runs, a failed one is redriven, or a waiting one expires."""
+    """When a delayed job runs, a failed one is redriven, or a waiting one stops waiting."""
     waiting_for: str | None
     """What a waiting job waits for, as `kind:name`."""
     worker: str | None
     workflow: str | None
     notice_of: str | None
-    """For the job that runs failure hooks, the id of the job that failed."""
+    """For a job that runs failure hooks or an errand, the id of the job that it is for."""
     reason: Reason | None
     failed_at: datetime | None
     connection: str | None
+    parent: str | None = None
+    """The job that has dispatched it, or its workflow, with `attempt.run`."""
     unreadable: str | None = None
     """Why `payload` is empty though it was asked for, such as a missing encryption key."""
     cancelling: bool = False
@@ -109,6 +138,12 @@ class JobRecord:
     """An estimate in seconds, if its queue has jobs running."""
     put_back: str | None = None
     """Why the last worker to claim the job could not read it."""
+
+    @property
+    def own_wait(self) -> str | None:
+        """The `Stage.kind` of the wait that the job itself has asked for, while it waits there."""
+        kind = (self.waiting_for or "").partition(":")[0]
+        return kind if kind in ("sleep", "signal", "job", "workflow") else None
 
     def explain(
         self, now: datetime, *, paused: bool = False, served: bool = True, abandoned: bool = False
@@ -152,11 +187,15 @@ class JobRecord:
                 return hindrance
             case State.WAITING:
                 kind, _, name = str(self.waiting_for).partition(":")
+                name += f", for {wait} more" if wait and self.own_wait else ""
                 return _WHY_WAITING.get(kind, f"Waiting for the {kind} {{}}.").format(name)
         return hindrance or "Ready for the next free worker."
 
 
 _WHY_WAITING = {
+    "sleep": "Asleep in {}.",
+    "job": "Waiting for its child {}.",
+    "workflow": "Waiting for its children in {}.",
     "breaker": "Waiting for the circuit breaker {}.",
     "budget": "Waiting for the retry budget {}.",
     "rate": "Waiting for the rate limit {}.",

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
+from jobqueue.dispatch.signalling import OutgoingSignal
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import TooLate
@@ -25,7 +26,8 @@ from jobqueue.outbox import access
 from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
 from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, pack
 
-Held = Outgoing | Note
+Sent = Outgoing | OutgoingSignal
+Held = Sent | Note
 """After a rollback, the adapter calls its `drop`."""
 
 REST_AFTER_OUTAGE = 5.0
@@ -49,11 +51,11 @@ class Commit:
 
     def __init__(self, held: list[Held], table: Table | None) -> None:
         self.held = held
-        self._notes = [each for each in held if not isinstance(each, Outgoing)]
-        self._outboxed: list[Outgoing] = []
-        self._direct: dict[Store, list[Outgoing]] = defaultdict(list)
+        self._notes = [each for each in held if not isinstance(each, Sent)]
+        self._outboxed: list[Sent] = []
+        self._direct: dict[Store, list[Sent]] = defaultdict(list)
         for outgoing in held:
-            if not isinstance(outgoing, Outgoing) or not outgoing.envelopes:
+            if not isinstance(outgoing, Sent) or not outgoing.envelopes:
                 continue
             if table and is_relayed(outgoing.store):
                 self._outboxed.append(outgoing)
@@ -91,7 +93,7 @@ def _take_all(steps: Iterable[Callable[[], None]]) -> None:
         raise failures[0]
 
 
-def _complete_ref(outgoing: Outgoing, duplicates: dict[str, str]) -> None:
+def _complete_ref(outgoing: Sent, duplicates: dict[str, str]) -> None:
     try:
         outgoing.stored(list(outgoing.envelopes), duplicates)
     except JobQueueError as error:
@@ -110,7 +112,7 @@ def _outcome_of(store: Store, database: str, name: str) -> dict[str, str] | None
     return backlogs.duplicates_of(store, name)
 
 
-def _send_all_or_none(store: Store, dispatches: list[Outgoing]) -> None:
+def _send_all_or_none(store: Store, dispatches: list[Sent]) -> None:
     try:
         duplicates = dispatching.dispatch(store, list(_envelopes_of(dispatches)))
     except JobQueueError as error:
@@ -124,7 +126,7 @@ def _send_all_or_none(store: Store, dispatches: list[Outgoing]) -> None:
 class _Sender:
     """Sends a row from the process that wrote it."""
 
-    def __init__(self, dispatches: list[Outgoing], table: Table) -> None:
+    def __init__(self, dispatches: list[Sent], table: Table) -> None:
         self._table, self._store = table, dispatches[0].store
         self._contact = _contacts.setdefault(self._store, _Contact())
         self._uncommitted_at = self._contact.time
@@ -175,7 +177,7 @@ class _Sender:
         return None
 
 
-def _calls_of(dispatches: list[Outgoing]) -> Iterator[list[Envelope]]:
+def _calls_of(dispatches: list[Sent]) -> Iterator[list[Envelope]]:
     """Jobs share calls. A workflow has one to itself, which is uploaded in parts if it is large."""
     for is_workflow, group in groupby(dispatches, lambda each: isinstance(each.ref, WorkflowRef)):
         if is_workflow:
@@ -184,5 +186,5 @@ def _calls_of(dispatches: list[Outgoing]) -> Iterator[list[Envelope]]:
             yield from dispatching.chunks(_envelopes_of(group))
 
 
-def _envelopes_of(dispatches: Iterable[Outgoing]) -> Iterator[Envelope]:
+def _envelopes_of(dispatches: Iterable[Sent]) -> Iterator[Envelope]:
     return (envelope for outgoing in dispatches for envelope in outgoing.envelopes)

@@ -98,7 +98,7 @@ class Delivery:
                 calls = [[_as_of(row, each) for each in call] for call in unpack(row.envelopes)]
                 if duplicates := self.send(row, calls):
                     self._duplicates[row.name] = duplicates
-                    _log_keys_of_other_classes(duplicates)
+                    _log_refusals(duplicates)
             except Unavailable:
                 if not self.is_partly_up():
                     raise
@@ -141,9 +141,11 @@ def is_relayed(store: Store) -> bool:
     return (store.link.label, store.namespace) == (default.link.label, default.namespace)
 
 
-def _log_keys_of_other_classes(duplicates: dict[str, str]) -> None:
+def _log_refusals(duplicates: dict[str, str]) -> None:
     """The writer would have got this error. A job is stored as a failure instead."""
     for id, holder in duplicates.items():
+        if id.startswith("refusal of "):
+            log.warning("a signal from the outbox came after its job had ended")
         if other_class := dispatching.other_class(duplicates, id):
             error = naming.taken_by(other_class, holder)
             log.error("a workflow from the outbox was not queued", id=id, error=str(error))

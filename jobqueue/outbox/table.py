@@ -136,6 +136,8 @@ def ordering_keys(calls: Calls) -> set[str]:
         state = options.get("state", {})
         if "order" in state:
             keys.add(state["order"])
+        elif "signal" in options:
+            keys.add(f"signal:{options['signal']['to']}")  # A job's signals keep their order.
         elif "debounce" in options:
             # While encryption keys are being changed, it has a form under each.
             keys.update(f"debounce:{form}" for form in (state["unique"], *state.get("aliases", ())))

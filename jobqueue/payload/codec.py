@@ -155,7 +155,10 @@ class ValueCodec:
         self._codec = Codec(what, self._model)
 
     def dump(self, value: Any, limit: int) -> bytes:
-        return self._codec.dump(self._model.model_construct(value=value), limit)[0]
+        return self.dump_with_secrets(value, limit)[0]
+
+    def dump_with_secrets(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
+        return self._codec.dump(self._model.model_construct(value=value), limit)[:2]
 
     def load(self, data: bytes | str) -> Any:
         return self._codec.load(data.encode() if isinstance(data, str) else data).value

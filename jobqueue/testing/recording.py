@@ -69,8 +69,8 @@ class RecordingStore(Store):
         for (id, group), body in zip(envelopes, bodies, strict=True):
             around = self._workflows.get(group.get("flow", ""))
             body = request.get("large", {}).get(id, body)
-            if "flow" in group and not around:
-                continue  # Its workflow is a duplicate.
+            if "signal" in group or ("flow" in group and not around):
+                continue  # It is no job, or its workflow is a duplicate.
             if "kind" in group and id not in duplicates:
                 self._workflows[id] = around or {"workflow": id, **_timing(group)}
             elif id not in duplicates:

@@ -163,8 +163,8 @@ def test_a_step_past_a_limit_is_refused_before_it_runs():
     job, ran = Long(), []
     with pytest.raises(Fail, match="over 200 characters"):
         job.step("x" * 201, lambda: ran.append(1))
-    assert [job.step(n, lambda: 1) for n in range(1000)] == [1] * 1000
-    with pytest.raises(Fail, match="one more than the 1,000"):
+    assert [job.step(n, lambda: 1) for n in range(10_000)] == [1] * 10_000
+    with pytest.raises(Fail, match="one more than the 10,000"):
         job.step("next", lambda: ran.append(1))
     assert ran == []
 

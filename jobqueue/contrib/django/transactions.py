@@ -18,11 +18,10 @@ from typing import Any
 from django.db import DatabaseError, connections, transaction
 
 from jobqueue.contrib.django import outbox
-from jobqueue.dispatch.sending import Outgoing
 from jobqueue.jobs import events, uncommitted
 from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write
 from jobqueue.model.errors import ConfigError, JobQueueError
-from jobqueue.outbox.commit import Commit, Held
+from jobqueue.outbox.commit import Commit, Held, Sent
 from jobqueue.outbox.table import is_mysql_deadlock
 
 _SAVEPOINT = re.compile(r"(?i)(?P<rollback>ROLLBACK TO )?SAVEPOINT (?P<name>\S+)")
@@ -109,7 +108,7 @@ def install(*, holds_dispatches: bool) -> None:
         events.deferrers.append(_defer)
 
 
-def _defer(outgoing: Outgoing) -> bool:
+def _defer(outgoing: Sent) -> bool:
     if _is_immediate.get():
         return False
     around = _open_transactions()

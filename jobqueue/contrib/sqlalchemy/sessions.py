@@ -12,12 +12,11 @@ from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, scoped_
 
 from jobqueue.contrib.sqlalchemy import activity, blocks, connections, outbox
 from jobqueue.dispatch import producer
-from jobqueue.dispatch.sending import Outgoing
 from jobqueue.jobs import events, uncommitted
 from jobqueue.jobs.uncommitted import Adapter, Note, Taker
 from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.log import log
-from jobqueue.outbox.commit import Commit, Held
+from jobqueue.outbox.commit import Commit, Held, Sent
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -170,7 +169,7 @@ class _Follower:
         for commit in commits:
             for each in commit.held:
                 each.drop()
-        if any(isinstance(each, Outgoing) for each in held) and self._lacks_a_commit(ended):
+        if any(isinstance(each, Sent) for each in held) and self._lacks_a_commit(ended):
             raise WrongState(
                 "The session was closed with dispatches that still waited for a commit, so they "
                 "were not queued. Call session.commit() after the last dispatch, or dispatch "
@@ -202,7 +201,7 @@ def _current_follower() -> _Follower | None:
     return session.info[_KEY] if session else None
 
 
-def _defer(outgoing: Outgoing) -> bool:
+def _defer(outgoing: Sent) -> bool:
     if (follower := _current_follower()) is None:
         return False
     outgoing.encode_all()

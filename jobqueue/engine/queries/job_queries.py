@@ -159,6 +159,12 @@ def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
         yield id.decode(), found[0]
 
 
+@fanout.from_all(fanout.joined)
+def ids_with_journals(store: Store) -> Iterator[str]:
+    """Of the jobs that have stored steps or waits, or have been sent signals."""
+    return (id.decode() for id, record in scan(store, "records") if b'"has_journal"' in record)
+
+
 def record_of(store: Store, id: str, body: bytes, past: dict[str, Any]) -> JobRecord:
     """The record of a job that has ended, from what history has kept of it."""
     notes = [b"errors", past.get("errors", "[]").encode()]
@@ -206,10 +212,11 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         progress=tuple(loads(notes[b"progress"])) if b"progress" in notes else None,
         due_at=_time(record.get("timer")),
         # A job in a line waits for whatever holds that line up.
-        waiting_for=line.get("guard") or line.get("reason") or record.get("gate"),
+        waiting_for=line.get("guard") or line.get("reason") or _gate(record, cipher),
         has_turn=line.get("offered", False),
         worker=stored.running.split()[0].decode() if stored.running else None,
         workflow=record.get("flow"),
+        parent=record.get("parent"),
         notice_of=record.get("notice", {}).get("id"),
         reason=Reason(failure["reason"]) if failure else None,
         failed_at=_time(failure.get("failed_at")),
@@ -232,6 +239,12 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         held_up_by=position.get("held_up_by"),
         is_blocked=position.get("is_blocked", False),
     )
+
+
+def _gate(record: dict[str, Any], cipher: Cipher) -> str | None:
+    """The name of a job's own wait may be sealed."""
+    kind, colon, name = record.get("gate", "").partition(":")
+    return kind + colon + cipher.show(name) or None
 
 
 def _step_names(notes: dict[bytes, bytes], cipher: Cipher) -> list[str]:

@@ -43,12 +43,18 @@ class Note(NamedTuple):
     """What a running job records about itself."""
 
     id: bytes
-    kind: Literal["step", "progress", "result", "started", "unrepeatable", "checkpoint"]
+    kind: Literal["step", "progress", "result", "started", "unrepeatable", "checkpoint", "wait"]
     value: bytes = b""
     name: str = ""
-    """A step's."""
+    """A step's, or a wait's number."""
     keep: float = 0
     """For how many seconds a result is kept."""
+
+    @property
+    def must_survive_failover(self) -> bool:
+        """Whether its job goes on to do something that relies on it, such as dispatch a child."""
+        is_for_a_child = self.kind == "wait" and b'"owns"' in self.value
+        return is_for_a_child or self.kind in ("step", "unrepeatable")
 
 
 class Probe(NamedTuple):
@@ -173,7 +179,7 @@ class Holder:
         if report.notes:
             request["notes"] = [_note(note, cipher) for note in report.notes]
             values = [_note_value(note, cipher) for note in report.notes]
-            must_survive_failover = any(n.kind in ("step", "unrepeatable") for n in report.notes)
+            must_survive_failover = any(note.must_survive_failover for note in report.notes)
         if self._history:
             self._add_history(report, request, values)
         try:
@@ -219,17 +225,13 @@ class Holder:
     def store_of(self, id: bytes) -> Store:
         return self.store
 
-    def journal(self, id: bytes) -> tuple[dict[str, str], bytes | None]:
-        """What earlier runs have stored: each step's result by its name, and the checkpoint."""
-        store, steps = self.store_of(id), {}
+    def journal(self, id: bytes) -> tuple[dict[str, str], bytes | None, dict[bytes, bytes]]:
+        """What earlier runs have stored: the steps' results, the checkpoint, and all the notes."""
+        store = self.store_of(id)
         flat = store.call("HGETALL", store.keys.notes(id.decode()))
         notes = dict(zip(flat[::2], flat[1::2], strict=True))
-        for field_name, result in notes.items():
-            if field_name.startswith(b"step:"):
-                name = cipher_of(store).open(field_name.removeprefix(b"step:"))
-                steps[name.decode()] = cipher_of(store).open(result).decode()
         checkpoint = notes.get(b"checkpoint")
-        return steps, checkpoint and cipher_of(store).open(checkpoint)
+        return steps_in(store, notes), checkpoint and cipher_of(store).open(checkpoint), notes
 
     def traceback(self, id: str) -> str:
         stored = read_note(self.store, id, "traceback")
@@ -317,6 +319,16 @@ class Holder:
         return reply
 
 
+def steps_in(store: Store, notes: dict[bytes, bytes]) -> dict[str, str]:
+    """Each step's result by its name."""
+    cipher = cipher_of(store)
+    return {
+        cipher.open(name.removeprefix(b"step:")).decode(): cipher.open(result).decode()
+        for name, result in notes.items()
+        if name.startswith(b"step:")
+    }
+
+
 def _gives_an_ordered_job(reply: list[Any]) -> bool:
     """Replicas must know that the job before it has ended, or a failover could rerun that one."""
     return any(
@@ -329,11 +341,13 @@ def _note(note: Note, cipher: Cipher) -> Request:
     if note.kind == "step":
         # The script knows a step that is sent twice by its name, so that is sealed alike each time.
         request["name"] = cipher.labels(note.name)[0]
+    elif note.name:
+        request["name"] = note.name
     if note.keep:
         request["keep"] = milliseconds(note.keep)
     return request
 
 
 def _note_value(note: Note, cipher: Cipher) -> bytes:
-    """Progress is two numbers, which the tools show without a key."""
-    return note.value if note.kind == "progress" else cipher.seal(note.value)
+    """Progress is two numbers, which the tools show without a key. Scripts read a wait."""
+    return note.value if note.kind in ("progress", "wait") else cipher.seal(note.value)

@@ -5,7 +5,7 @@ from typing import Any
 from jobqueue.engine.cipher import Cipher
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.model.envelope import PLACE
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, Expired, History, Released
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, Expired, History, Parked, Released
 
 
 def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
@@ -18,6 +18,9 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
             "unreadable": cipher.seal_text(decision.unreadable) or False,
             "keeps_place": decision.keeps_place,
         }
+    if isinstance(decision, Parked):
+        wait = {"number": decision.number, "key": decision.key, "seen": decision.seen}
+        return {"id": id, "action": "park", **wait}
     if isinstance(decision, Cancelled):
         return {"id": id, "action": "cancel", "still_running": decision.still_running}
     if isinstance(decision, Expired):
@@ -53,8 +56,9 @@ def _error(decision: Errored, cipher: Cipher) -> Request:
 
 
 def history_of(state: dict[str, Any], cipher: Cipher) -> History:
-    if failure := state.get("notice"):
-        failure["error"]["message"] = cipher.show(failure["error"]["message"])
+    if error := state.get("notice", {}).get("error"):
+        error["message"] = cipher.show(error["message"])
+    retries = [event["at"] for event in state.get("events", ()) if event["kind"] == "retried"]
     return History(
         tries=state.get("tries", 0),
         last_wait=state.get("backoff", 0) / 1000,
@@ -72,6 +76,8 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
         priority=state.get("priority", 0),
         workflow=state.get("flow") or state.get("callback_of"),
         position=state.get("position"),
-        passes_result="results" in state and "flow" in state,
+        passes_result="watchers" in state or ("results" in state and "flow" in state),
+        claimed_at=state.get("since", 0),
+        retried_at=retries[-1] if retries else 0,
         place=state["moving"]["to"] if "moving" in state else state.get(PLACE),
     )

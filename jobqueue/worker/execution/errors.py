@@ -38,6 +38,9 @@ async def end_with_error(error: BaseException, run: Run, runner: Runner) -> None
         run.decision = Cancelled(still_running=run.is_overrun)
         log.info("cancelled")
         await hooks.fire(run, runner, "cancelled")
+    elif run.parked and _is_only(HandedBack, error):
+        run.decision = run.parked
+        log.info("waiting")
     elif _is_only(HandedBack, error):
         run.decision = Released(0, keeps_place=True)
         log.info("put back at its checkpoint")
@@ -99,4 +102,4 @@ def _is_only(kind: type[BaseException], error: BaseException) -> bool:
     """Whether it is of this kind, or is a task group's bundle of nothing else."""
     if type(error) is BaseExceptionGroup:
         return all(_is_only(kind, each) for each in error.exceptions)
-    return type(error) is kind
+    return issubclass(type(error), kind)

@@ -21,7 +21,7 @@ from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Policy
 from jobqueue.worker import logs
-from jobqueue.worker.execution import guarding, hooks, stages
+from jobqueue.worker.execution import errands, guarding, hooks, stages
 from jobqueue.worker.execution.errors import end_with_error
 from jobqueue.worker.execution.journals import RunningJournal
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, NO_HISTORY, Pipeline, Plan, Run, Runner
@@ -95,7 +95,8 @@ class Executor:
         if run.history is NO_HISTORY:
             run.pipeline, run.is_async = plan.without_record, plan.definition.is_async
         elif run.is_hook_job:
-            run.pipeline = partial(hooks.announce, self._holder)
+            perform = errands.perform if run.is_errand else hooks.announce
+            run.pipeline = partial(perform, self._holder)
         else:
             run.pipeline, run.is_async = plan.with_record, plan.definition.is_async
 

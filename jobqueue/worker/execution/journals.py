@@ -1,9 +1,10 @@
-"""A job's steps, progress and checkpoint, as Redis keeps them."""
+"""A job's steps, waits, progress and checkpoint, as Redis keeps them."""
 
 import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -11,11 +12,14 @@ from pydantic_core import to_json
 
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.results import WorkflowReader
+from jobqueue.durable.mailbox import Mailbox
 from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.jobs.journal import Journal
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.worker.execution.children import Children
 from jobqueue.worker.execution.run import Run
+from jobqueue.worker.execution.waiting import Waits, refuse_wrong_place
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _T = TypeVar("_T")
@@ -29,12 +33,13 @@ class PastJournal(Journal):
         self._id = id
         self._holder = holder
         self._is_loaded = is_loaded
-        self._waits: set[object] = set()
-        run.waits_for_redis = self._waits
+        self._notes: dict[bytes, bytes] = {}
+        self._calls_to_redis: set[object] = set()
+        run.waits_for_redis = self._calls_to_redis
 
     def load(self) -> None:
         """Reads all that earlier runs have stored, in one call."""
-        steps, self.cursor = self.read(lambda: self._holder.journal(self._id))
+        steps, self.cursor, self._notes = self.read(lambda: self._holder.journal(self._id))
         self._results, self._is_loaded = steps | self._results, True
 
     def recall_step(self, name: str) -> str | None:
@@ -58,11 +63,11 @@ class PastJournal(Journal):
 
     @contextmanager
     def _off_the_clock(self) -> Iterator[None]:
-        self._waits.add(wait := object())
+        self._calls_to_redis.add(call := object())
         try:
             yield
         finally:
-            self._waits.discard(wait)
+            self._calls_to_redis.discard(call)
 
 
 class RunningJournal(PastJournal):
@@ -72,6 +77,7 @@ class RunningJournal(PastJournal):
         super().__init__(run.id, run, holder, is_loaded=not run.history.has_journal)
         self._run = run
         self._loop = loop
+        self._waits: Waits | None = None
 
     @property
     def stopping(self) -> bool:
@@ -84,6 +90,18 @@ class RunningJournal(PastJournal):
     async def arecord_step(self, name: str, result: bytes) -> None:
         await self.astore(Note(self._id, "step", result, name))
         self.remember_step(name, result)
+
+    def waits(self) -> Waits:
+        refuse_wrong_place(self)
+        if self._waits is None:
+            box = Mailbox(self._holder.store, self._notes)
+            self._waits = Waits(
+                self._run, self, box, partial(self._loop.notes.send_soon, self._run)
+            )
+        return self._waits
+
+    def children(self) -> Children:
+        return Children(self._run, self.waits(), self._holder.store, self.read, self.store)
 
     def workflow_ref(self) -> WorkflowRef | None:
         id = self._run.history.workflow

@@ -21,7 +21,7 @@ from jobqueue.model.body import Body
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.outcomes import Decision, History, Policy
+from jobqueue.model.outcomes import Decision, History, Parked, Policy
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
 from jobqueue.worker.execution.spawned import Spawned
@@ -128,7 +128,7 @@ class Run(Attempt):
         """The job's calls that are waiting for Redis. Its clock stands still meanwhile."""
 
         self.unsent_notes: dict[str, Note] | None = None
-        """The newest of each kind."""
+        """The newest of each kind and name."""
         self.has_notes_due = False
         self.is_cancelled = False
         self.spawned: Spawned | None = None
@@ -149,8 +149,16 @@ class Run(Attempt):
 
     @property
     def is_hook_job(self) -> bool:
-        """Whether this is the job that runs the hooks for another job's failure."""
+        """Whether this is the job that runs the hooks for another job's failure, or an errand."""
         return self.history.announces is not None
+
+    @property
+    def is_errand(self) -> bool:
+        return "errand" in (self.history.announces or ())
+
+    @property
+    def parked(self) -> Parked | None:
+        return self._journal.parked if self._journal else None
 
     def make_stand_in(self, interruption: BaseException, seconds: float) -> "Run | None":
         """A hook job gets none: it has hooks left to call, and runs again if it is killed."""
@@ -173,7 +181,7 @@ class Run(Attempt):
     def keep_note(self, note: Note) -> None:
         if self.unsent_notes is None:
             self.unsent_notes = {}
-        self.unsent_notes[note.kind] = note
+        self.unsent_notes[note.kind + note.name] = note
 
     def take_notes(self) -> list[Note]:
         notes = []
@@ -208,6 +216,8 @@ class Run(Attempt):
         # Finding the secrets runs the app's code, and nothing may be stored without them.
         with suppress(BaseException):
             secrets = secrets_of(self.job)
+            for value in self._journal.received if self._journal else ():
+                secrets += secrets_of(value)
             if self.carried and "secrets" in self.carried:
                 # A serializer may have stored them in another form than the job sees.
                 secrets += Body.read(self.body).secrets()

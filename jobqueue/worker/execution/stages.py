@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from jobqueue import settings
 from jobqueue.engine.transitions.holder import LeaseLost, Note
 from jobqueue.jobs import events
-from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError
+from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError, Suspended
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Expired, Skipped, out_of_time
 from jobqueue.model.signals import Fail, Skip
@@ -132,7 +132,7 @@ async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
 
 
 async def keep_result(rest: Pipeline, run: Run, runner: Runner) -> Any:
-    """For `keep_result`, or for the job's workflow. It goes to Redis with the outcome."""
+    """For `keep_result`, or for the job's parent or workflow. It goes to Redis with the outcome."""
     result, definition = await rest(run, runner), run.plan.definition
     if definition.keep_result or run.history.passes_result:
         kept = _SKIPPED_RESULT if run.decision else _dump_result(run, result)
@@ -156,6 +156,8 @@ async def handle(run: Run, runner: Runner) -> Any:
             raise  # From a validator.
         run.decision = Skipped()
         return None
+    if run._journal and run.parked:
+        raise Suspended  # The job has caught the first one.
     if result is not None:
         refuse_undone_work(result, run)
     return result

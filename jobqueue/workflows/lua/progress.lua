@@ -64,6 +64,9 @@ local function outcome_of(flow)
 end
 
 local function conclude(flow, outcome)
+  if flow.watchers and outcome and outcome ~= flow.outcome then
+    require('durable.children').tell(flow, outcome)
+  end
   flow.outcome = outcome
   flows.report(flow, outcome)
   if flow.failed > 0 then call_back(flow, 'catch', true) end
@@ -103,7 +106,7 @@ function progress.visit(name)
   if not flow.forget_at then conclude(flow, outcome_of(flow)) end
 
   local has_lingered = flow.forget_at and call.now >= flow.forget_at
-  if has_lingered and (flow.readers or 0) == 0 then
+  if has_lingered and (flow.readers or 0) == 0 and not flow.watchers then
     redis.call('HDEL', keys.flows, flow.id)
     if flow.results == flow.id then require('workflows.results').remove(flow.id) end
     roster.forget(flow)
@@ -112,7 +115,7 @@ function progress.visit(name)
   roster.list(flow)
   records.write(keys.flows, flow.id, flow)
   if has_more then return call.now end
-  if has_lingered then return nil end -- It is visited again when a callback ends.
+  if has_lingered then return nil end -- It is visited again when a callback or a watcher ends.
   if flow.forget_at or flow.open or flow.stopped then return flow.forget_at end
   return flow.abandon_at or flow.opens_at
 end

@@ -16,14 +16,17 @@ local function release_keys(job, reason)
   if not (has_failed and locks.is_kept_on_failure(job)) then locks.release(job.lock, job.id) end
 end
 
--- Frees what the job holds, and tells its workflow. A failure that will be redriven, and so has a
--- timer, is no outcome for the workflow yet.
+-- Frees what the job holds, and tells its workflow and its watchers. A failure that will be
+-- redriven, and so has a timer, is no outcome for them yet.
 local function release(job, reason)
   if job.guards then require('guards.admission').free(job, reason == 'succeeded' and 'success') end
   if job.cancelling then redis.call('SREM', keys.cancelling, job.id) end
   release_keys(job, reason)
   if job.flow and not job.timer then require('workflows.flows').report(job, reason) end
+  local is_outcome = reason ~= 'moved' and not job.timer
+  if job.watchers and is_outcome then require('durable.children').tell(job, reason) end
   if reason == 'failed' then return end
+  if job.has_journal and is_outcome then require('durable.children').parent_ended(job, reason) end
   if job.schedule and reason == 'succeeded' then
     require('schedules.outcomes').note_success(job.schedule)
   end

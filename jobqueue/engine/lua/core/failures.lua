@@ -39,11 +39,7 @@ end
 -- The hooks run in a job of their own, and so have a job's guarantees. It carries a copy of the
 -- body, since the failed job may be retried or deleted before it runs. The caller queues it.
 function failures.new_hook_job(job, record)
-  local id = string.sub(redis.sha1hex(job.id .. records.next_serial()), 1, jobs.ID_LENGTH)
-  -- Where an id has a 'u' says which of the namespace's stores has the job.
-  for _, at in ipairs(call.request.address or {}) do
-    id = string.sub(id, 1, at) .. 'u' .. string.sub(id, at + 2)
-  end
+  local id = jobs.new_id(job.id)
   bodies.copy(job.id, id)
   notes.count_hook_job(job.id, 1)
   local about = {

@@ -15,6 +15,17 @@ local jobs = {
   CRASHES_TO_ISOLATE = 2,
 }
 
+-- For a job that a script makes on behalf of another.
+function jobs.new_id(other_id)
+  local serial = require('base.records').next_serial()
+  local id = string.sub(redis.sha1hex(other_id .. serial), 1, jobs.ID_LENGTH)
+  -- Where an id has a 'u' says which of the namespace's stores has the job.
+  for _, at in ipairs(call.request.address or {}) do
+    id = string.sub(id, 1, at) .. 'u' .. string.sub(id, at + 2)
+  end
+  return id
+end
+
 function jobs.bare(id, queue, state, dispatched_at)
   return {id = id, queue = queue, state = state, dispatched_at = dispatched_at, is_bare = true}
 end

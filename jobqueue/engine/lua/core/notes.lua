@@ -49,6 +49,10 @@ function writers.step(job, note, result)
   redis.call('HSET', key, 'step:' .. note.name, result, 'at:' .. note.name, at)
 end
 
+function writers.wait(job, note, facts)
+  require('durable.mailbox').note_wait(job, note.name, cjson.decode(facts))
+end
+
 function writers.progress(job, _, progress)
   job.has_run = true
   redis.call('HSET', notes.key_of(job.id), 'progress', progress)
@@ -64,8 +68,8 @@ function writers.result(job, note, result)
     local until_time = call.digits(call.now + note.keep)
     redis.call('SET', keys['result:' .. job.id], result, 'PXAT', until_time)
   end
-  if job.results and job.flow then
-    -- Its workflow gets it only with the job's success.
+  if job.watchers or (job.results and job.flow) then
+    -- Its watchers and its workflow get it only with the job's success.
     job.has_run = true
     redis.call('HSET', notes.key_of(job.id), 'result', result)
   end
@@ -75,18 +79,21 @@ end
 -- Returns the ids of the jobs that are no longer that holder's, or may no longer start.
 function notes.write(list)
   local ids, held, refused, changed = {}, {}, {}, {}
-  for i, note in ipairs(list) do ids[i] = note.id end
-  for _, job in ipairs(require('core.holding').held(ids)) do held[job.id] = job end
+  for _, note in ipairs(list) do
+    if held[note.id] == nil then ids[#ids + 1], held[note.id] = note.id, false end
+  end
+  local found = require('core.holding').held(ids)
+  for _, job in ipairs(found) do held[job.id] = job end
   for i, note in ipairs(list) do
     local job = held[note.id]
     local is_start = note.kind == 'started' or note.kind == 'unrepeatable'
     if job and not (is_start and jobs.is_too_late(job)) then
       writers[note.kind](job, note, call.arguments[i + 1])
-      if job.has_run then changed[#changed + 1] = job end
     else
       refused[#refused + 1] = note.id
     end
   end
+  for _, job in ipairs(found) do changed[#changed + 1] = job.has_run and job or nil end
   jobs.save_all(changed)
   return refused
 end
@@ -105,7 +112,7 @@ end
 -- Deletes the notes of jobs whose records have just been deleted.
 function notes.delete(ended)
   for _, job in ipairs(ended) do
-    if job.has_run or job.state == 'failed' then delete_unless_needed(job.id) end
+    if job.has_run or job.has_journal or job.state == 'failed' then delete_unless_needed(job.id) end
     if job.notice then
       local failed_id = job.notice.id
       notes.count_hook_job(failed_id, -1)

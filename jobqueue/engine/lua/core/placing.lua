@@ -2,7 +2,7 @@
 --
 -- A group is envelopes that are alike: {queue, ids} and their options, which are `delay` or `at`,
 -- `debounce`, `former_keys`, `once`, and `state`, from which their records are made. Parts of a
--- workflow have `flow` or `kind`.
+-- workflow have `flow` or `kind`. Those that have `signal` are no jobs, and go to a job's mailbox.
 
 local bodies = require('core.bodies')
 local call = require('base.call')
@@ -52,6 +52,7 @@ local function place_job(id, position, group, due)
 end
 
 local function place_group(group, first_body, duplicates)
+  if group.signal then return require('durable.mailbox').place(group, first_body, duplicates) end
   if group.kind then return require('workflows.upload').add_workflows(group) end
   local due = group.at or call.after(group.delay or 0)
   local is_unique = group.state and group.state.unique

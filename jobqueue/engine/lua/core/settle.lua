@@ -70,6 +70,16 @@ function settle.release(job, outcome)
   moves.run_at(job, call.after(outcome.wait))
 end
 
+-- The job has come to a wait that is not over. After it, its count of tries starts again.
+function settle.park(job, outcome)
+  if job.cancelling == 'now' then return cancelling.pass_on(job) end
+  free_guards(job)
+  note_start(job)
+  note_whole_run(job)
+  job.tries, job.backoff, job.retry_until, job.redrives, job.unreadable = nil, nil, nil, nil, nil
+  require('durable.mailbox').park(job, outcome)
+end
+
 -- The worker has stopped the job, as it was asked to.
 function settle.cancel(job, outcome)
   if outcome.still_running then require('core.overruns').begin(job) end
@@ -121,7 +131,8 @@ function settle.interruption(job, blame, cause)
   if job.cancelling == 'now' then return cancelling.pass_on(job) end
   local failures = require('core.failures')
   if blame == 'timeout' then free_guards(job, 'failure') else free_guards(job) end
-  if blame then count_blame(job, blame) end
+  -- An errand runs none of the app's code, and another job would wait for ever without it.
+  if blame and not (job.notice and job.notice.errand) then count_blame(job, blame) end
   local is_lethal = (job.crashes or 0) >= CRASHES_TO_FAIL
   if job.notice and is_lethal then return ending.finish({job}, 'cancelled') end
   if job.unrepeatable or is_lethal then job.tries = (job.tries or 0) + 1 end

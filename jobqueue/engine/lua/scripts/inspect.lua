@@ -12,6 +12,9 @@ local jobs = require('core.jobs')
 local keys = require('base.keys')
 local notes = require('core.notes')
 
+-- The notes that a listing or `show` needs, beside the order of the steps.
+local SHOWN = {errors = true, errors_dropped = true, traceback = true, progress = true}
+
 local request, budget = call.request, call.budget
 
 local function read(key, field)
@@ -25,8 +28,7 @@ local function read_notes(job)
   local key, found = notes.key_of(job.id), {}
   local fields = request.depth == 'whole' and redis.call('HKEYS', key) or {'progress'}
   for _, field in ipairs(fields) do
-    local is_data = field == 'result' or field == 'checkpoint' or string.find(field, '^step:')
-    local value = not is_data and read(key, field)
+    local value = (SHOWN[field] or string.find(field, '^at:')) and read(key, field)
     if value then found[#found + 1], found[#found + 2] = field, value end
   end
   return found

@@ -1,0 +1,133 @@
+"""Sending a signal. It travels as an envelope, so it can wait for a commit and go by an outbox."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import ValidationError, from_json, to_json
+
+from jobqueue import settings
+from jobqueue.durable import mailbox
+from jobqueue.engine import sealing
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import dispatching
+from jobqueue.jobs import events
+from jobqueue.model.body import header_of
+from jobqueue.model.envelope import HOME, PLACE, Envelope
+from jobqueue.model.errors import ConfigError, Unavailable, WrongState
+from jobqueue.payload.codec import ValueCodec
+from jobqueue.payload.untyped import Untyped
+
+_HEADER = header_of("jobqueue.signal", "default", True)
+
+
+@lru_cache(maxsize=256)
+def _codec(annotation: Any) -> ValueCodec:
+    return ValueCodec("The signal's", annotation)
+
+
+def _type_of(value: object) -> Any:
+    """The sender does not know what the job expects, so it goes by the value's own type."""
+    if isinstance(value, list) and value and len(set(map(type, value))) == 1:
+        return Untyped if (item := _type_of(value[0])) is Untyped else list[item]  # type: ignore[valid-type]
+    return Untyped if type(value).__module__ == "builtins" else type(value)
+
+
+def load(data: bytes, returns: Any) -> Any:
+    """A signal's value, as the type that its job expects."""
+    if returns is None:
+        return _codec(Untyped).load(data)
+    if b'"$type"' in data:
+        data = to_json({"value": _codec(Untyped).load(data)}, bytes_mode="base64")
+    return _codec(returns).load(data)
+
+
+def parse_value(text: str) -> Any:
+    """As an operator has typed it."""
+    try:
+        return from_json(text.strip() or "null")
+    except ValueError as error:
+        raise ConfigError(
+            f'The value is not JSON ({error}). Write it as in true, 7, "text" or {{"name": 7}}.'
+        ) from None
+
+
+class OutgoingSignal:
+    """It has the methods of `Outgoing` that transactions call."""
+
+    ref = None
+
+    def __init__(self, store: Store, to: str, name: str, value: object, is_pending: bool) -> None:
+        """`is_pending` says that the job's own dispatch may still wait for a commit."""
+        self.store, self._to, self._is_pending = store, to, is_pending
+        name = mailbox.to_name(name)
+        data, secrets = _codec(_type_of(value)).dump_with_secrets(
+            value, settings.current().max_payload
+        )
+        context = to_json({"name": name, "secrets": secrets})
+        self._body = sealing.sealed_body(store, b"\n".join((_HEADER, context, data)))
+        self._signal: dict[str, Any] = {"to": to, "key": mailbox.key_of(name), "queue": "default"}
+        self._place = HOME
+        self.envelopes: list[Envelope] = []
+
+    def submit(self) -> None:
+        if any(defer(self) for defer in events.deferrers):
+            return
+        if next(self.store.stores_of(self._to)).count > 1:
+            self._find_job()
+        self._signal["may_bounce"] = True
+        self.stored([envelope := self._envelope()], dispatching.dispatch(self.store, [envelope]))
+
+    def encode_all(self) -> None:
+        """After the commit it is too late to refuse, so this looks now, if Redis is up."""
+        with suppress(Unavailable):
+            self._place = next(self.store.stores_of(self._to)).number
+            self._find_job()
+        self.envelopes = [self._envelope()]
+
+    def hold(self) -> None:
+        """A signal has no ref that could tell of its way."""
+
+    def drop(self) -> None:
+        pass
+
+    def leave_to_workers(self, _pending: Callable[[], object]) -> None:
+        pass
+
+    def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
+        if refusal := duplicates.get(f"refusal of {envelopes[0].id}"):
+            raise refused(self._to, refusal)
+
+    def _envelope(self) -> Envelope:
+        options = {"signal": self._signal, PLACE: self._place}
+        return Envelope(self.store.new_id(options), "", self._body, options)
+
+    def _find_job(self) -> None:
+        for each in self.store.stores_of(self._to):
+            if job := job_queries.read_job(each, self._to):
+                self._place, self._signal["queue"] = each.number, job.queue
+                if int(job_queries.read_note(each, job.id, "untaken") or 0) >= mailbox.CAPACITY:
+                    raise refused(self._to, "full")
+                return
+        if not self._is_pending:
+            raise refused(self._to, "absent")
+
+
+def refused(id: str, why: str) -> WrongState:
+    if why == "full":
+        return WrongState(
+            f"The signal was not sent: the job {id} has {mailbox.CAPACITY:,} that it has not "
+            "taken, which is all that its mailbox holds. Send it again once the job has taken some."
+        )
+    return WrongState(
+        f"The signal was not sent: the job {id} has ended, or is not in Redis. "
+        "Only a job that is still stored takes signals."
+    )
+
+
+def misfit(error: ValidationError) -> str:
+    """Why a stored value does not fit its type. It quotes no part of it, as any may be a secret."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['type'].replace('_', ' ')}"

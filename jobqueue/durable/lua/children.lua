@@ -1,0 +1,84 @@
+-- Jobs and workflows that other jobs wait for.
+--
+-- Such a child has `watchers`, each {id, queue, key}, and sends each of its outcomes to them as a
+-- signal. A job's result is that signal's value. A workflow keeps its results itself, and so stays
+-- until its watchers have ended.
+
+local call = require('base.call')
+local flows = require('workflows.flows')
+local keys = require('base.keys')
+local mailbox = require('durable.mailbox')
+local notes = require('core.notes')
+local records = require('base.records')
+local roster = require('workflows.roster')
+
+local MOST_WAITS_READ = 50
+
+local children = {}
+
+-- The caller saves the child. Returns whether the watcher is new.
+function children.add_watcher(child, watcher)
+  child.watchers = child.watchers or {}
+  for _, known in ipairs(child.watchers) do
+    if known.id == watcher.id and known.key == watcher.key then return false end
+  end
+  table.insert(child.watchers, watcher)
+  return true
+end
+
+-- Returns whether this store has the workflow.
+function children.stop_watching(flow_id, watcher_id)
+  local flow, others = flows.get(flow_id), {}
+  if not flow then return false end
+  for _, watcher in ipairs(flow.watchers or {}) do
+    if watcher.id ~= watcher_id then others[#others + 1] = watcher end
+  end
+  flow.watchers = others[1] and others
+  flows.touch(flow)
+  return true
+end
+
+-- The id of the job that has failed: this one, or a workflow's first.
+local function culprit(id)
+  local flow = flows.get(id)
+  local position = flow and redis.call('ZRANGE', keys['members:' .. id .. ':failed'], 0, 0)[1]
+  if not position then return id end
+  return culprit(roster.member_ids(flow, position, position)[1])
+end
+
+-- `state` is 'succeeded', 'failed' or 'cancelled'.
+function children.tell(child, state, watchers)
+  local outcome, result = {state = state, child = child.id, at = call.now}, nil
+  if state == 'failed' then
+    outcome.culprit = culprit(child.id)
+    outcome.failure = records.read(keys.failed, outcome.culprit)
+  elseif state == 'succeeded' and not child.kind then
+    result = redis.call('HGET', notes.key_of(child.id), 'result')
+      or require('core.activity').name_of(child)
+  end
+  for _, watcher in ipairs(watchers or child.watchers) do
+    mailbox.post(watcher.id, watcher.queue, {key = watcher.key, outcome = outcome, value = result})
+  end
+end
+
+-- Lets go of the workflows that a job has waited for. Returns whether that was all of them.
+local function let_workflows_go(parent, last_child)
+  if last_child > MOST_WAITS_READ then return false end
+  for number = 1, last_child do
+    local wait, id = unpack(redis.call('HMGET', notes.key_of(parent.id),
+      'wait:' .. number, 'child:' .. number))
+    local is_workflow = wait and string.find(wait, '^workflow:')
+    if is_workflow and not (id and children.stop_watching(id, parent.id)) then return false end
+  end
+  return true
+end
+
+-- A job that may have children has succeeded or been cancelled.
+function children.parent_ended(parent, reason)
+  local last_child = tonumber(redis.call('HGET', notes.key_of(parent.id), 'last_child'))
+  if last_child and not (reason == 'succeeded' and let_workflows_go(parent, last_child)) then
+    mailbox.send_errand(parent.queue, parent.id, {parent = reason})
+  end
+end
+
+return children

@@ -1,0 +1,178 @@
+"""`run`: a wait for the signal in which a child tells its outcome. See durable/lua/children.lua.
+
+The wait is stored before the child is dispatched, once by name. So whoever cancels the parent
+finds the child, wherever a crash has come.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from typing import Any, cast
+
+from pydantic import ValidationError
+
+from jobqueue import settings
+from jobqueue.dispatch import signalling
+from jobqueue.dispatch.envelopes import DispatchOptions, Placement, placement_of
+from jobqueue.dispatch.producer import Producer
+from jobqueue.dispatch.refs import JobRef, WorkflowRef
+from jobqueue.dispatch.results import AskRedis, WorkflowReader, load_result
+from jobqueue.dispatch.workflows import Upload, Workflow
+from jobqueue.durable import mailbox
+from jobqueue.durable.mailbox import Signal, Wait
+from jobqueue.engine.queries import job_queries
+from jobqueue.engine.store import Request, Store
+from jobqueue.engine.transitions import operating
+from jobqueue.engine.transitions.holder import Note
+from jobqueue.history import history_queries
+from jobqueue.jobs.job import Job
+from jobqueue.model import clock
+from jobqueue.model.errors import ChildFailed, ConfigError, HandedBack, Unavailable
+from jobqueue.model.records import State
+from jobqueue.model.signals import Fail
+from jobqueue.worker.execution.run import Run
+from jobqueue.worker.execution.waiting import Waits
+
+_PAUSE_IN_OUTAGE = 0.2
+
+
+class Children:
+    def __init__(
+        self,
+        run: Run,
+        waits: Waits,
+        store: Store,
+        ask: AskRedis,
+        store_note: Callable[[Note], None],
+    ) -> None:
+        self._run, self._waits, self._store = run, waits, store
+        self._ask, self._store_note = ask, store_note
+
+    def run(self, name: str, child: Any, options: dict[str, Any]) -> Any:
+        self._check(child, options)
+        is_workflow = isinstance(child, Workflow | WorkflowRef)
+        wait = self._waits.find("workflow" if is_workflow else "job", name)
+        self._run.journal().claim_name(wait.name)
+        failure = None
+        for signal in self._waits.box.by_key[wait.key]:
+            outcome = cast(Request, signal.outcome)
+            if outcome["state"] == "succeeded":
+                return self._result(wait, signal, outcome["child"])
+            if outcome["state"] == "cancelled" or signal.at > self._run.history.retried_at:
+                raise self._error(outcome)
+            failure = outcome
+        # The parent has been retried since that failure.
+        if failure and not self._ask(lambda: self._retry(wait, failure)):
+            raise self._error(failure)
+        return self._waits.suspend(
+            wait, {} if wait.child else {"child": self._start(wait, child, options)}
+        )
+
+    def _check(self, child: object, options: dict[str, Any]) -> None:
+        if not isinstance(child, Job | Workflow | JobRef):
+            raise ConfigError(f"run() got {child!r:.80}. Pass a job, a workflow or a ref.")
+        if "idempotency_key" in options or (options and isinstance(child, JobRef)):
+            raise ConfigError(
+                f"run() got {', '.join(options)}. It takes no idempotency_key, and with a ref no "
+                "option at all. Dispatch the job yourself, and pass only its ref."
+            )
+
+    def _start(self, wait: Wait, child: Job | Workflow | JobRef, options: Any) -> str:
+        """Returns the child's id."""
+        run, is_given = self._run, isinstance(child, JobRef)
+        watcher = {"id": run.job_id, "queue": run.queue, "key": wait.key}
+        placement = placement_of(
+            cast(DispatchOptions, options | {"idempotency_key": wait.idempotency_key(run.job_id)})
+        )
+        placement.options["once"]["watcher"] = watcher
+        placement.options.setdefault("state", {})["parent"] = run.job_id
+        self._store_note(self._waits.box.note(run.id, wait, {"owns": "0" if is_given else "1"}))
+        if isinstance(child, JobRef):
+            self._ask(lambda: self._watch(wait, child, watcher))
+            return self._other_than_parent(child.id)
+        try:
+            return self._other_than_parent(self._dispatch(child, placement))
+        except Unavailable:
+            # A workflow's iterator cannot be read again, so it takes another run to repeat this.
+            clock.sleep(_PAUSE_IN_OUTAGE)
+            raise HandedBack from None
+
+    def _dispatch(self, child: Job | Workflow, placement: Placement) -> str:
+        producer, ref = Producer(self._store, settings.current().max_payload), cast(JobRef, None)
+        if isinstance(child, Workflow):
+            with_results = copy(child)
+            with_results.keeps_results = child.is_dispatched = True
+            upload = Upload(producer, with_results, placement)
+            outgoing, ref = upload.outgoing, upload.ref
+        else:
+            key = child.__definition__.initial_state(child).get("order")
+            if key and key == self._run.plan.definition.initial_state(self._run.job).get("order"):
+                raise Fail(
+                    f"The child {type(child).__name__} has its parent's ordering key, so each "
+                    "would wait for the other for ever. Give it another ordered_by, or none."
+                )
+            outgoing, ref = producer.prepare(child, placement)
+        outgoing.may_wait = False
+        outgoing.submit()
+        return ref.id
+
+    def _other_than_parent(self, id: str) -> str:
+        if id == self._run.job_id:
+            raise Fail("The job would wait for itself for ever. Give its child another unique key.")
+        return id
+
+    def _watch(self, wait: Wait, ref: JobRef, watcher: Request) -> None:
+        if ref.pending and ref.status() is State.PENDING:
+            raise Unavailable(f"{ref.id} is still in an outbox.")
+        if mailbox.watch(self._store, ref.id, watcher):
+            return
+        if (state := ref.status()) is State.UNKNOWN:
+            raise Fail(
+                f"Nothing is known of {ref.id}, which the job was to wait for: it may have ended "
+                'long ago. Give its class an option such as keep_result = "1h".'
+            )
+        result = job_queries.read_result(self._store, ref.id)
+        if result is None and (ended := history_queries.read_job(self._store, ref.id)):
+            result = ended.job.encode()
+        outcome = {"state": state, "child": ref.id}
+        mailbox.deliver_outcome(self._store, self._run.job_id, wait, outcome, result or b"")
+
+    def _result(self, wait: Wait, signal: Signal, id: str) -> Any:
+        result = None
+        try:
+            if wait.kind == "job":
+                name, _, data = self._waits.box.result(signal).partition(b"\n")
+                result = load_result(b"%s\n%s" % (name, data or b'{"value":null}'))
+            else:
+                with suppress(ConfigError):  # It was given as a ref, and keeps no results.
+                    result = WorkflowReader(self._store, id, ask=self._ask).previous()
+        except ValidationError as error:
+            raise Fail(
+                f"The result of {wait.name!r} does not fit its type ({signalling.misfit(error)}). "
+                "If its class has changed, let it read the old result. If it had started before "
+                'run() got its ref, its class needs an option such as keep_result = "1h".'
+            ) from None
+        self._run.journal().received.append(result)
+        return result
+
+    def _error(self, outcome: Request) -> ChildFailed:
+        if not (failure := outcome.get("failure")):
+            return ChildFailed("Cancelled", f"{outcome['child']} was cancelled.")
+        error, show = failure["error"], self._waits.box.show
+        stored = self._ask(
+            lambda: job_queries.read_note(self._store, outcome["culprit"], "traceback")
+        )
+        traceback = show((stored or b"").decode())
+        return ChildFailed(error["type"], show(error["message"]), traceback, failure["reason"])
+
+    def _retry(self, wait: Wait, failure: Request) -> bool:
+        """Returns whether all the child's failed jobs can run again. A repeat changes nothing."""
+        ids = [failure["child"]]
+        if wait.kind == "workflow":
+            ids = [job.id for job in WorkflowReader(self._store, ids[0]).failures()]
+        for start in range(0, len(ids), operating.BATCH):
+            some = ids[start : start + operating.BATCH]
+            _, blocked = operating.revive(self._store, some, failure["at"] / 1000, named=True)
+            if blocked:
+                return False
+        return True

@@ -1,0 +1,236 @@
+"""`run`, on a real Redis."""
+
+import pytest
+from pydantic import BaseModel
+
+from jobqueue import Job, JobFailed, batch, chain, context
+from jobqueue.partitions import growing
+from tests.durable.test_waits import Does, DoesAsync, deploy
+from tests.partitions.conftest import leftovers
+from tests.support.waiting import wait_until
+
+ran, broken = [], set()
+
+
+class Page(BaseModel):
+    n: int
+
+
+class Read(Job):
+    n: int
+    tries = 1
+
+    def handle(self) -> Page:
+        ran.append(self.n)
+        if self.n in broken:
+            raise OSError(f"page {self.n} is torn")
+        return Page(n=self.n)
+
+
+class Hangs(Job):
+    depth: int = 0
+
+    def handle(self):
+        if self.depth:
+            self.attempt.run("deeper", Hangs(depth=self.depth - 1))
+        self.attempt.wait_for("never")
+
+
+@pytest.fixture(autouse=True)
+def _start_afresh():
+    ran.clear()
+    broken.clear()
+
+
+def test_children_run_once_and_their_typed_results_outlast_a_long_sleep(project, client, drain):
+    got = []
+
+    @deploy
+    async def handle(attempt):
+        one = await attempt.arun("one", Read(n=0), queue="other")
+        many = await attempt.arun("many", batch(Read(n=n) for n in (1, 2)))
+        last = await attempt.arun("last", chain(Read(n=3), Read(n=4)))
+        none = await attempt.arun("none", batch([]))
+        await attempt.asleep("nap", "30d")
+        got.extend([one, many, last, none])
+
+    DoesAsync().dispatch()
+    drain()
+    assert got == [Page(n=0), [Page(n=1), Page(n=2)], Page(n=4), []]
+    assert ran == [0, 1, 2, 3, 4]
+    assert project.leftovers() == [] and not client.store.call("HLEN", client.store.keys["flows"])
+
+
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_a_childs_failure_fails_the_parent_and_a_retry_repeats_only_what_failed(
+    client, drain, as_batch
+):
+    @deploy
+    def handle(attempt):
+        if as_batch:
+            return len(attempt.run("all", batch(Read(n=n) for n in range(3))))
+        return len([attempt.run(f"page {n}", Read(n=n)) for n in range(3)])
+
+    broken.add(1)
+    ref = Does().dispatch()
+    for _ in range(2):
+        drain(allow_failures=True)
+        job = client.show(ref.id)
+        assert (job.state, job.attempts) == ("failed", 1)
+        assert job.error.message == "OSError: page 1 is torn"
+        client.retry(ref.id)
+    broken.clear()
+    drain()
+    assert (ref.result(), sorted(ran)) == (3, [0, 1, 1, 1, 2])
+
+
+def test_a_failure_that_was_caught_stays_one_on_later_runs(client, drain):
+    @deploy
+    def handle(attempt):
+        try:
+            attempt.run("read", Read(n=1))
+        except JobFailed as error:
+            attempt.wait_for("go")
+            return error.type
+
+    broken.add(1)
+    ref = Does().dispatch()
+    drain(allow_failures=True)
+    broken.clear()
+    client.retry_all()
+    drain()
+    ref.signal("go")
+    drain()
+    assert ref.result() == "OSError"
+
+
+@pytest.mark.parametrize("child", [Hangs(depth=1), batch([Hangs(), Hangs(depth=1)])])
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_cancelling_a_job_cancels_all_below_it(project, client, drain, child, in_bulk):
+    deploy(lambda attempt: attempt.run("child", child))
+    ref = Does().dispatch()
+    drain()
+    assert client.cancel_all(job="Does") if in_bulk else ref.cancel()
+    if not in_bulk:
+        assert client.count_jobs(job="Hangs", state="waiting") <= 1
+    assert drain().tries == [] and project.leftovers() == []
+
+
+def test_a_cancelled_child_fails_its_parent(client, drain):
+    deploy(lambda attempt: attempt.run("child", Hangs()))
+    ref = Does().dispatch()
+    drain()
+    [stage] = client.timeline(ref.id)
+    assert client.show(stage.child).parent == ref.id
+    client.cancel(stage.child)
+    drain(allow_failures=True)
+    assert client.show(ref.id).error.message == f"Cancelled: {stage.child} was cancelled."
+
+
+class Single(Read):
+    unique = True
+
+
+class Kept(Read):
+    keep_result = "1h"
+
+
+def test_a_job_that_is_not_its_own_is_waited_for_and_never_cancelled(client, drain):
+    given, earlier = Read(n=1).dispatch(delay="1h"), Single(n=2).dispatch(delay="2h")
+    flow = batch([Read(n=3)], results=True).dispatch(delay="3h")
+    children = [given, Single(n=2), flow]
+    deploy(lambda a: str(a.run("it", children[a.context["n"]])))
+    refs = []
+    for n in (0, 1, 2) * 2:
+        with context(n=n):
+            refs.append(Does().dispatch())
+    drain(within=0)
+    assert all(ref.cancel() for ref in refs[:3])
+    drain()
+    assert [ref.result() for ref in refs[3:]] == ["n=1", "n=2", "[Page(n=3)]"]
+    assert (earlier.status(), ran) == ("succeeded", [1, 2, 3])
+
+
+def test_a_ref_whose_job_has_ended_gives_its_kept_result_or_an_error(client, drain):
+    broken.add(3)
+    refs = [Kept(n=1).dispatch(), Read(n=2).dispatch(), Read(n=3).dispatch()]
+    drain(allow_failures=True)
+    errors = []
+    for ref in refs:
+        deploy(lambda attempt, ref=ref: attempt.run("it", ref).n)
+        parent = Does().dispatch()
+        drain(allow_failures=True)
+        errors.append(str(client.show(parent.id).error))
+    assert errors[0] == "None" and "keep_result" in errors[1] and "page 3 is torn" in errors[2]
+
+
+class InOrder(Does):
+    ordered_by = "all"
+
+
+class Alone(Does):
+    unique = True
+
+
+@pytest.mark.parametrize(
+    ("kind", "handle", "message"),
+    [
+        (InOrder, lambda a: a.run("it", InOrder()), "parent's ordering key"),
+        (Alone, lambda a: a.run("it", Alone()), "wait for itself"),
+        (Does, lambda a: [a.run("it", Read(n=1)) for _ in "12"], "comes twice"),
+        (Does, lambda a: a.run("it", Read), "Pass a job"),
+    ],
+)
+def test_a_child_that_cannot_work_is_refused(client, drain, kind, handle, message):
+    deploy(handle)
+    ref = kind().dispatch()
+    drain(allow_failures=True)
+    assert message in client.show(ref.id).error.message
+
+
+FAMILY = """
+    class Child(Job):
+        n: int
+        partition_by = "{n}"
+        guards = [Concurrency("child:{n}", 1)]
+
+        def handle(self) -> int:
+            record("child", n=self.n)
+            if self.n >= 100:
+                self.attempt.wait_for("never")
+            if not os.path.exists("mended.open") and self.n == 2:
+                raise Fail("torn")
+            return self.n
+
+    class Parent(Job):
+        first: int = 0
+        keep_result = "1h"
+
+        def handle(self) -> int:
+            total = sum(self.attempt.run(f"child {n}", Child(n=self.first + n)) for n in range(4))
+            total += sum(self.attempt.run("batch", batch([Child(n=10), Child(n=10)])))
+            return total + self.attempt.wait_for("more")
+"""
+
+
+def test_signals_results_retries_and_cancellations_cross_partitions(project, monkeypatch):
+    monkeypatch.setattr(growing, "TRUST_FOR", 0)
+    app, client = project.app(FAMILY), project.client
+    client.set_partitions(4)
+    refs = [client.dispatch(app.Parent()) for _ in range(4)]
+    doomed = [client.dispatch(app.Parent(first=100)) for _ in range(4)]
+    project.worker("--processes", 1)
+    wait_until(lambda: all(ref.status() == "failed" for ref in refs))
+    project.await_records("child", 4, n=100)
+    assert client.cancel_all(ids=[ref.id for ref in doomed]) >= 1
+    for ref in doomed:
+        ref.cancel(running=True)
+    project.open_gate("mended")
+    for ref in refs:
+        ref.signal("more", 1000)
+        client.retry(ref.id)
+
+    assert [ref.result(timeout=30) for ref in refs] == [1026] * 4
+    assert [len(project.records("child", n=n)) for n in (0, 1, 2, 3, 10)] == [4, 4, 8, 4, 8]
+    project.await_idle()
+    assert leftovers(project) == []

@@ -101,7 +101,8 @@ def _timeline(stages: list[Stage], now: datetime) -> Iterator[str]:
     if (more := len(stages) - STAGES_SHOWN) > 0:
         yield f"({more:,} earlier ones; --json has all)"
     for stage in stages[-STAGES_SHOWN:]:
-        until = stage.until and stage.state == "waiting" and f"until {_time(stage.until, now)}"
+        is_timed = stage.until and stage.state == "waiting"
+        until = f"until {_time(stage.until, now)}" if is_timed else None
         details = " ".join(filter(None, (stage.child, f"({stage.state})", until, stage.value)))
         yield f"{output.clock(stage.at)}  {printable(stage.title)} {details}"
 

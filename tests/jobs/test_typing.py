@@ -8,7 +8,7 @@ from tests.support.project import ROOT
 
 SOURCE = """
 from decimal import Decimal
-from typing import assert_type
+from typing import Any, assert_type
 
 import jobqueue
 from jobqueue import CircuitBreaker, Job, RateLimit, exponential
@@ -55,6 +55,17 @@ async def use() -> None:
     assert_type(quote.job(3).dispatch().result(), Decimal)
     assert_type(Charge(priority="high").dispatch().result(), int)
     jobqueue.chain(quote.job(1), send_receipt.job(2)).dispatch()
+    attempt = Charge(priority="high").attempt
+    assert_type(attempt.run("a", send_receipt.job(7), queue="mail"), str)
+    assert_type(attempt.run("b", Charge(priority="low")), int)
+    assert_type(await attempt.arun("c", quote.job(3)), Decimal)
+    assert_type(attempt.run("d", quote.dispatch(3)), Decimal)
+    assert_type(attempt.run("e", jobqueue.batch([]).dispatch()), Any)
+    assert_type(attempt.wait_for("f", "3d", returns=bool), bool)
+    assert_type(await attempt.await_for("g", returns=list[Decimal]), list[Decimal])
+    attempt.wait_for("h", returns=int | None)
+    attempt.run("i", send_receipt)  # refused
+    attempt.sleep("j", until="noon")  # refused
     send_receipt.dispatch("7")  # refused
     send_receipt.dispatch(7, cpoy=True)  # refused
     await quote.adispatch()  # refused

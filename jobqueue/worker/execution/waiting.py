@@ -56,7 +56,7 @@ class Waits:
         if (duration is None) == (until is None):
             raise ConfigError("sleep() takes either a duration or until=. Give one of them.")
         if duration is None:
-            facts = {"due": str(timing_of(None, until)["at"])}
+            facts: Request = {"due": str(timing_of(None, until)["at"])}
         else:
             facts = {"lasts": milliseconds(to_seconds(duration, "The sleep"))}
         wait = self.find("sleep", name)

@@ -108,6 +108,8 @@ function settle.expire(job)
 end
 
 local function count_blame(job, blame)
+  -- An errand runs none of the app's code, and another job would wait for ever without it.
+  if job.notice and job.notice.errand then return end
   local crashes = job.crashes or 0
   if blame == 'loss' and crashes < jobs.CRASHES_TO_ISOLATE then
     job.losses = (job.losses or 0) + 1
@@ -131,8 +133,7 @@ function settle.interruption(job, blame, cause)
   if job.cancelling == 'now' then return cancelling.pass_on(job) end
   local failures = require('core.failures')
   if blame == 'timeout' then free_guards(job, 'failure') else free_guards(job) end
-  -- An errand runs none of the app's code, and another job would wait for ever without it.
-  if blame and not (job.notice and job.notice.errand) then count_blame(job, blame) end
+  if blame then count_blame(job, blame) end
   local is_lethal = (job.crashes or 0) >= CRASHES_TO_FAIL
   if job.notice and is_lethal then return ending.finish({job}, 'cancelled') end
   if job.unrepeatable or is_lethal then job.tries = (job.tries or 0) + 1 end

@@ -162,7 +162,7 @@ class JobActions:
         if isinstance(record, WorkflowRecord):
             raise WrongState(f"{id} is a {record.kind}. Only a delayed job can be run early.")
         remedy = "`jobqueue retry` runs it again." if record.failed_at else self.explain(record)
-        raise WrongState(f"The job {id} is not delayed or asleep: it is {record.state}. {remedy}")
+        raise WrongState(f"The job {id} is not delayed: it is {record.state}. {remedy}")
 
     def retry(self, id: str, *, set: Mapping[str, Any] | None = None) -> None:
         """Give a failed job a new round of tries, now.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from heapq import merge
 
 from jobqueue.dashboard.chart import format_time
 from jobqueue.model.records import STAGES_SHOWN, JobEvent, JobRecord, PastError, Stage, State
@@ -30,14 +31,17 @@ class Entry:
 
 def of(job: JobRecord, stages: list[Stage]) -> list[Entry]:
     past = [*map(_failed_try, job.errors), *map(_event, job.events)]
-    past += map(_stage, stages[-STAGES_SHOWN:])
-    past.sort(key=lambda entry: entry.at.timestamp() if entry.at else 0)
+    past = list(merge(sorted(past, key=_time), map(_stage, stages[-STAGES_SHOWN:]), key=_time))
     entries = [Entry("ready", f"Dispatched to {job.queue}", job.dispatched_at)]
     if job.errors_dropped:
         entries.append(Entry("more", f"{counted(job.errors_dropped, 'earlier failure')} not kept"))
     if (more := len(stages) - STAGES_SHOWN) > 0:
         entries.append(Entry("more", f"{counted(more, 'earlier step')} not shown"))
     return [*entries, *past] if job.own_wait else [*entries, *past, _present(job)]
+
+
+def _time(entry: Entry) -> float:
+    return entry.at.timestamp() if entry.at else 0
 
 
 def _stage(stage: Stage) -> Entry:

@@ -10,9 +10,9 @@ from pydantic_core import to_json
 
 from jobqueue.engine import fanout, sealing
 from jobqueue.engine.cipher import cipher_of
+from jobqueue.engine.queries.job_queries import steps_in
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Request, Store
-from jobqueue.engine.transitions.holder import Note, steps_in
 from jobqueue.model.errors import ConfigError
 
 CAPACITY = 1000
@@ -45,6 +45,8 @@ class Wait:
     """`sleep`, `signal`, `job` or `workflow`."""
     name: str
     began: int = 0
+    steps: int = 0
+    """How many steps the job had stored by then."""
     due: int = 0
     ended: int = 0
     took: int = 0
@@ -105,18 +107,22 @@ class Mailbox:
     def show(self, sealed: str) -> str:
         return self._cipher.show(sealed)
 
-    def note(self, id: bytes, wait: Wait, facts: Request) -> Note:
+    def describe(self, wait: Wait, facts: Request) -> bytes:
         """Says what the wait is, and adds `facts`; see `note_wait` in lua/mailbox.lua."""
         name = self._cipher.seal_text(wait.name)
-        facts = facts | {"wait": f"{wait.kind}:{name}", "began": str(wait.began)}
-        return Note(id, "wait", to_json(facts), str(wait.number))
+        facts = facts | {"wait": f"{wait.kind}:{name}"}
+        facts |= {"began": str(wait.began), "steps": str(wait.steps)}
+        return to_json(facts)
 
     def _wait(self, number: int) -> Wait:
         def fact(name: str) -> str:
             return self.notes.get(f"{name}:{number}".encode(), b"").decode()
 
         kind, _, name = fact("wait").partition(":")
-        numbers = {each: int(fact(each) or 0) for each in ("began", "due", "ended", "took", "owns")}
+        numbers = {
+            each: int(fact(each) or 0)
+            for each in ("began", "steps", "due", "ended", "took", "owns")
+        }
         return Wait(number, kind, self.show(name), child=fact("child"), **numbers)
 
 

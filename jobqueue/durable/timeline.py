@@ -1,4 +1,4 @@
-"""A job's steps, waits, children and unread signals, in order, for people to read."""
+"""A job's steps, waits and children in order, and then its unread signals, for people to read."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -23,13 +23,14 @@ def read(store: Store, id: str) -> list[Stage]:
         return []
     secrets = Secrets(_secrets_in(job_queries.read_body(store, id) or b""))
     taken = {wait.took for wait in box.waits}
-    stages = [_stage_of(wait, box, secrets) for wait in box.waits]
-    stages += _steps(box)
+    stages = list(_steps(box))
+    for earlier_waits, wait in enumerate(box.waits):
+        stages.insert(wait.steps + earlier_waits, _stage_of(wait, box, secrets))
     for signal in box.signals:
         if not signal.outcome and signal.number not in taken:
             name, value = _shown(box.body(signal.number), secrets)
             stages.append(Stage("signal", name, "in the mailbox", moment(signal.at), value=value))
-    return sorted(stages, key=lambda stage: stage.at)
+    return stages
 
 
 def _steps(box: Mailbox) -> Iterator[Stage]:

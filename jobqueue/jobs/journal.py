@@ -55,6 +55,10 @@ class Journal:
     def stopping(self) -> bool:
         return False
 
+    @property
+    def step_count(self) -> int:
+        return len(self._results)
+
     def recall_step(self, name: str) -> str | None:
         """The stored result. A new step that could not be stored is refused before it runs."""
         if self.parked:
@@ -80,7 +84,7 @@ class Journal:
             raise Fail(
                 f"The step name {name!r:.60}... is over {MAX_STEP_NAME} characters. Shorten it."
             )
-        if len(self._results) + self.wait_count >= MAX_STEPS:
+        if self.step_count + self.wait_count >= MAX_STEPS:
             raise Fail(
                 f"{name!r} would be one more than the {MAX_STEPS:,} steps and waits that a job may "
                 "have. Split the work into a batch of jobs."

@@ -88,6 +88,16 @@ def read_note(store: Store, id: str, name: str) -> bytes | None:
     return note
 
 
+def steps_in(store: Store, notes: dict[bytes, bytes]) -> dict[str, str]:
+    """Each step's result by its name."""
+    cipher = cipher_of(store)
+    return {
+        cipher.open(name.removeprefix(b"step:")).decode(): cipher.open(result).decode()
+        for name, result in notes.items()
+        if name.startswith(b"step:")
+    }
+
+
 def read_checkpoint(store: Store, id: str) -> str | None:
     """As JSON for people to read, with the job's secrets masked, or else why it cannot be shown."""
     if (stored := read_note(store, id, "checkpoint")) is None:

@@ -11,7 +11,7 @@ from jobqueue.engine import sealing
 from jobqueue.engine.bodies import fetch
 from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.connection.link import Rejected
-from jobqueue.engine.queries.job_queries import read_note
+from jobqueue.engine.queries.job_queries import read_note, steps_in
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.engine.transitions.outcomes import history_of, outcome_of
@@ -317,16 +317,6 @@ class Holder:
             reply.probes = [Probe(*probe) for probe in rare.get("probes", ())]
             reply.events = [(event, name) for event, name in rare.get("events", ())]
         return reply
-
-
-def steps_in(store: Store, notes: dict[bytes, bytes]) -> dict[str, str]:
-    """Each step's result by its name."""
-    cipher = cipher_of(store)
-    return {
-        cipher.open(name.removeprefix(b"step:")).decode(): cipher.open(result).decode()
-        for name, result in notes.items()
-        if name.startswith(b"step:")
-    }
 
 
 def _gives_an_ordered_job(reply: list[Any]) -> bool:

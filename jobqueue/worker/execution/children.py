@@ -86,7 +86,7 @@ class Children:
         )
         placement.options["once"]["watcher"] = watcher
         placement.options.setdefault("state", {})["parent"] = run.job_id
-        self._store_note(self._waits.box.note(run.id, wait, {"owns": "0" if is_given else "1"}))
+        self._store_note(self._waits.note_of(wait, {"owns": "0" if is_given else "1"}))
         if isinstance(child, JobRef):
             self._ask(lambda: self._watch(wait, child, watcher))
             return self._other_than_parent(child.id)

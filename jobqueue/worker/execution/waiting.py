@@ -97,15 +97,18 @@ class Waits:
         self._journal.check_room(name)
         self._journal.wait_count += 1
         self._last_number += 1
-        return Wait(self._last_number, kind, name, int(self._now()))
+        return Wait(self._last_number, kind, name, int(self._now()), self._journal.step_count)
 
     def suspend(self, wait: Wait, facts: Request) -> NoReturn:
         self._note(wait, facts)
         self._journal.parked = Parked(wait.number, wait.key, len(self.box.signals))
         raise Suspended
 
+    def note_of(self, wait: Wait, facts: Request) -> Note:
+        return Note(self._run.id, "wait", self.box.describe(wait, facts), str(wait.number))
+
     def _note(self, wait: Wait, facts: Request) -> None:
-        self._send(self.box.note(self._run.id, wait, facts))
+        self._send(self.note_of(wait, facts))
 
     def _now(self) -> str:
         return str(int(self._run.plan.now() * 1000))

@@ -1,4 +1,5 @@
-"""Measure jobqueue beside its peers and print a Markdown report. Needs Linux and redis-server.
+"""Measure jobqueue beside its peers and print a Markdown report. Needs Linux and redis-server,
+and PostgreSQL with psql for the lines with Absurd and DBOS.
 
 Peers are installed under ~/.cache/jobqueue-bench on first use; delete that folder to get their
 latest versions. The exit code is 1 if a trial failed, as when a job was lost, repeated or never
@@ -14,10 +15,10 @@ from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import chart, queues
+from bench import page, queues
 from bench.lines import LINES
 from bench.report import report
-from bench.run import run
+from bench.run import Results, run
 
 
 def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -33,7 +34,7 @@ def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    present = [name for name in queues.available() if name not in queues.YARDSTICKS]
+    present = queues.available()
     usual = [name for name, line in LINES.items() if not line.on_request]
     parser = argparse.ArgumentParser(
         prog="python -m bench",
@@ -50,27 +51,37 @@ def parse_arguments() -> argparse.Namespace:
     add("--queues", type=names_among(present), default=present, help=",".join(present))
     add("--rounds", type=int, help="for every line and queue (default: 1 to 5; 1 for slower peers)")
     add("--seconds", type=float, default=1.5, help="rough length of a timed run (default: 1.5)")
-    add("--chart", type=Path, metavar="PATH", help="draw the headline figures as SVG")
+    add("--minutes", type=float, default=9, help="after these, no line is repeated (default: 9)")
+    add("--write-docs", action="store_true", help="put the figures into docs/performance.md")
+    add("--figures", type=Path, metavar="PATH", help="use an earlier run's raw figures")
     arguments = parser.parse_args()
     if (arguments.rounds is not None and arguments.rounds < 1) or arguments.seconds < 0.1:
         parser.error("--rounds must be at least 1, and --seconds at least 0.1")
-    if arguments.chart and not set(arguments.only) & set(chart.LINES_DRAWN):
-        parser.error(f"--chart needs one of these lines: {', '.join(chart.LINES_DRAWN)}")
     return arguments
 
 
-def main() -> int:
-    arguments = parse_arguments()
+def measure(arguments: argparse.Namespace) -> Results:
     # Unwinding is what stops the workers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results = run(arguments.only, arguments.queues, arguments.rounds, arguments.seconds)
+    results = run(
+        arguments.only, arguments.queues, arguments.rounds, arguments.seconds, arguments.minutes
+    )
     raw = queues.ROOT / "build" / "bench" / time.strftime("%Y%m%d-%H%M%S.json")
     raw.parent.mkdir(parents=True, exist_ok=True)
     raw.write_text(json.dumps(asdict(results), indent=1))
     print(f"Raw figures: {raw}", file=sys.stderr)
+    return results
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if arguments.figures:
+        results = Results(**json.loads(arguments.figures.read_text()))
+    else:
+        results = measure(arguments)
     print(report(results))
-    if arguments.chart:
-        chart.draw(results, arguments.chart)
+    if arguments.write_docs:
+        page.write(results)
     return 1 if results.failures else 0
 
 

@@ -15,14 +15,13 @@ INK, OURS, OTHERS = "#768390", "#2f81f7", "#8b949e88"
 PANELS = [
     ("steady", "redis_us", "Redis µs a steady job (less is better)"),
     ("steady", "worker_us", "Worker µs a steady job (less is better)"),
-    ("backlog", "redis_us", "Redis µs a backlog job (less is better)"),
     ("noop", "rate", "No-op jobs a second"),
+    ("payload", "rate", "100 KiB jobs a second"),
     ("dispatch", "rate", "Single dispatches a second"),
     ("bulk", "rate", "Bulk dispatches a second"),
     ("pickup", "p50_ms", "Median pickup, ms (less is better)"),
-    ("bytes", "bytes", "Redis bytes a job (less is better)"),
+    ("steps", "rate", "Jobs of five steps a second"),
 ]
-LINES_DRAWN = list(dict.fromkeys(line for line, _, _ in PANELS))
 
 
 def draw(results: Results, path: Path) -> None:

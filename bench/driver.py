@@ -11,7 +11,7 @@ from typing import Any
 
 import uvloop
 
-from bench.probe import SCENARIO, has_run
+from bench.probe import SCENARIO, before_the_wait, has_run
 
 adapter = importlib.import_module(f"bench.adapters.{sys.argv[1]}")
 
@@ -72,6 +72,14 @@ async def chain(first: int, end: int) -> None:
         time.sleep(0.005)
 
 
+async def signal(first: int, end: int) -> None:
+    """Send each of these jobs its signal, once it has asked for one."""
+    for n in range(first, end):
+        while not has_run(before_the_wait(n)):
+            time.sleep(0.001)
+        adapter.signal(n)
+
+
 async def pace(first: int, plan: list[tuple[float, float]]) -> list[float]:
     """Dispatch a job after each pause, with each delay, and return when they were due."""
     due = []
@@ -88,13 +96,15 @@ async def serve() -> None:
         "stream": stream,
         "call": call,
         "chain": chain,
+        "signal": signal,
         "pace": pace,
-        "worker_command": adapter.worker_command,
-        "unfinished": adapter.unfinished,
     }
+    if hasattr(adapter, "prepare"):
+        adapter.prepare()
     for line in sys.stdin:
         action, *arguments = json.loads(line)
-        print(json.dumps(await settled(actions[action](*arguments))), flush=True)
+        act = actions.get(action) or getattr(adapter, action)
+        print(json.dumps(await settled(act(*arguments))), flush=True)
 
 
 uvloop.run(serve())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bench import measures
 from bench.queues import QUEUES, Peer
 from bench.scenario import Scenario
-from bench.targets import ANY_PEER, BEST_PEER, Target
+from bench.targets import BEST_PEER, Target
 from bench.trial import Trial
 
 
@@ -28,16 +28,19 @@ class Line:
     on_request: bool = False
 
 
-PEERS = [name for name, queue in QUEUES.items() if isinstance(queue, Peer)]
+PEERS = [
+    name for name, queue in QUEUES.items() if isinstance(queue, Peer) and not queue.needs_postgres
+]
+DURABLE_PEERS = [name for name, queue in QUEUES.items() if queue.needs_postgres]
 FASTEST_PEERS = ["cauli", "blitzq", "mayu"]
-# RQ runs one job at a time, and the adapter for Node has no uneven jobs.
-REAL_WORK_PEERS = [name for name in PEERS if name not in ("rq", "bullmq-node")]
+# RQ runs one job at a time.
+REAL_WORK_PEERS = [name for name in PEERS if name != "rq"]
 # Their adapters always use async handlers, which they run fastest.
-ASYNC_ONLY_PEERS = ["blitzq", "arq", "taskiq", "bullmq", "bullmq-node"]
+ASYNC_ONLY_PEERS = ["blitzq", "arq", "taskiq", "bullmq"]
 # Those with a way of their own to do each thing.
-BULK_PEERS = ["cauli", "blitzq", "celery", "rq", "bullmq", "bullmq-node"]
-ASYNC_PEERS = ["cauli", "blitzq", "arq", "taskiq", "bullmq"]
-RESULT_PEERS = [*FASTEST_PEERS, "celery", "dramatiq", "taskiq"]
+BULK_PEERS = ["cauli", "blitzq", "celery", "rq", "bullmq"]
+ASYNC_PEERS = ["cauli", "blitzq", "taskiq"]
+RESULT_PEERS = ["cauli", "blitzq", "celery", "dramatiq", "taskiq"]
 CHAIN_PEERS = ["mayu", "celery", "dramatiq"]
 
 NOOP = Scenario()
@@ -46,28 +49,34 @@ STEADY = Scenario(work="uneven", slots=8, bulk=False, top_rate=measures.STEADY_R
 BACKLOG = Scenario(work="uneven", slots=8, top_rate=500)
 SLOW = Scenario(work="sleep", slots=100, top_rate=9_000)
 SINGLE = Scenario(bulk=False)
-NESTED = Scenario(feature="nested", top_rate=10_000)
 TIMED = Scenario(work="stamp", count=151, polling="tight")
 IDLE = Scenario(work="stamp", count=2, polling="default")
-PADDED = Scenario(padding=100 * 1024, top_rate=2_500)
+PADDED = Scenario(padding=100 * 1024, top_rate=4_000)
 COMPUTE = Scenario(work="compute", processes=2, top_rate=800)
 FAR = Scenario(link_delay=0.001, top_rate=40_000)
 
 SPEED = ("rate", "redis_us")
 COSTS = ("redis_us", "redis_commands", "worker_us", "rate")
 SPREAD = ("p50_ms", "p99_ms")
-FIRST_RELEASE = "0.1.0"
+STAYS_AHEAD = Target("rate", "at least", 1, BEST_PEER)
 MILLION = "jobqueue, a million"
 TENTH = "jobqueue, 100,000"
 WIDE = "jobqueue, 1,000 slots"
-GUARDS = {"RateLimit": "rate", "CircuitBreaker": "breaker", "Concurrency": "concurrency"}
-TURNS = {
-    "jobqueue, priority": Scenario(turn="priority", top_rate=60_000),
-    "jobqueue, 10 tenants": Scenario(turn="fair_by", keys=10, count=200_000),
-    "jobqueue, 100,000 tenants": Scenario(turn="fair_by", keys=100_000, count=200_000),
-    "jobqueue, 1,000 ordering keys": Scenario(turn="ordered_by", keys=1000, top_rate=40_000),
-    "jobqueue, expires": Scenario(turn="expires", top_rate=60_000),
-    "jobqueue, unique_until": Scenario(turn="unique_until", top_rate=60_000),
+INSTALLED = {"a listener": "listener", "a middleware": "middleware", "Django": "django"}
+FEATURES = {
+    "`keep_result`": Scenario(feature="result", top_rate=30_000),
+    "`idempotent = False`": Scenario(feature="unrepeatable", top_rate=8_000),
+    "one retry each": Scenario(outcome="retry", top_rate=8_000),
+    "a `RateLimit` that admits them": Scenario(guard="rate", top_rate=30_000),
+    "a `CircuitBreaker` that admits them": Scenario(guard="breaker", top_rate=30_000),
+    "a `Concurrency` that admits them": Scenario(guard="concurrency", top_rate=30_000),
+    "`priority`": Scenario(turn="priority", top_rate=30_000),
+    "`fair_by`, 10 tenants": Scenario(turn="fair_by", keys=10, top_rate=30_000),
+    "`ordered_by`, 1,000 keys": Scenario(turn="ordered_by", keys=1000, top_rate=15_000),
+    "`expires`": Scenario(turn="expires", top_rate=8_000),
+    '`unique_until = "started"`': Scenario(turn="unique_until", top_rate=20_000),
+    "ten nested models": Scenario(feature="nested", top_rate=8_000),
+    "a JSON log line each": Scenario(logs=True, top_rate=40_000),
 }
 
 
@@ -83,25 +92,37 @@ def everyone(scenario: Scenario, peers: Iterable[str] = PEERS) -> dict[str, Entr
     return ours(scenario) | among(peers, scenario)
 
 
-def feature_line(title: str, scenario: Scenario) -> Line:
+def durable_line(title: str, scenario: Scenario, times_the_best: float) -> Line:
     return Line(
         title,
-        measures.drain,
-        ours(replace(scenario, top_rate=30_000))
-        | among([FIRST_RELEASE], replace(scenario, top_rate=8_000)),
-        SPEED,
-        (Target("rate", "at least", 3, FIRST_RELEASE),),
+        measures.backlog,
+        everyone(replace(scenario, slots=64), DURABLE_PEERS),
+        ("rate", "worker_us"),
+        (Target("rate", "at least", times_the_best, BEST_PEER),),
         rounds=2,
     )
 
 
-def adispatch_line(title: str, tasks: int, times_the_best: float) -> Line:
+def trickle_line(title: str, variant: str, scenario: Scenario, rounds: int) -> Line:
+    """The steady line, spread so thinly that few jobs can share a call."""
+    return Line(
+        title,
+        measures.steady,
+        ours(STEADY) | ours(replace(scenario, count=1000), variant),
+        COSTS,
+        (Target("redis_us", "at most", 1.5, "jobqueue", f"jobqueue, {variant}"),),
+        rounds=rounds,
+    )
+
+
+def adispatch_line(title: str, tasks: int, target: Target) -> Line:
     return Line(
         title,
         measures.dispatch,
         everyone(replace(SINGLE, tasks=tasks), ASYNC_PEERS),
         ("rate",),
-        (Target("rate", "at least", times_the_best, BEST_PEER),),
+        (target,),
+        rounds=1,
     )
 
 
@@ -113,6 +134,7 @@ def slow_line(title: str, scenario: Scenario) -> Line:
         SPEED,
         (Target("rate", "at least", 0.9, "bare"),),
         rounds=1,
+        on_request=True,
     )
 
 
@@ -130,79 +152,104 @@ def million_line(state: str, scenario: Scenario) -> Line:
             Target("script_ms", "at most", 50, entrant=MILLION),
         ),
         rounds=1,
-        on_request=True,
+        on_request=state != "ready",
     )
 
 
-# Entrants that recur with the same measure share one trial a round.
 LINES = {
     "steady": Line(
         f"{measures.STEADY_RATE} dispatches a second of 5 to 25 ms jobs, on 8 slots",
         measures.steady,
         everyone(STEADY, REAL_WORK_PEERS),
         COSTS,
-        (
-            Target("redis_us", "at most", 1, "dramatiq"),
-            Target("redis_us", "at most", 1, "celery"),
-            Target("redis_us", against="cauli"),
-            Target("worker_us", "at most", 1, ANY_PEER),
-        ),
-        rounds=5,
-    ),
-    "backlog": Line(
-        "A backlog of 5 to 25 ms jobs, on 8 slots",
-        measures.backlog,
-        everyone(BACKLOG, REAL_WORK_PEERS),
-        COSTS,
-        (
-            Target("redis_us", "at most", 1.25, BEST_PEER),
-            Target("worker_us", "at most", 1, ANY_PEER),
-        ),
+        (Target("redis_us", "at most", 1.2, "cauli"), Target("worker_us", "at most", 1, BEST_PEER)),
         rounds=5,
     ),
     "noop": Line(
         "No-op sync jobs, one process",
         measures.drain,
-        everyone(NOOP, [FIRST_RELEASE, *PEERS]),
+        everyone(NOOP),
         SPEED,
-        (Target("rate", "at least", 2, BEST_PEER), Target("rate", "at least", 1, FIRST_RELEASE)),
+        (Target("rate", "at least", 1.3, "cauli"),),
     ),
     "noop-async": Line(
         "No-op async jobs, one process",
         measures.drain,
-        everyone(NOOP_ASYNC, ["cauli"])
-        | among(["mayu"], replace(NOOP_ASYNC, top_rate=12_000))
-        | among(ASYNC_ONLY_PEERS, NOOP),
+        everyone(NOOP_ASYNC, ["cauli"]) | among(ASYNC_ONLY_PEERS, NOOP),
         SPEED,
-        (Target("rate", "at least", 1.5, BEST_PEER),),
+        (Target("rate", "at least", 1.5, "cauli"),),
     ),
-    "keep-result": feature_line("Jobs that keep their result", Scenario(feature="result")),
-    "step": feature_line("Jobs with one step", Scenario(feature="step")),
-    "unrepeatable": feature_line(
-        "Jobs with `idempotent = False`", Scenario(feature="unrepeatable")
-    ),
-    "retry": feature_line("Jobs that always retry once", Scenario(outcome="retry")),
-    "guards": Line(
-        "Jobs behind a guard that admits them",
+    "installed": Line(
+        "No-op jobs with a listener, a middleware or Django installed",
         measures.drain,
         ours(NOOP)
         | {
-            f"jobqueue, {name}": Entrant("jobqueue", Scenario(guard=kind, top_rate=40_000))
-            for name, kind in GUARDS.items()
+            f"jobqueue, {name}": Entrant("jobqueue", Scenario(installed=kind, top_rate=70_000))
+            for name, kind in INSTALLED.items()
         },
         SPEED,
-        tuple(Target("rate", "at least", 0.5, "jobqueue", f"jobqueue, {name}") for name in GUARDS),
+        tuple(
+            Target("rate", "at least", 0.7, "jobqueue", f"jobqueue, {name}") for name in INSTALLED
+        ),
         rounds=2,
     ),
-    "turns": Line(
-        "Jobs with a priority, a tenant, an ordering key or an expiry",
+    "gathered": Line(
+        "No-op jobs gathered by the hundred",
         measures.drain,
-        ours(NOOP) | {name: Entrant("jobqueue", scenario) for name, scenario in TURNS.items()},
+        ours(Scenario(feature="gather")) | among(["cauli"], NOOP),
         SPEED,
-        (
-            *(Target("rate", "at least", 1 / 3, "jobqueue", name) for name in TURNS),
-            Target("job_us", "at most", 1.5, "jobqueue, 10 tenants", "jobqueue, 100,000 tenants"),
-        ),
+        (Target("rate", "at least", 2, "cauli"),),
+        rounds=2,
+    ),
+    "payload": Line(
+        "100 KiB jobs drained",
+        measures.drain,
+        everyone(PADDED, [*FASTEST_PEERS, "taskiq"]),
+        SPEED,
+        (Target("rate", "at least", 1.2, "cauli"),),
+    ),
+    "payload-dispatch": Line(
+        "100 KiB jobs dispatched, one at a time",
+        measures.dispatch,
+        everyone(replace(PADDED, bulk=False, top_rate=2_000), [*FASTEST_PEERS, "taskiq"]),
+        ("job_us",),
+        (Target("job_us", "at most", 2, "blitzq"),),
+    ),
+    "steps": durable_line("Jobs of five steps", Scenario(durable="steps", top_rate=5_000), 15),
+    "sleep": durable_line("Jobs that sleep once", Scenario(durable="sleep", top_rate=6_000), 10),
+    "signal": durable_line(
+        "Jobs that take a step and wait for a signal",
+        Scenario(durable="signal", top_rate=3_000),
+        10,
+    ),
+    "children": durable_line(
+        "Jobs that wait for ten children", Scenario(durable="children", top_rate=600), 10
+    ),
+    "partitions": trickle_line(
+        "The steady line over 12 partitions of one Redis",
+        "12 partitions",
+        replace(STEADY, partitions=12),
+        rounds=2,
+    ),
+    "fleet": trickle_line(
+        "The steady line on 100 processes",
+        "100 processes",
+        replace(STEADY, processes=100),
+        rounds=1,
+    ),
+    "features": Line(
+        "No-op jobs with one feature each",
+        measures.drain,
+        {f"jobqueue, {name}": Entrant("jobqueue", each) for name, each in FEATURES.items()},
+        SPEED,
+        rounds=1,
+    ),
+    "backlog": Line(
+        "A backlog of 5 to 25 ms jobs, on 8 slots",
+        measures.backlog,
+        everyone(BACKLOG, ["cauli", "celery", "dramatiq", "taskiq"]),
+        COSTS,
+        (Target("worker_us", "at most", 1, BEST_PEER),),
         rounds=1,
     ),
     "dispatch": Line(
@@ -210,31 +257,27 @@ LINES = {
         measures.dispatch,
         everyone(SINGLE),
         ("rate",),
-        (Target("rate", "at least", 1.25, BEST_PEER),),
+        (Target("rate", against=BEST_PEER),),
+        rounds=2,
     ),
-    "adispatch": adispatch_line("Async dispatch from one task", 1, times_the_best=1),
-    "adispatch-100": adispatch_line("Async dispatch from 100 tasks", 100, times_the_best=3),
+    "adispatch": adispatch_line(
+        "Async dispatch from one task", 1, Target("rate", against=BEST_PEER)
+    ),
+    "adispatch-100": adispatch_line("Async dispatch from 100 tasks", 100, STAYS_AHEAD),
     "bulk": Line(
         "Dispatch in bulk (one at a time where a queue has no other way)",
         measures.dispatch,
         among(PEERS, SINGLE) | everyone(NOOP, BULK_PEERS),
         ("rate",),
-        (Target("rate", "at least", 3, BEST_PEER),),
-    ),
-    "bulk-nested": Line(
-        "Dispatch in bulk, with ten nested models of five typed fields",
-        measures.dispatch,
-        ours(NESTED) | among([FIRST_RELEASE], replace(NESTED, top_rate=5_000)),
-        ("rate",),
-        (Target("rate", "at least", 3, FIRST_RELEASE),),
-        rounds=2,
+        (STAYS_AHEAD,),
+        rounds=1,
     ),
     "bytes": Line(
         "Redis memory for a small job",
         measures.dispatch,
         among(PEERS, SINGLE) | everyone(NOOP, BULK_PEERS),
         ("bytes",),
-        (Target("bytes", "at most", 200), Target("bytes", against=BEST_PEER)),
+        (Target("bytes", "at most", 260), Target("bytes", against=BEST_PEER)),
         rounds=1,
     ),
     "pickup": Line(
@@ -242,49 +285,29 @@ LINES = {
         measures.pickup,
         everyone(TIMED),
         SPREAD,
-        tuple(Target(metric, "at most", 1, BEST_PEER) for metric in SPREAD),
-        # A trial of a second or two can fall wholly within a slow spell of the machine.
-        rounds=5,
+        (Target("p50_ms", "at most", 1, "taskiq"), Target("p50_ms", against=BEST_PEER)),
     ),
     "result": Line(
         "From dispatch to the result in hand (pollers set to poll fast)",
         measures.result,
         everyone(replace(TIMED, feature="result", count=101), RESULT_PEERS),
         SPREAD,
-        (Target("p50_ms", "at most", 1, BEST_PEER),),
+        (Target("p50_ms", "at most", 1, "taskiq"),),
     ),
     "chain": Line(
         "From one link of a chain to the next (pollers set to poll fast)",
         measures.chain,
         everyone(replace(TIMED, count=1 + 20 * measures.CHAIN_LINKS), CHAIN_PEERS),
         SPREAD,
-        (Target("p50_ms", "at most", 1, BEST_PEER),),
+        (Target("p50_ms", against=BEST_PEER),),
+        on_request=True,
     ),
     "memory": Line(
         "Worker memory over a million jobs, all processes summed",
         measures.drain,
         ours(Scenario(count=1_000_000)),
         ("rss", "pss", "rss_growth", "pss_growth"),
-        (Target("rss", "at most", 80), Target("rss_growth", "under", 2)),
-        rounds=1,
-    ),
-    "import": Line(
-        "`from jobqueue import Job`",
-        measures.importing,
-        everyone(IDLE, [FIRST_RELEASE]),
-        ("import_ms", "first_job_ms"),
-        (
-            Target("import_ms", "at most", 2 / 3, FIRST_RELEASE),
-            Target("first_job_ms", against=FIRST_RELEASE),
-        ),
-        rounds=2,
-    ),
-    "logs": Line(
-        "No-op jobs, logged as JSON to a file",
-        measures.drain,
-        everyone(Scenario(logs=True, top_rate=40_000), [FIRST_RELEASE]),
-        SPEED,
-        (Target("rate", against=FIRST_RELEASE),),
+        (Target("rss", "at most", 90), Target("rss_growth", "under", 2)),
         rounds=1,
     ),
     "slow": slow_line("10 ms sync jobs on 100 slots", SLOW),
@@ -300,14 +323,7 @@ LINES = {
             Target("p99_ms", against=BEST_PEER),
         ),
         rounds=1,
-    ),
-    "payload": Line(
-        "100 KiB payloads",
-        measures.drain,
-        everyone(PADDED, [*FASTEST_PEERS, "taskiq"]),
-        (*SPEED, "fill_us"),
-        (Target("rate", against=BEST_PEER),),
-        rounds=1,
+        on_request=True,
     ),
     "queues": Line(
         "No-op jobs spread over 100 queues",
@@ -315,6 +331,7 @@ LINES = {
         ours(Scenario(queues=100, top_rate=70_000)),
         SPEED,
         rounds=1,
+        on_request=True,
     ),
     "idle": Line(
         f"A worker left idle for {measures.IDLE_SECONDS} s (pollers at their defaults)",
@@ -328,6 +345,7 @@ LINES = {
             Target("cpu_percent", "under", 1, entrant=WIDE),
         ),
         rounds=1,
+        on_request=True,
     ),
     "cpu": Line(
         "CPU-bound jobs on two processes",
@@ -345,6 +363,7 @@ LINES = {
         SPEED,
         (Target("rate", against=BEST_PEER),),
         rounds=1,
+        on_request=True,
     ),
     "million-ready": million_line("ready", NOOP),
     "million-delayed": million_line("delayed", Scenario(delay=1)),

@@ -21,17 +21,6 @@ CHAIN_LINKS = 10
 # Long enough for every queue to have sent its last acknowledgements.
 SETTLING_SECONDS = 0.05
 
-TIME_THE_IMPORT = """
-import time
-started = time.perf_counter()
-from jobqueue import Job
-imported = time.perf_counter()
-class Example(Job):
-    n: int
-    def handle(self): ...
-print(imported - started, time.perf_counter() - started)
-"""
-
 
 class Metric(NamedTuple):
     title: str
@@ -46,8 +35,6 @@ METRICS = {
     "redis_us": Metric("Redis µs a job"),
     "redis_commands": Metric("Commands a job"),
     "worker_us": Metric("Worker µs a job"),
-    "import_ms": Metric("Import, ms"),
-    "first_job_ms": Metric("With a first job class, ms"),
     "fill_us": Metric("Dispatch µs a job"),
     "fill_redis_us": Metric("Redis µs a dispatch"),
     "flush_us": Metric("Flush µs a job"),
@@ -83,10 +70,15 @@ def backlog(trial: Trial) -> Figures:
     processes = trial.worker_processes()
     for process in processes:
         process.suspend()
+    redis_before = _redis_cpu(trial)
     trial.ask("fill", WARM_UP_JOBS, trial.scenario.count)
+    fill_seconds = _redis_cpu(trial) - redis_before
     with _costs(trial) as figures:
+        figures["fill_redis_us"] = 1e6 * fill_seconds / (trial.scenario.count - WARM_UP_JOBS)
         for process in processes:
             process.resume()
+        if trial.scenario.durable == "signal":
+            trial.ask("signal", WARM_UP_JOBS, trial.scenario.count)
     return figures
 
 
@@ -148,7 +140,11 @@ def dispatch(trial: Trial) -> Figures:
     grown = trial.redis.info("memory")["used_memory"] - before
     if (stored := trial.ask("unfinished")) != count:
         raise trial.failure(f"{stored:,} of {count:,} jobs were stored")
-    return {"rate": (count - 1) / seconds, "bytes": grown / (count - 1)}
+    return {
+        "rate": (count - 1) / seconds,
+        "job_us": 1e6 * seconds / (count - 1),
+        "bytes": grown / (count - 1),
+    }
 
 
 def pickup(trial: Trial) -> Figures:
@@ -184,16 +180,6 @@ def chain(trial: Trial) -> Figures:
     return _spread(gaps)
 
 
-def importing(trial: Trial) -> Figures:
-    """Time the import of `Job` in new processes. A bare `import jobqueue` loads nothing yet."""
-    trial.ask("worker_command")
-    runs = [trial.run("python", "-c", TIME_THE_IMPORT).split() for _ in range(3)]
-    return {
-        "import_ms": 1000 * statistics.median(float(run[0]) for run in runs),
-        "first_job_ms": 1000 * statistics.median(float(run[1]) for run in runs),
-    }
-
-
 def delays(trial: Trial) -> Figures:
     """Signed lateness of delayed jobs, due at times that do not line up with any poller."""
     draw = random.Random(1).randint
@@ -226,8 +212,18 @@ def _start_warm_worker(trial: Trial) -> None:
     """The first jobs make the connections and load the scripts, and are not measured."""
     trial.start_worker()
     trial.ask("fill", 0, WARM_UP_JOBS)
+    if trial.scenario.durable == "signal":
+        trial.ask("signal", 0, WARM_UP_JOBS)
     trial.wait_for_runs(WARM_UP_JOBS)
-    time.sleep(SETTLING_SECONDS)
+    # Its other processes, and the calls with which each starts, may take longer.
+    while _cores_in_use(trial) > 0.5:
+        pass
+
+
+def _cores_in_use(trial: Trial, seconds: float = 0.3) -> float:
+    before = _worker_cpu(trial)
+    time.sleep(seconds)
+    return (_worker_cpu(trial) - before) / seconds
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import os
 import time
 from pathlib import Path
 
-from bench.scenario import Scenario
+from bench.scenario import CHILDREN, Scenario
 
 JOB_NAME = "app.jobs.SendEmail"
 URL = os.environ["BENCH_URL"]
@@ -30,6 +30,16 @@ _starts = _shared("starts").cast("d")
 
 def has_run(n: int) -> bool:
     return _runs[n] > 0
+
+
+def before_the_wait(n: int) -> int:
+    """The number of the run with which the job `n` asks for its signal."""
+    return SCENARIO.count + n
+
+
+def children_of(n: int) -> range:
+    first = SCENARIO.count + n * CHILDREN
+    return range(first, first + CHILDREN)
 
 
 def noop(n: int) -> None:

@@ -1,14 +1,12 @@
 """The queues that take part, and the environments that they run in."""
 
 import fcntl
-import json
 import os
 import shutil
 import subprocess
 import sys
-import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -31,10 +29,7 @@ class Queue:
     rival: bool = False
 
     client = ("redis", "hiredis", "uvloop")
-
-    @property
-    def adapter(self) -> str:
-        return self.name
+    needs_postgres = False
 
     def is_available(self) -> bool:
         return True
@@ -49,9 +44,6 @@ class Queue:
     def variables(self) -> dict[str, str]:
         return {"PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}"}
 
-    def driver_command(self) -> list[str]:
-        return [str(self.python), "-m", "bench.driver", self.adapter]
-
     def versions(self) -> dict[str, str]:
         names = [package.partition("[")[0] for package in (*self.packages, *self.client)]
         code = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
@@ -60,8 +52,8 @@ class Queue:
         return dict(zip(names, found.split(), strict=True)) | {"Python": python}
 
 
-class Installed(Queue):
-    """A queue in an environment of its own, with nothing but what it needs."""
+class Peer(Queue):
+    """A queue that ours is compared with, in an environment that has only what it needs."""
 
     @property
     def folder(self) -> Path:
@@ -77,71 +69,23 @@ class Installed(Queue):
             # Another checkout may be installing the same.
             fcntl.flock(lock, fcntl.LOCK_EX)
             receipt = self.folder / "installed"
-            if receipt.exists() and receipt.read_text() == self.requirements():
+            if receipt.exists() and receipt.read_text() == " ".join(self.packages):
                 return
             print(f"Installing {self.title}", file=sys.stderr)
-            for command in self.install_commands():
-                subprocess.run(command, stdout=sys.stderr, check=True)
-            receipt.write_text(self.requirements())
-
-    def requirements(self) -> str:
-        """When this changes, the environment is made anew."""
-        return " ".join(self.packages)
+            run = partial(subprocess.run, stdout=sys.stderr, check=True)
+            run([self.base_python(), "-m", "venv", "--clear", self.folder])
+            run([self.python, "-m", "pip", "install", "--quiet", *self.packages, *self.client])
+            receipt.write_text(" ".join(self.packages))
 
     def base_python(self) -> str | Path:
         return sys.executable
 
-    def pip_arguments(self) -> list[str | Path]:
-        return [*self.packages, *self.client]
 
-    def install_commands(self) -> Iterator[list[str | Path]]:
-        yield [self.base_python(), "-m", "venv", "--clear", self.folder]
-        yield [self.python, "-m", "pip", "install", "--quiet", *self.pip_arguments()]
+class NewPythonPeer(Peer):
+    """It does not run on Python 3.11."""
 
-
-class Ours(Installed):
-    """This checkout, as it is at each moment."""
-
-    @property
-    def folder(self) -> Path:
-        return ROOT / ".venv-bench" / self.name
-
-    def requirements(self) -> str:
-        return str(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-
-    def pip_arguments(self) -> list[str | Path]:
-        return ["--editable", ROOT]
-
-
-class FirstRelease(Installed):
-    """jobqueue 0.1.0, built from this repository's history."""
-
-    commit = "57d27dc"
-
-    @property
-    def adapter(self) -> str:
-        return "jobqueue"
-
-    def is_available(self) -> bool:
-        """Not in a shallow clone."""
-        ask = ["git", "-C", ROOT, "cat-file", "-e", self.commit]
-        return bool(shutil.which("git")) and not subprocess.run(ask, capture_output=True).returncode
-
-    def install_commands(self) -> Iterator[list[str | Path]]:
-        yield ["git", "-C", ROOT, "archive", "--output", *self.pip_arguments(), self.commit]
-        yield from super().install_commands()
-
-    def pip_arguments(self) -> list[str | Path]:
-        return [ENVIRONMENTS / f"jobqueue-{self.name}.tar"]
-
-
-class Peer(Installed):
-    """A queue that ours is compared with."""
-
-
-class Python312Peer(Peer):
     def base_python(self) -> str:
-        find = [ROOT / "scripts" / "find-python312", ENVIRONMENTS / "python312"]
+        find = [ROOT / "scripts" / "find-newest-python", ENVIRONMENTS / "newest-python"]
         return subprocess.check_output(find, text=True).strip()
 
 
@@ -166,40 +110,21 @@ class FreeThreadedPeer(Peer):
         return prefix / "bin" / "python"
 
 
-class NodePeer(Peer):
-    def is_available(self) -> bool:
-        return bool(shutil.which("node"))
+class PostgresPeer(Peer):
+    """It runs jobs with steps and waits, and keeps them in PostgreSQL."""
 
-    def install_commands(self) -> Iterator[list[str | Path]]:
-        yield ["npm", "install", "--silent", "--prefix", self.folder, *self.packages]
+    client = ("psycopg[binary]", "uvloop")
+    needs_postgres = True
 
-    def variables(self) -> dict[str, str]:
-        return {"NODE_PATH": str(self.folder / "node_modules")}
-
-    def driver_command(self) -> list[str]:
-        return ["node", str(ROOT / "bench" / "adapters" / "bullmq_node.cjs"), "drive"]
-
-    def versions(self) -> dict[str, str]:
-        modules = self.folder / "node_modules"
-        found = {
-            name: json.loads((modules / name / "package.json").read_text())["version"]
-            for name in self.packages
-        }
-        return {**found, "node": subprocess.check_output(["node", "-v"], text=True).strip("v\n")}
-
-
-# Measured whenever jobqueue is, since its targets are ratios to them.
-YARDSTICKS = ("bare", "0.1.0")
 
 # ChasquiMQ is missing because it needs Redis 8.6, and the others are measured on 7.
 QUEUES = {
     queue.name: queue
     for queue in [
-        Ours("jobqueue", "jobqueue", 100_000, 14_000, ("jobqueue", "pydantic")),
+        Queue("jobqueue", "jobqueue", 100_000, 14_000, ("jobqueue", "pydantic")),
         Queue("bare", "No queue", 100_000, 1_000_000),
-        FirstRelease("0.1.0", "Release 0.1.0", 100_000, 14_000, ("jobqueue", "pydantic")),
         Peer("cauli", "cauli", 80_000, 11_000, ("cauli",), rival=True),
-        Python312Peer("blitzq", "BlitzQ", 25_000, 12_000, ("blitzq",), rival=True),
+        NewPythonPeer("blitzq", "BlitzQ", 25_000, 12_000, ("blitzq",), rival=True),
         FreeThreadedPeer("mayu", "mayu", 35_000, 19_000, ("mayu",), rival=True),
         Peer("celery", "Celery", 2_200, 2_800, ("celery[redis]", "kombu"), rival=True),
         Peer("rq", "RQ", 450, 3_900, ("rq",), rival=True),
@@ -207,8 +132,9 @@ QUEUES = {
         Peer("huey", "Huey (not crash-safe)", 6_200, 16_000, ("huey",)),
         Peer("arq", "arq", 2_800, 4_500, ("arq",), rival=True),
         Peer("taskiq", "taskiq", 6_100, 9_400, ("taskiq", "taskiq-redis"), rival=True),
-        Peer("bullmq", "BullMQ (Python)", 4_200, 7_800, ("bullmq",), rival=True),
-        NodePeer("bullmq-node", "BullMQ (Node)", 22_000, 11_000, ("bullmq", "ioredis")),
+        Peer("bullmq", "BullMQ", 4_200, 7_800, ("bullmq",), rival=True),
+        PostgresPeer("absurd", "Absurd", 450, 2_000, ("absurd-sdk", "absurdctl"), rival=True),
+        PostgresPeer("dbos", "DBOS", 150, 500, ("dbos",), rival=True),
     ]
 }
 

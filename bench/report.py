@@ -19,14 +19,9 @@ def report(results: Results) -> str:
         "The best peer is the best crash-safe Python queue on that line.",
         *(f"## Failed trial\n\n```\n{failure}\n```" for failure in results.failures),
         *(part for name in LINES for part in _line(name, results)),
-        *_capacity(results),
-        "## Versions",
-        _table(
-            ["Queue", "Packages"],
-            (
-                [title, ", ".join(f"{name} {version}" for name, version in packages.items())]
-                for title, packages in results.versions.items()
-            ),
+        "## Targets",
+        table(
+            ["Line", "Measure", "Ours", "Against", "Ratio", "Target", "Result"], _targets(results)
         ),
     ]
     return "\n\n".join(sections)
@@ -48,7 +43,7 @@ def _line(name: str, results: Results) -> Iterator[str]:
         return
     line = LINES[name]
     yield f"## {line.title} (`{name}`)"
-    yield _table(
+    yield table(
         ["Queue", *(METRICS[metric].title for metric in line.metrics), "Rounds"],
         (
             [
@@ -59,11 +54,12 @@ def _line(name: str, results: Results) -> Iterator[str]:
             for entrant in sorted(figures, key=lambda label: not label.startswith("jobqueue"))
         ),
     )
-    if line.targets:
-        yield _table(
-            ["Measure", "Ours", "Against", "Ratio", "Target", "Result"],
-            (_target(target, figures) for target in line.targets),
-        )
+
+
+def _targets(results: Results) -> Iterator[list[str]]:
+    for name, line in LINES.items():
+        if figures := results.figures(name):
+            yield from ([f"`{name}`", *_target(target, figures)] for target in line.targets)
 
 
 def _target(target: Target, figures: dict[str, Figures]) -> list[str]:
@@ -80,32 +76,6 @@ def _target(target: Target, figures: dict[str, Figures]) -> list[str]:
     return [measure, number(verdict.ours), against, ratio, rule, OUTCOMES[verdict.met]]
 
 
-def _capacity(results: Results) -> Iterator[str]:
-    """Every kind of job beside the plain no-op, to show what is out of proportion."""
-    plain = results.figures("noop").get("jobqueue")
-    rows = [
-        [
-            line.title + entrant.replace("jobqueue", ""),
-            number(figures["rate"]),
-            f"{number(figures['rate'] / plain['rate'])}x" if plain else "",
-            number(figures["redis_us"]),
-            number(1e6 / figures["redis_us"]),
-            number(1e6 / (figures["redis_us"] + figures["fill_redis_us"])),
-        ]
-        for name, line in LINES.items()
-        for entrant, figures in results.figures(name).items()
-        if entrant.startswith("jobqueue") and "fill_redis_us" in figures and "rate" in line.metrics
-    ]
-    if rows:
-        yield "## What one Redis node can carry"
-        yield (
-            "Redis's CPU time, user and system, for each job that jobqueue works off, and the "
-            "rate at which that would fill the one core that runs Redis's commands. Fast jobs "
-            "share their calls; slow jobs that finish one at a time cannot."
-        )
-        header = ["Jobs", "Jobs/s", "Of no-op", "Redis µs a job", "Jobs/s a node"]
-        yield _table([*header, "With their bulk dispatch"], rows)
-
-
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+def table(header: list[str], rows: Iterable[list[str]], align: str = "--:") -> str:
+    rule = ["---", *[align] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])

@@ -5,7 +5,9 @@ import platform
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from subprocess import CalledProcessError
 from tempfile import TemporaryDirectory
@@ -15,12 +17,15 @@ import psutil
 from bench import measures
 from bench.lines import LINES, Entrant
 from bench.measures import METRICS, Figures
-from bench.queues import QUEUES, YARDSTICKS, Peer, available
+from bench.queues import QUEUES, Peer, Queue
 from bench.scenario import Scenario
 from bench.trial import Trial, TrialFailed
+from tests.support.databases import PostgresServer
 from tests.support.servers import RedisServer
 
 Measure = Callable[[Trial], Figures]
+Taken = dict[tuple[Measure, Entrant], Figures | None]
+"""The trials of one round. Entrants that recur with the same measure share one."""
 
 SLOW_LOG = ("--slowlog-log-slower-than", 2000, "--slowlog-max-len", 100_000)
 
@@ -43,10 +48,27 @@ class Results:
         }
 
 
-def run(lines: list[str], queues: list[str], rounds: int | None, seconds: float) -> Results:
-    started = time.monotonic()
-    if "jobqueue" in queues:
-        queues = [*queues, *(name for name in available() if name in YARDSTICKS)]
+@dataclass
+class Stores:
+    """The servers of one run. PostgreSQL starts only if a queue needs it."""
+
+    redis: RedisServer
+    cleanup: ExitStack
+
+    @cached_property
+    def postgres(self) -> PostgresServer:
+        return self.cleanup.enter_context(PostgresServer())
+
+    def trial(self, queue: Queue, scenario: Scenario) -> Trial:
+        url = self.redis.url
+        if queue.needs_postgres:
+            url = self.postgres.new_database().replace("+psycopg", "")
+        return Trial(queue, scenario, self.redis, url)
+
+
+def run(
+    lines: list[str], queues: list[str], rounds: int | None, seconds: float, minutes: float
+) -> Results:
     plan = [
         (line, label, entrant)
         for line in lines
@@ -65,13 +87,22 @@ def run(lines: list[str], queues: list[str], rounds: int | None, seconds: float)
             if queue.packages:
                 versions[queue.title] = queue.versions()
 
-    with TemporaryDirectory() as folder, RedisServer(folder, *SLOW_LOG) as server:
-        results = Results(_machine(server), versions, failures=failures)
+    started = time.monotonic()
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(TemporaryDirectory())
+        stores = Stores(cleanup.enter_context(RedisServer(folder, *SLOW_LOG)), cleanup)
+        results = Results(_machine(stores.redis), versions, failures=failures)
         last_round = rounds or max(LINES[line].rounds for line in lines)
         for number in range(1, last_round + 1):
             print(f"Round {number} of {last_round}", file=sys.stderr)
-            due = [step for step in plan if rounds or _earns_round(number, *step, results)]
-            _run_round(due, seconds, server, results)
+            taken: Taken = {}
+            for line in lines:
+                # Checked between lines, so that those who are compared have run equally often.
+                if number > 1 and not rounds and time.monotonic() > started + 60 * minutes:
+                    break
+                steps = [step for step in plan if step[0] == line]
+                due = [step for step in steps if rounds or _earns_round(number, *step, results)]
+                _run_line(due, taken, seconds, stores, results)
     results.seconds = time.monotonic() - started
     return results
 
@@ -86,17 +117,20 @@ def _earns_round(number: int, line: str, label: str, entrant: Entrant, results: 
     return any(label in target.opponents(figures)[:1] for target in LINES[line].targets)
 
 
-def _run_round(
-    plan: list[tuple[str, str, Entrant]], seconds: float, server: RedisServer, results: Results
+def _run_line(
+    plan: list[tuple[str, str, Entrant]],
+    taken: Taken,
+    seconds: float,
+    stores: Stores,
+    results: Results,
 ) -> None:
-    taken: dict[tuple[Measure, Entrant], Figures | None] = {}
     for line, label, entrant in plan:
         measure = LINES[line].measure
         if (measure, entrant) not in taken:
             started = time.monotonic()
             scenario = _sized(measure, entrant, seconds)
             try:
-                with Trial(QUEUES[entrant.queue], scenario, server) as trial:
+                with stores.trial(QUEUES[entrant.queue], scenario) as trial:
                     taken[measure, entrant] = found = measure(trial)
                 summary = "  ".join(f"{key}={found[key]:,.2f}" for key in LINES[line].metrics)
             except TrialFailed as failure:
@@ -116,6 +150,8 @@ def _sized(measure: Measure, entrant: Entrant, seconds: float) -> Scenario:
     if measure is measures.dispatch:
         shares_calls = scenario.bulk or scenario.tasks > 1
         rate = max(rate / 2, queue.dispatch_rate) if shares_calls else queue.dispatch_rate
+    if scenario.durable == "children" and queue.needs_postgres:
+        rate /= 4
     count = round(seconds * min(rate, scenario.top_rate))
     return replace(scenario, count=scenario.count or max(count, 2 * measures.WARM_UP_JOBS))
 

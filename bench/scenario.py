@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+STEPS = 5
+CHILDREN = 10
+SLEEP_SECONDS = 0.01
+
 
 @dataclass(frozen=True)
 class Scenario:
@@ -10,12 +14,15 @@ class Scenario:
     outcome: Literal["succeed", "retry", "fail"] = "succeed"
     asynchronous: bool = False
     guard: Literal["rate", "breaker", "concurrency"] | None = None
-    feature: Literal["result", "step", "unrepeatable", "nested"] | None = None
+    feature: Literal["result", "unrepeatable", "nested", "gather"] | None = None
+    durable: Literal["steps", "sleep", "signal", "children"] | None = None
+    installed: Literal["listener", "middleware", "django"] | None = None
     turn: Literal["priority", "fair_by", "ordered_by", "expires", "unique_until"] | None = None
     # How many tenants or ordering keys the jobs are spread over.
     keys: int = 1
     padding: int = 0
     queues: int = 1
+    partitions: int = 1
     delay: float = 0
     bulk: bool = True
     # With a number, jobs are dispatched by that many async tasks at once.
@@ -36,4 +43,6 @@ class Scenario:
     @property
     def runs(self) -> int:
         """How many times a handler must run in all."""
-        return self.count * (2 if self.outcome == "retry" else 1)
+        if self.durable == "children":
+            return self.count * (1 + CHILDREN)
+        return self.count * (2 if self.outcome == "retry" or self.durable == "signal" else 1)

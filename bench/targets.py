@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from bench.measures import METRICS, Figures
-from bench.queues import QUEUES, Peer
+from bench.queues import QUEUES
 
 BEST_PEER = "best peer"
-ANY_PEER = "best of all peers"
-"""Also one that is not crash-safe, or not Python."""
 RULES = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
 
@@ -45,8 +43,6 @@ class Target:
         """The entrants that ours may be compared with, the best first."""
         if self.against == BEST_PEER:
             names = [name for name, queue in QUEUES.items() if queue.rival]
-        elif self.against == ANY_PEER:
-            names = [name for name, queue in QUEUES.items() if isinstance(queue, Peer)]
         else:
             names = [self.against] if self.against else []
         return sorted(

@@ -1,4 +1,4 @@
-"""One queue running one scenario on an empty Redis: its producer, its worker and their checks."""
+"""One queue running one scenario on an empty store: its producer, its worker and their checks."""
 
 import json
 import mmap
@@ -29,21 +29,24 @@ class TrialFailed(Exception):
 
 
 class Trial(ExitStack):
-    def __init__(self, queue: Queue, scenario: Scenario, server: RedisServer) -> None:
+    def __init__(self, queue: Queue, scenario: Scenario, server: RedisServer, url: str) -> None:
+        """`url` is the server's, or that of an empty database for a queue that needs one."""
         super().__init__()
         self.queue = queue
         self.scenario = scenario
         self.server = server
+        self.url = url
         self.redis = self.enter_context(server.client(socket_timeout=PATIENCE))
         self.redis.flushall()
         self.redis.slowlog_reset()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        # Only this package is in sight, or the checkout's jobqueue would hide an installed one.
+        # Only this package is in sight, so that nothing else of ours hides a peer's module.
         (self.folder / "bench").symlink_to(ROOT / "bench")
         self.runs = self._share("runs", scenario.runs)
         self.starts = self._share("starts", 8 * (scenario.count if scenario.work == "stamp" else 1))
         self.log = self.enter_context((self.folder / "log").open("ab"))
-        self.driver = self._spawn(queue.driver_command(), server.url, subprocess.PIPE)
+        driver = [queue.python, "-m", "bench.driver", queue.name]
+        self.driver = self._spawn(driver, url, subprocess.PIPE)
 
     def ask(self, action: str, *arguments: object) -> Any:
         """Have the producer do something; `bench.driver` lists what it can do."""
@@ -56,7 +59,7 @@ class Trial(ExitStack):
         return json.loads(reply)
 
     def start_worker(self) -> None:
-        url = self.server.url
+        url = self.url
         if self.scenario.link_delay:
             url = self.enter_context(Proxy(self.server.port, delay=self.scenario.link_delay)).url
         self.worker = self._spawn(self.ask("worker_command"), url, self.log)
@@ -66,7 +69,7 @@ class Trial(ExitStack):
 
     def run(self, *command: str) -> str:
         """Run a command in the queue's environment to its end, and return what it printed."""
-        process = self._spawn(list(command), self.server.url, subprocess.PIPE)
+        process = self._spawn(list(command), self.url, subprocess.PIPE)
         printed, _ = process.communicate()
         if process.returncode:
             raise self.failure(f"`{' '.join(command)}` failed")

@@ -1,7 +1,5 @@
-"""jobqueue, with default settings unless the scenario names others. Also runs on 0.1.0."""
+"""jobqueue, with default settings unless the scenario names others."""
 
-import json
-import subprocess
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -10,7 +8,8 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel
 
 import jobqueue
-from bench.probe import JOB_NAME, SCENARIO, awork, work
+from bench.probe import JOB_NAME, SCENARIO, awork, before_the_wait, children_of, work
+from bench.scenario import SLEEP_SECONDS, STEPS
 
 # Limits so wide that they admit every job.
 GUARDS = {
@@ -77,11 +76,48 @@ class KeepsResult(jobqueue.Job):
         return self.n
 
 
-class HasStep(jobqueue.Job):
+class Gathered(jobqueue.Job):
+    n: int
+
+    gather = jobqueue.Gather(100, within="10ms") if SCENARIO.feature == "gather" else None
+
+    @classmethod
+    def handle_many(cls, jobs):
+        for job in jobs:
+            work(job.n)
+
+
+class HasSteps(jobqueue.Job):
     n: int
 
     def handle(self):
-        self.step("charge", lambda: self.n)
+        for number in range(STEPS):
+            self.step(f"step {number}", lambda: self.n)
+        work(self.n)
+
+
+class Sleeps(jobqueue.Job):
+    n: int
+
+    def handle(self):
+        self.attempt.sleep("pause", SLEEP_SECONDS)
+        work(self.n)
+
+
+class Signalled(jobqueue.Job):
+    n: int
+
+    def handle(self):
+        self.step("ask", lambda: work(before_the_wait(self.n)))
+        self.attempt.wait_for("answer")
+        work(self.n)
+
+
+class Parent(jobqueue.Job):
+    n: int
+
+    def handle(self):
+        self.attempt.run("children", jobqueue.batch(Sync(n=n) for n in children_of(self.n)))
         work(self.n)
 
 
@@ -134,13 +170,16 @@ def taking_turns():
 
 FEATURES = {
     "result": KeepsResult,
-    "step": HasStep,
+    "gather": Gathered,
     "unrepeatable": Unrepeatable,
     "nested": partial(Nested, items=ITEMS),
 }
+DURABLE = {"steps": HasSteps, "sleep": Sleeps, "signal": Signalled, "children": Parent}
 
 if SCENARIO.feature:
     job_class = FEATURES[SCENARIO.feature]
+elif SCENARIO.durable:
+    job_class = DURABLE[SCENARIO.durable]
 elif SCENARIO.turn:
     job_class = taking_turns()
 elif SCENARIO.asynchronous:
@@ -149,6 +188,29 @@ elif SCENARIO.padding:
     job_class = Padded
 else:
     job_class = {"succeed": Sync, "retry": Retried, "fail": Failing}[SCENARIO.outcome]
+
+if SCENARIO.installed == "listener":
+    jobqueue.on("succeeded")(lambda job: None)
+elif SCENARIO.installed == "middleware":
+    jobqueue.use(lambda job, call_next: call_next())
+elif SCENARIO.installed == "django":
+    import django
+    from django.conf import settings
+    from django.core.management import call_command
+
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": "app.sqlite3"}
+    settings.configure(INSTALLED_APPS=["jobqueue.contrib.django"], DATABASES={"default": database})
+    django.setup()
+
+client = jobqueue.Client()
+refs_to_signal = []
+
+
+def prepare():
+    if SCENARIO.installed == "django":
+        call_command("migrate", verbosity=0)
+    if SCENARIO.partitions > 1:
+        client.set_partitions(SCENARIO.partitions)
 
 
 def worker_command():
@@ -179,16 +241,20 @@ def send_chain(payloads):
 def send_many(payloads):
     jobs = (job_class(**payload) for payload in payloads)
     if SCENARIO.queues == 1:
-        jobqueue.dispatch_many(jobs, delay=SCENARIO.delay or None)
+        refs = jobqueue.dispatch_many(jobs, delay=SCENARIO.delay or None)
+        refs_to_signal.extend(refs if SCENARIO.durable == "signal" else ())
         return
     listed = list(jobs)
     for n in range(SCENARIO.queues):
         jobqueue.dispatch_many(listed[n :: SCENARIO.queues], queue=f"queue-{n}")
 
 
+def signal(n):
+    refs_to_signal[n].signal("answer")
+
+
 def unfinished():
-    status = json.loads(subprocess.check_output(["jobqueue", "status", "--json"]))
-    states = ("ready", "delayed", "waiting", "running")
-    held = sum(queue[state] for queue in status["queues"].values() for state in states)
+    status = client.status()
+    held = sum(q.ready + q.delayed + q.waiting + q.running for q in status.queues.values())
     expected_failures = SCENARIO.count if SCENARIO.outcome == "fail" else 0
-    return held + abs(status["failed"] - expected_failures)
+    return held + abs(status.failed - expected_failures)

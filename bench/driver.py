@@ -77,7 +77,7 @@ async def signal(first: int, end: int) -> None:
     for n in range(first, end):
         while not has_run(before_the_wait(n)):
             time.sleep(0.001)
-        adapter.signal(n)
+        await settled(adapter.signal(n))
 
 
 async def pace(first: int, plan: list[tuple[float, float]]) -> list[float]:
@@ -100,7 +100,7 @@ async def serve() -> None:
         "pace": pace,
     }
     if hasattr(adapter, "prepare"):
-        adapter.prepare()
+        await settled(adapter.prepare())
     for line in sys.stdin:
         action, *arguments = json.loads(line)
         act = actions.get(action) or getattr(adapter, action)

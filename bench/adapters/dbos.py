@@ -1,5 +1,6 @@
 """DBOS, with queues that are polled every 10 ms and run 32 workflows at a time."""
 
+import asyncio
 import threading
 
 import psycopg
@@ -62,24 +63,26 @@ def parent(n):
     work(n)
 
 
-def prepare():
+async def prepare():
     DBOS.listen_queues([])  # The producer runs nothing.
     DBOS.launch()
-    DBOS.register_queue("default", worker_concurrency=32, polling_interval_sec=0.01)
+    await DBOS.register_queue_async("default", worker_concurrency=32, polling_interval_sec=0.01)
 
 
 def worker_command():
     return ["python", "-m", __name__]
 
 
-def send(payload, delay):
+async def send(payload, delay):
     workflow = {"steps": steps, "sleep": sleep, "signal": signalled, "children": parent}
-    handle = DBOS.enqueue_workflow("default", workflow[SCENARIO.durable], payload["n"])
+    handle = await asyncio.to_thread(
+        DBOS.enqueue_workflow, "default", workflow[SCENARIO.durable], payload["n"]
+    )
     workflow_ids.append(handle.workflow_id)
 
 
-def signal(n):
-    DBOS.send(workflow_ids[n], None, "answer")
+async def signal(n):
+    await DBOS.send_async(workflow_ids[n], None, "answer")
 
 
 def unfinished():

@@ -76,17 +76,6 @@ class KeepsResult(jobqueue.Job):
         return self.n
 
 
-class Gathered(jobqueue.Job):
-    n: int
-
-    gather = jobqueue.Gather(100, within="10ms") if SCENARIO.feature == "gather" else None
-
-    @classmethod
-    def handle_many(cls, jobs):
-        for job in jobs:
-            work(job.n)
-
-
 class HasSteps(jobqueue.Job):
     n: int
 
@@ -168,15 +157,31 @@ def taking_turns():
     return lambda n: keyed.job(n, n % SCENARIO.keys)
 
 
+def gathering():
+    class Gathered(jobqueue.Job):
+        n: int
+
+        job_name = "bench.gathered"
+        gather = jobqueue.Gather(100, within="10ms")
+
+        @classmethod
+        def handle_many(cls, jobs):
+            for job in jobs:
+                work(job.n)
+
+    return Gathered
+
+
 FEATURES = {
     "result": KeepsResult,
-    "gather": Gathered,
     "unrepeatable": Unrepeatable,
     "nested": partial(Nested, items=ITEMS),
 }
 DURABLE = {"steps": HasSteps, "sleep": Sleeps, "signal": Signalled, "children": Parent}
 
-if SCENARIO.feature:
+if SCENARIO.feature == "gather":
+    job_class = gathering()
+elif SCENARIO.feature:
     job_class = FEATURES[SCENARIO.feature]
 elif SCENARIO.durable:
     job_class = DURABLE[SCENARIO.durable]

@@ -86,6 +86,7 @@ class App:
         job.runs.append(run)
         world.ledger.runs.append(run)
         world.note(f"{job} starts try {number}")
+        world.moments["start"].wake()
         try:
             for feature in world.features:
                 await feature.during(run)
@@ -100,6 +101,7 @@ class App:
         finally:
             run.left_at = kernel.monotonic()
             world.note(f"{job} ends: {run.outcome}")
+            world.moments["end"].wake()
         return result_of(job)
 
     def _announce(self, instance):

@@ -11,10 +11,12 @@ from simulation.world.kernel import kernel
 _LONGEST_STANDSTILL = 60
 """Seconds. Longer than any wait in a story, and than the recovery of a lost machine's jobs."""
 _TIME_TO_RECOVER = 8
+_MOST_BULK_ACTS = 6
+"""Some jobs fail again however often they are retried."""
 _DAY = 24 * 3600
-_PENDING = ("ready", "delayed", "waiting", "running")
+_STORED = ("ready", "delayed", "waiting", "running", "failed")
 _KEPT_FOR_GOOD = re.compile(
-    r"meta|queue_names|counts|classes|class_marks|log|wake(:.*)?"
+    r"meta|paused|queue_names|counts|classes|class_marks|log|wake(:.*)?"
     r"|guard_settings|stats:total"
 )
 """What describes the namespace, and does not grow with its jobs."""
@@ -25,7 +27,7 @@ def finish_all_jobs(world):
     events, moved_at, pause = None, kernel.now, 0.3
     while kernel.now < moved_at + _LONGEST_STANDSTILL:
         kernel.sleep(pause)
-        stored = world.client.count_jobs(state=[*_PENDING, "failed"])
+        stored = world.client.count_jobs(state=_STORED)
         is_running = any(run.ended == inf for run in world.ledger.runs)
         if not (stored or is_running or _is_on_its_way(world)):
             return ""
@@ -35,7 +37,7 @@ def finish_all_jobs(world):
             moved_at, pause = kernel.now, 0.6
         if kernel.now > moved_at + _LONGEST_STANDSTILL / 2:
             moved_at += sum(feature.outwait() for feature in world.features)
-    left = world.client.jobs(state=[*_PENDING, "failed"])
+    left = world.client.jobs(state=_STORED)
     reasons = [f"job {job.payload.get('n')}: {world.client.explain(job)}" for job in left]
     return "; ".join(reasons) or f"the counts are {world.client.status().queues}"
 
@@ -46,6 +48,8 @@ def _is_on_its_way(world):
 
 def _deal_with_failures(world):
     client = world.client
+    if world.setup.get("retries_in_bulk") and _retry_all(world):
+        return
     for record in list(client.failed()):
         job = next((job for job in world.ledger.jobs if job.id == record.id and job.runs), None)
         job = job or world.ledger.job(record.payload["n"])
@@ -55,6 +59,7 @@ def _deal_with_failures(world):
             continue  # It will be redriven.
         # A retry by id would apply an old payload after a newer one.
         is_wanted = not world.setup.get("gives_up") and "debounce" not in job.options
+        is_wanted &= record.error.type != "WrongPartition"
         effect = "retry" if is_wanted and _retry(client, record) else "delete"
         if effect == "delete":
             with suppress(NotFound):
@@ -62,6 +67,16 @@ def _deal_with_failures(world):
         world.note(f"{effect} the failed {job} ({record.reason})")
         covers = lambda job, id=record.id: job.id in (id, None)  # noqa: E731
         world.ledger.acts.append(Act(effect, covers, kernel.now, kernel.monotonic()))
+
+
+def _retry_all(world):
+    began = kernel.now
+    if sum(act.is_bulk for act in world.ledger.acts) >= _MOST_BULK_ACTS:
+        return 0
+    if count := world.client.retry_all().count:
+        world.note(f"retry_all() counts {count}")
+        world.ledger.acts.append(Act("retry", lambda _: True, began, kernel.now, is_bulk=True))
+    return count
 
 
 def _retry(client, record):
@@ -73,29 +88,35 @@ def _retry(client, record):
 
 
 def check_nothing_is_left(world):
-    """Workers tidy up for some days, and then only time does."""
-    is_partitioned = len(world.network.prefixes) > 1
-    has_much_to_tidy = len(world.releases) > 1 or any(worker.is_lost for worker in world.workers)
-    has_much_to_tidy |= bool(world.ledger.rollbacks)  # It may have brought a lease back.
-    # A pointer to another partition is dropped in the round after what it points to.
-    for _ in range(2 if is_partitioned else 1):
+    _let_workers_tidy_up(world, seconds=0.2, rounds=1)
+    if _leftovers(world):
+        # Some things take longer, such as a lost machine's lease. A leak stays all the same.
+        world.needs_scheduler = False
+        world.start_worker(concurrency=1)
+        kernel.sleep(1)
+        _let_workers_tidy_up(world, _TIME_TO_RECOVER, rounds=2)
+    left = [f"{key} = {world.redis.show(key)}" for key in _leftovers(world)]
+    world.expect(not left, "Nothing is left in Redis", "; ".join(left))
+
+
+def _let_workers_tidy_up(world, seconds, rounds):
+    """They work for so long every other day, and then stop for weeks."""
+    for _ in range(rounds):
         world.pass_time(2 * _DAY)
-        kernel.sleep(_TIME_TO_RECOVER if has_much_to_tidy else 0.2)
+        kernel.sleep(seconds)
     for worker in world.workers:
         worker.stop()
     began = kernel.now
     while any(worker.is_running for worker in world.workers):
         world.expect(kernel.now < began + 10, "An idle worker stops when it is told to", "")
         kernel.sleep(0.1)
-    queues = world.client.status().queues
-    counts = {(name, state): getattr(queues[name], state) for name in queues for state in _PENDING}
-    world.expect(not any(counts.values()), "No job appears once all have ended", counts)
+    stored = world.client.count_jobs(state=_STORED)
+    world.expect(not stored, "No job appears once all have ended", f"{stored} are counted")
     for feature in world.features:
         feature.tidy_up()
     world.pass_time(40 * _DAY)
-    left = [
-        f"{key} = {world.redis.show(key)}"
-        for key in world.redis.all_keys()
-        if not _KEPT_FOR_GOOD.fullmatch(key.partition("}:")[2])
-    ]
-    world.expect(not left, "Nothing is left in Redis", "; ".join(left))
+
+
+def _leftovers(world):
+    keys = world.redis.all_keys()
+    return [key for key in keys if not _KEPT_FOR_GOOD.fullmatch(key.partition("}:")[2])]

@@ -52,6 +52,9 @@ class Feature:
     def draw_dispatch_options(self, author, options):
         """Adds arguments of `dispatch`."""
 
+    def draw_prelude(self, author, step):
+        """Returns a step to come just before this one, or None."""
+
     def allows(self, verb, options):
         """Whether a job of a class with these options may do that."""
         return True

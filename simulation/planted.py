@@ -26,7 +26,9 @@ def try_planted_faults(names, seeds, processes):
                 shutil.copytree(_ROOT / package, Path(folder, package))
             Path(folder, "tests/__init__.py").touch()
             _plant(name, faults[name], Path(folder, "jobqueue"))
-            seed, rule = _first_failure(folder, seeds, processes)
+            seed, rule = _first_failure(folder, "--seeds", seeds, "--processes", processes)
+        if seed and _first_failure(_ROOT, "--seed", seed)[0]:
+            sys.exit(f"Seed {seed} fails with no fault planted. See to that first.")
         found += seed is not None
         print(f"| `{name}` | {seed or f'none of {seeds}'} | {rule} |", flush=True)
     print(f"\nFound {found} of {len(names)}.")
@@ -45,9 +47,8 @@ def _plant(name, edits, package):
         path.write_text(text.replace(edit["right"], edit["wrong"]))
 
 
-def _first_failure(folder, seeds, processes):
-    options = ["--seeds", str(seeds), "--processes", str(processes), "--no-shrink"]
-    command = [sys.executable, "-m", "simulation", *options]
+def _first_failure(folder, *options):
+    command = [sys.executable, "-m", "simulation", "--no-shrink", *map(str, options)]
     played = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if found := _FOUND.search(played.stdout):
         return found.groups()

@@ -26,6 +26,7 @@ from simulation.world.processes import AppProcess, Release
 from simulation.world.redis import Redis
 from simulation.world.workers import LEASE, Worker
 
+_LONGEST_WAIT_FOR_A_MOMENT = 1.0
 _TIME_TO_REPORT = 0.3
 
 
@@ -52,6 +53,12 @@ class World:
         self.network = Network(self.redis, self.note, self.setup.get("loss", 0))
         self.features = [feature(self) for feature in all_features()]
         self.releases, self.workers = [], []
+        self.needs_scheduler = "schedule" in self.setup or any(
+            "schedule" in step["do"] for step in story.steps
+        )
+        """An idle one would look at Redis every second."""
+        self.moments = {"start": threads.Waiters(), "end": threads.Waiters()}
+        """Of a run. A step can wait for the next one."""
         self._clients = {}
         self._producers = {}
         self._busy_actors = 0
@@ -82,12 +89,12 @@ class World:
             self.start_worker(**options)
         for feature in self.features:
             feature.begin()
-        actions = {action: feature for feature in self.features for action in feature.actions}
         for step in self.story.steps:
             arguments = dict(step)
             kernel.sleep(arguments.pop("after", 0))
-            self.reach("action", action := arguments.pop("do"))
-            getattr(actions[action], f"do_{action.replace(' ', '_')}")(**arguments)
+            if moment := arguments.pop("on", None):
+                self.moments[moment].wait(_LONGEST_WAIT_FOR_A_MOMENT)
+            self.do(arguments.pop("do"), **arguments)
         kernel.sleep(self.setup.get("linger", 0))
         while self._busy_actors:
             kernel.sleep(0.1)
@@ -114,12 +121,6 @@ class World:
     def add_release(self, options):
         self.releases.append(release := Release(options))
         release.load(App(self).define)
-
-    @property
-    def needs_scheduler(self):
-        """An idle one would look at Redis every second."""
-        steps = self.story.steps
-        return "schedule" in self.setup or any("schedule" in step["do"] for step in steps)
 
     def new_process(self, name, host, release):
         given = {key: v for each in self.features for key, v in each.settings_for(host).items()}
@@ -154,6 +155,11 @@ class World:
         if is_observer not in self._clients:
             self._clients[is_observer] = jobqueue.Client(settings.current().url)
         return self._clients[is_observer]
+
+    def do(self, action, /, **arguments):
+        self.reach("action", action)
+        [feature] = [feature for feature in self.features if action in feature.actions]
+        getattr(feature, f"do_{action.replace(' ', '_')}")(**arguments)
 
     def act(self, process, action):
         """Runs it on a new thread, whose calls take time and meet faults."""

@@ -11,6 +11,7 @@ from simulation.feature import all_features
 
 KEYS = ("x", "x", "y")
 PRODUCERS = ("web1", "web2")
+_OF_EVERY_STEP = ("do", "after", "on")
 _ENOUGH_JOBS = 12
 _PAUSES = (0, 0, 0.001, 0.01, 0.05, 0.2, 0.2, 0.5, 1, 2)
 
@@ -24,16 +25,16 @@ class Story:
     classes: dict[str, dict] = field(default_factory=dict)
     """The options of each."""
     steps: list[dict] = field(default_factory=list)
-    """Each has what to `do`, so many seconds `after` the last one, and the arguments for that."""
+    """Each has what to `do`, and the arguments for that. It comes so many seconds `after` the last
+    one, or `on` the next start or end of a run."""
 
     def __str__(self):
         lines = [f"setup: {_arguments(self.setup)}"]
         lines += [f"class {name}: {_arguments(options)}" for name, options in self.classes.items()]
-        at = 0
         for step in self.steps:
-            at += step.get("after", 0)
-            arguments = {name: value for name, value in step.items() if name not in ("do", "after")}
-            lines.append(f"at {at:6.3f} s  {step['do']}({_arguments(arguments)})")
+            when = f"next {step['on']}" if "on" in step else f"+{step.get('after', 0)} s"
+            arguments = {name: value for name, value in step.items() if name not in _OF_EVERY_STEP}
+            lines.append(f"{when:>10}  {step['do']}({_arguments(arguments)})")
         return "\n".join(lines)
 
 
@@ -79,20 +80,41 @@ class Author(Random):
             story.classes[name] = self.class_options()
         for feature in self._features:
             feature.draw_after_classes(self, story.setup)
-        weights = {
-            (feature, action): weight
+        self._write_steps()
+        return story
+
+    def _write_steps(self):
+        actions = {
+            action: feature
             for feature in self._features
-            for action, weight in feature.actions.items()
+            for action in feature.actions
             if action not in feature.traits or self.has(action)
         }
-        for _ in range(self.randint(6, 22)):
-            [(feature, action)] = self.choices(list(weights), weights.values())
-            if len(self.jobs) >= _ENOUGH_JOBS and action in feature.adds_jobs:
-                continue
-            arguments = getattr(feature, f"draw_{action.replace(' ', '_')}", lambda _: {})(self)
-            if arguments is not None:
-                story.steps.append({"after": self.choice(_PAUSES), "do": action, **arguments})
-        return story
+        weights = [feature.actions[action] for action, feature in actions.items()]
+        for action in self.choices(list(actions), weights, k=self.randint(6, 22)):
+            feature = actions[action]
+            if action not in feature.adds_jobs:
+                self._add_step(feature, action, self._timing(action))
+                if self.random() < 0.2 and len(self.jobs) < 2 * _ENOUGH_JOBS:
+                    # What an action or a fault leaves behind is soon tidied up.
+                    self._add_step(actions["dispatch"], "dispatch", {"after": 0.05})
+            elif len(self.jobs) < _ENOUGH_JOBS:
+                self._add_step(feature, action, self._timing(action))
+
+    def _add_step(self, feature, action, timing):
+        draw = getattr(feature, f"draw_{action.replace(' ', '_')}", lambda _: {})
+        if (arguments := draw(self)) is None:
+            return
+        step = {"do": action, **arguments}
+        preludes = filter(None, (each.draw_prelude(self, step) for each in self._features))
+        first, *rest = *preludes, step
+        self.story.steps += [timing | first, *rest]
+
+    def _timing(self, action):
+        """Steps at blind times would mostly find the workers idle."""
+        if self.jobs and action != "dispatch" and self.random() < 0.4:
+            return {"on": self.choice(("start", "start", "end"))}
+        return {"after": self.choice(_PAUSES)}
 
     def has(self, trait):
         return trait in self.story.traits
@@ -119,7 +141,9 @@ class Author(Random):
             "of": self.choice(names),
             "key": self.choice(KEYS),
         }
-        if takes := self.choice((0, 0, 0.02, 0.3, 0.7)):
+        if self.jobs and self.jobs[-1]["of"] in names and self.random() < 0.4:
+            job |= {name: self.jobs[-1][name] for name in ("of", "key")}
+        if takes := self.choice((0, 0, 0.02, 0.3, 0.7, 1.2)):
             job["takes"] = takes
         verbs = [
             verb

@@ -52,7 +52,7 @@ class Deadlines(Feature):
         world.expect(
             run.began < deadline + _STARTS_WITHIN
             or world.ledger.acts_on(job, "retry", until=run.began)
-            or not world.is_calm(deadline - 0.5, run.began, run.process.host),
+            or world.network.may_hold_a_reply(deadline + 0.01, run.began, run.process.host),
             "A job that has expired never starts",
             f"{run}, though it expired by {deadline:.3f}",
         )

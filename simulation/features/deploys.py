@@ -10,8 +10,9 @@ _MAY_CHANGE = ("tries", "backoff", "keep_result", *GUARDS)
 
 class Deploys(Feature):
     actions = {"deploy": 1.5}
-    traits = ("deploy", "old worker")
-    popularity = {"old worker": 0.5}
+    options = ("job_aliases",)
+    traits = ("deploy", "old worker", "job_aliases")
+    popularity = {"old worker": 0.5, "job_aliases": 2}
 
     def draw_deploy(self, author):
         name, drawn = author.choice(list(author.story.classes)), author.class_options()
@@ -21,6 +22,8 @@ class Deploys(Feature):
                 changes[kind] = (changes[kind][0], changes[kind][1] + 1)
         if author.has("partitions") and author.random() < 0.5:
             changes.setdefault("Concurrency", ("all", 2))  # Its jobs may have to move.
+        if author.wants("job_aliases"):
+            changes |= {"job_name": f"moved.{name}", "job_aliases": [f"app.{name}"]}
         if "backoff" not in changes and changes.get("tries", 3) != 3:
             changes["backoff"] = [0.2]
         return {"of": name, "to": changes, "overlap": author.choice((0, 0.5, 2))}

@@ -32,8 +32,8 @@ class Faults(Feature):
     def draw_setup(self, author, setup):
         setup["workers"] = [self._draw_worker(author) for _ in range(author.choice((1, 1, 2, 2)))]
         setup["linger"] = author.choice((0, 1, 3))
-        if author.random() < 0.3:
-            setup["gives_up"] = True
+        if ending := author.choice((None, "gives_up", "retries_in_bulk")):
+            setup[ending] = True
         if author.has("lossy network"):
             setup["loss"] = author.choice((0.03, 0.15))
         if author.has("start worker"):
@@ -65,13 +65,24 @@ class Faults(Feature):
 
     def draw_mishap(self, author):
         who = author.choice((0, 0, 0, 1, *PRODUCERS, "operator"))
-        step = {"who": who, "what": author.choice(MISHAPS), "skips": author.choice((0, 0, 1, 2, 4))}
+        step = {
+            "who": who,
+            "what": author.choice((*MISHAPS, "freeze")),
+            "skips": author.choice((0, 0, 1, 2, 4)),
+        }
         if who == "operator":
             step["what"] = author.choice(MISHAPS[:4])
         elif who not in PRODUCERS and author.random() < 0.3:
             step["picky"] = True
-        is_long = step["what"] in ("freeze", "lost reply") and author.random() < 0.3
+        is_long = step["what"] in ("freeze", "lost reply") and author.random() < 0.5
         return step | {"seconds": _AWAY_FOR[-1] if is_long else author.choice((0.02, 0.3, 1, 3, 5))}
+
+    def draw_prelude(self, author, step):
+        """Otherwise few mishaps would meet a dispatch, or the claim that follows it."""
+        if "by" not in step or not author.wants("mishap", 0.2):
+            return None
+        aim = {"who": author.choice((step["by"], 0)), "skips": author.choice((0, 0, 1))}
+        return {"do": "mishap", **self.draw_mishap(author), **aim, "picky": False}
 
     def draw_failover(self, author):
         return {"behind": author.choice((0.05, 0.5, 2)), "partition": author.randrange(3)}
@@ -157,6 +168,16 @@ class Faults(Feature):
             world.start_worker(concurrency=2)
         self._judge_leases()
 
+    async def during(self, run):
+        """Other runs wait for Redis once more between the look at the lease and `handle`."""
+        options = run.job.options | run.options
+        if run is run.job.runs[0] and options.keys().isdisjoint(("expires", "idempotent")):
+            self.world.expect(
+                run.began < run.process.confirmed_at + LEASE / 2 + 0.1,
+                "A job starts only within half a lease of word from Redis",
+                run,
+            )
+
     def check(self):
         for process in self.world.ledger.processes:
             self.world.expect(
@@ -179,7 +200,7 @@ class Faults(Feature):
     def _take_away(self, worker, seconds, how):
         host = self._worker(worker).host
         self.world.note(f"{host.name} {how} for {seconds} s")
-        self.world.network.trouble(seconds, host)
+        self.world.network.trouble(seconds, host, holds_replies=how == "freezes")
         return host
 
     def _prefix(self, partition):

@@ -38,7 +38,7 @@ class Guards(Feature):
         shared = author.story.seed
         settings = {
             "Concurrency": 1 + shared % 3 // 2,
-            "RateLimit": (2, 3, 5)[shared % 3],
+            "RateLimit": (2, 4, 5)[shared % 3],
             "CircuitBreaker": author.has("probe"),
             "RetryBudget": 1,
         }

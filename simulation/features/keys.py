@@ -5,7 +5,6 @@ from itertools import combinations, permutations, product
 from math import inf
 
 from simulation.feature import Feature
-from simulation.features.dispatching import delay_of
 
 _DEBOUNCE = 0.4
 _MOST_PERIODS = 5
@@ -155,7 +154,7 @@ class Keys(Feature):
         overdue_at = min(each.sent_at for each in burst) + _MOST_PERIODS * _DEBOUNCE
         self.world.expect(
             job.started_at > min(quiet_at, overdue_at) - 0.001
-            or ledger.acts_on(job, "hurry")
+            or any(ledger.acts_on(each, "hurry") for each in burst)
             or ledger.acts_on(job, "retry", until=job.started_at),
             "A debounced job waits until its key is quiet",
             job.runs[0],
@@ -172,20 +171,14 @@ class Keys(Feature):
             "The last debounced payload is the last applied",
             f"{last} comes after the success of {newer}",
         )
-        if older.call is newer.call:
-            world.expect(newer.accepted_at == inf, "Only the latest debounced payload runs", older)
-        if not delay_of(older) and older.started_at > newer.stored_at + 0.2:
-            world.expect(
-                self._may_have_been_claimed(older, newer.stored_at),
-                "Only the latest debounced payload runs",
-                f"{older.runs[0]}, though {newer} had come",
-            )
+        if newer.stored_at < older.sent_at + _DEBOUNCE and self._begins_a_burst(older):
+            rule = "Only the latest debounced payload runs"
+            world.expect(ledger.acts_on(older, "hurry"), rule, f"{last}, though {newer} had come")
 
-    def _may_have_been_claimed(self, job, until):
-        """A worker that has taken it may have started it, for all that Redis knows."""
-        return job.sent_at + _DEBOUNCE < until or any(
-            other.id in (job.id, None) or other.tick for other in self._rivals(job)
-        )
+    def _begins_a_burst(self, job):
+        """Any other may join a job that is due, and start before the next dispatch."""
+        earlier = (each for each in self._rivals(job) if not job.came_before(each))
+        return not any(each.id in (job.id, None) for each in earlier)
 
     def _check_order(self, first, second):
         world, rule = self.world, "The jobs of an ordering key run in order"

@@ -51,7 +51,12 @@ class Operating(Feature):
         filters = {"job": author.choice(list(author.story.classes)), "queue": author.choice(QUEUES)}
         return {name: value for name, value in filters.items() if author.random() < 0.25}
 
-    draw_cancel = draw_cancel_running = draw_run_now = _draw_job
+    def draw_cancel_running(self, author):
+        if author.random() < 0.3:
+            return self._draw_job(author)
+        return {"replacement": author.job()} if author.random() < 0.5 else {}
+
+    draw_cancel = draw_run_now = _draw_job
     draw_cancel_all = draw_retry_all = draw_flush = _draw_filters
 
     def draw_clear(self, author):
@@ -67,8 +72,17 @@ class Operating(Feature):
     def do_cancel(self, job):
         self.world.operate(self._cancel, job, False)
 
-    def do_cancel_running(self, job):
-        self.world.operate(self._cancel, job, True)
+    def do_cancel_running(self, job=None, replacement=None):
+        """Without a number it takes the job that has started last."""
+        if job:
+            self.world.operate(self._cancel, job, True)
+        elif self.world.ledger.runs:
+            self.world.operate(self._replace, self.world.ledger.runs[-1].job, replacement)
+
+    def _replace(self, job, replacement):
+        self._cancel(job.n, True)
+        if replacement:
+            self.world.do("dispatch", jobs=[replacement | {"of": job.of, "key": job.key}])
 
     def do_run_now(self, job):
         self.world.operate(self._run_now, job)

@@ -37,11 +37,31 @@ def longest_wait(run):
 
 
 class Retries(Feature):
-    options = ("tries", "backoff", "timeout", "fail_on", "retry_for", "idempotent", "redrive")
+    options = (
+        "tries",
+        "backoff",
+        "timeout",
+        "retry_on",
+        "fail_on",
+        "retry_for",
+        "idempotent",
+        "redrive",
+    )
     verbs = ("raise", "Fail", "Retry", "Release", "Skip", "denied", "hang", "get stuck", "crash")
     traits = (*options, *verbs)
-    popularity = {"raise": 3, "tries": 2, "Fail": 1.5, "fail_on": 0.7, "crash": 0.5}
+    popularity = {
+        "raise": 3,
+        "tries": 2,
+        "Fail": 1.5,
+        "fail_on": 0.5,
+        "retry_on": 0.5,
+        "crash": 0.5,
+    }
     waits = ("overrun", "alone")
+
+    def __init__(self, world=None):
+        super().__init__(world)
+        self._crashes = []
 
     def draw_options(self, author, options):
         if author.wants("tries"):
@@ -52,6 +72,8 @@ class Retries(Feature):
             options["timeout"] = _TIMEOUT
         if author.wants("fail_on") or author.wants("denied"):
             options["fail_on"] = True
+        if author.wants("retry_on"):
+            options["retry_on"] = True
         if author.wants("retry_for"):
             options["retry_for"] = author.choice((0.5, 2, 4))
         if author.wants("idempotent"):
@@ -67,12 +89,15 @@ class Retries(Feature):
     def declare(self, body):
         if body.get("fail_on"):
             body["fail_on"] = PermissionError
+        if body.get("retry_on"):
+            body["retry_on"] = lambda error: not isinstance(error, PermissionError)
 
     async def run_raise(self, run):
         raise OSError(SECRET)
 
     async def run_denied(self, run):
-        raise PermissionError(SECRET) if "fail_on" in run.options else OSError(SECRET)
+        is_final = run.options.keys() & {"fail_on", "retry_on"}
+        raise PermissionError(SECRET) if is_final else OSError(SECRET)
 
     async def run_Fail(self, run):
         raise jobqueue.Fail(SECRET)
@@ -96,6 +121,7 @@ class Retries(Feature):
             kernel.sleep(_TIMEOUT + (2, 6)[run.job.n % 2])
 
     async def run_crash(self, run):
+        self._crashes.append(run)
         kernel.kill(run.process)
 
     def check(self):
@@ -104,6 +130,7 @@ class Retries(Feature):
                 self._check_run(run)
             for earlier, later in pairwise(job.runs):
                 self._check_sequel(earlier, later)
+            self._check_crashes(job)
             for failure in job.failures:
                 self.world.reach("reason for failing", failure.reason)
                 self.world.expect(
@@ -111,6 +138,20 @@ class Retries(Feature):
                     "A job fails only for a reason that the docs give",
                     f"{job} had failed as {failure.reason} by {failure.seen_at:.3f}",
                 )
+
+    def _check_crashes(self, job):
+        world = self.world
+        for position, run in enumerate(job.runs[_CRASHES_TO_FAIL:]):
+            before = job.runs[position : position + _CRASHES_TO_FAIL]
+            world.expect(
+                not all(each in self._crashes for each in before)
+                or world.ledger.acts_on(job, "retry", before[0].began, run.began)
+                or not world.is_calm(before[0].began, run.began)
+                or any(worker.is_lost for worker in world.workers)
+                or world.ledger.rollbacks,
+                "A job that kills its process fails within four runs",
+                run,
+            )
 
     def _check_run(self, run):
         world, job, seconds = self.world, run.job, run.ended - run.began
@@ -221,6 +262,8 @@ class Retries(Feature):
         match failure.reason:
             case "error":
                 last_tries = [run for run in runs if run.number >= tries_of(run.options)]
+                if job.workflow and len(classes) > 1 and len(world.network.prefixes) > 1:
+                    return True  # Its class may have gained a guard in another partition.
                 return any(run.outcome in _FINAL for run in runs) or any(
                     run.outcome in _SPEND_A_TRY for run in last_tries
                 )
@@ -233,4 +276,4 @@ class Retries(Feature):
                 return is_unrepeatable and (deaths or is_late or is_troubled)
             case "expired":
                 return "retry_for" in job.options or "expires" in job.options
-        return None in classes
+        return None in classes or any("job_name" in options for options in classes)

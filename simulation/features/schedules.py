@@ -29,9 +29,19 @@ class Schedule:
 
 
 class Schedules(Feature):
-    actions = {"stored schedule": 1.2, "pause schedule": 0.7, "run schedule": 0.7}
+    actions = {
+        "stored schedule": 1.2,
+        "pause schedule": 0.7,
+        "run schedule": 0.7,
+        "retime schedule": 0.5,
+    }
     traits = (*actions, "schedule in code")
-    popularity = {"schedule in code": 0.6, "pause schedule": 2, "run schedule": 2}
+    popularity = {
+        "schedule in code": 0.6,
+        "pause schedule": 2,
+        "run schedule": 2,
+        "retime schedule": 2,
+    }
     options = ("schedule",)
     never_together = tuple(("schedule", name) for name in ("delay", "at", "workflow"))
 
@@ -95,6 +105,19 @@ class Schedules(Feature):
             kernel.sleep(2)
             schedule.pauses.append((began, kernel.now))
             world.client.resume_schedule(schedule.name)
+
+    def draw_retime_schedule(self, author):
+        return author.choice(({"every": 1}, {"cron": "* * * * *"}))
+
+    def do_retime_schedule(self, **timing):
+        for schedule in self._schedules[-1:]:
+            if schedule is not self._in_code:
+                self.world.operate(self._retime, schedule, timing)
+
+    def _retime(self, schedule, timing):
+        schedule.first_tick = inf
+        self.world.client.retime_schedule(schedule.name, **timing)
+        self.world.note(f"sets {schedule.name} to {timing}")
 
     def do_run_schedule(self):
         for schedule in self._schedules[-1:]:

@@ -28,6 +28,7 @@ class Host:
     cut_off_until: float = 0
     mishaps: list = field(default_factory=list)
     """What lies in wait for its calls; see network.py."""
+    lose_power: Callable[[], None] = lambda: None
     lease_at_risk: bool = False
     """Whether it has been away so long that others may have taken its jobs."""
 
@@ -41,6 +42,8 @@ class Process:
     leave: Callable[[], None] = lambda: None
     on_death: Callable[[], None] = lambda: None
     died_at: float = math.inf
+    confirmed_at: float = 0
+    """When it sent the latest call that has been answered."""
     pid: int = field(default_factory=count(1000).__next__)
 
     @property

@@ -37,8 +37,10 @@ MISHAPS = (
     *("lost request", "lost reply", "slow request", "slow reply"),
     "late copy",  # The request arrives a second time, so many seconds later.
     "death",  # Of the caller, just after Redis has carried the request out.
-    "freeze",  # Of the caller's machine, at that moment.
+    "power cut",  # The same for all of its machine.
+    "freeze",  # Of its machine, at that moment.
 )
+_HOLD_THE_REPLY = ("lost reply", "slow reply", "freeze")
 
 
 class Trouble(NamedTuple):
@@ -46,6 +48,8 @@ class Trouble(NamedTuple):
     ended: float
     host: Host | None
     """None if it has troubled all."""
+    holds_replies: bool
+    """Whether a process may act on a reply long after Redis has given it."""
 
 
 @dataclass
@@ -61,6 +65,7 @@ class Network:
         self.redis, self._note = redis, note
         self.loss = loss
         """The share of calls whose connection breaks, so that they are at once sent again."""
+        self.is_lossy = bool(loss)
         self.troubles = []
         self.down_until = {}
         """By a partition's prefix. The empty one stands for all."""
@@ -76,8 +81,16 @@ class Network:
         self._calling = []
         self._blocked = {}
 
-    def trouble(self, seconds, host=None):
-        self.troubles.append(Trouble(kernel.now, kernel.now + seconds + _TIME_TO_RESUME, host))
+    def trouble(self, seconds, host=None, holds_replies=False):
+        ended = kernel.now + seconds + _TIME_TO_RESUME
+        self.troubles.append(Trouble(kernel.now, ended, host, holds_replies))
+
+    def may_hold_a_reply(self, at, until, host):
+        """Whether one that Redis gave just before `at` may have taken until `until` to arrive."""
+        if self.is_lossy or len(self.prefixes) > 1:
+            return not self.is_calm(at, until, host)
+        troubles = (each for each in self.troubles if each.holds_replies and each.host is host)
+        return any(each.began < at < each.ended for each in troubles)
 
     def is_calm(self, since, until, host=None):
         """Whether calls went through promptly all that time, from this host or else from all."""
@@ -90,8 +103,11 @@ class Network:
         if kernel.thread.is_observer:
             return perform()
         self._calling.append(thread := kernel.thread)
+        sent_at = kernel.now
         try:
-            return self._send_until_answered(link, perform, script, kernel.now + patience)
+            reply = self._send_until_answered(link, perform, script, sent_at + patience)
+            thread.process.confirmed_at = max(thread.process.confirmed_at, sent_at)
+            return reply
         finally:
             self._calling.remove(thread)
 
@@ -172,7 +188,9 @@ class Network:
             return None
         kernel.sleep(kernel.chance.random() * _LATENCY + (what == "slow request") * seconds)
         answer = _answer_of(perform)
-        if what == "death":
+        if what == "power cut":
+            process.host.lose_power()
+        if what in ("death", "power cut"):
             kernel.kill(process)
         if what == "freeze":
             process.host.frozen_until = kernel.now + seconds
@@ -197,7 +215,7 @@ class Network:
             if mishap.skips < 0:
                 host.mishaps.remove(mishap)
                 self._note(f"{mishap.what} at a call of {script.name}")
-                self.trouble(mishap.seconds, host)
+                self.trouble(mishap.seconds, host, mishap.what in _HOLD_THE_REPLY)
                 return mishap.what, mishap.seconds
         if script and self.loss and kernel.chance.random() < self.loss:
             return kernel.chance.choice(("lost request", "lost reply", "lost reply")), 0

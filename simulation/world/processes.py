@@ -6,7 +6,7 @@ from functools import cache
 from jobqueue import settings
 from jobqueue.dispatch import producer
 from jobqueue.jobs.definition import registry
-from jobqueue.outbox import access
+from jobqueue.outbox import access, relay
 from jobqueue.schedules.declaring import declarations
 from simulation.world.kernel import Process
 
@@ -39,10 +39,11 @@ class AppProcess(Process):
         self.has_left_in_order = self.was_revoked = False
         self._given = {"url": "redis://simulation", "app": ("app",), **given}
         self._globals = None, None
-        self._outboxes = cache(_open_outboxes)
+        self._outboxes, self._relays = cache(_open_outboxes), []
 
     def _enter(self):
-        settings._configured, access.shared = self._given, self._outboxes
+        settings._configured = self._given
+        access.shared, relay._running = self._outboxes, self._relays
         settings._current, producer._default = self._globals
         _fill(self.release.tables)
 

@@ -19,12 +19,15 @@ class Waiters(list):
         while not condition():
             if kernel.now >= deadline:
                 return False
-            self.append(thread := kernel.thread)
-            try:
-                kernel.wait(deadline - kernel.now)
-            finally:
-                self.remove(thread)
+            self.wait(deadline - kernel.now)
         return True
+
+    def wait(self, seconds):
+        self.append(thread := kernel.thread)
+        try:
+            kernel.wait(seconds)
+        finally:
+            self.remove(thread)
 
     def wake(self):
         for thread in self:

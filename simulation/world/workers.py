@@ -29,7 +29,7 @@ class Worker:
         self.is_stopping = self.is_lost = False
         self._world, self._numbers = world, count(1)
         self._parent = world.new_process(name, self.host, self.release)
-        self._parent.on_death = self.lose
+        self._parent.on_death = self.host.lose_power = self.lose
         self._keeper = None
         self._started_at, self._disturbed_at = kernel.now, inf
         self._look_after_children()
@@ -63,7 +63,10 @@ class Worker:
         """The whole machine dies."""
         self.is_lost = self.host.lease_at_risk = True
         self._disturbed_at = min(self._disturbed_at, kernel.now)
-        for process in (self._parent, *self.children):
+        self._parent.on_death = lambda: None
+        # The caller's own process comes last, since that call does not return.
+        processes = (self._parent, *self.children)
+        for process in sorted(processes, key=lambda each: each is kernel.thread.process):
             kernel.kill(process)
 
     # What the keeper asks of its owner.

@@ -26,3 +26,8 @@ def test_a_seed_gives_the_same_trace_in_another_process_on_another_server():
     first, second = (simulate("--seed", 7, "--always", *traits).stdout for _ in range(2))
     assert "starts try 1" in first and "checksum of all requests" in first
     assert first == second
+
+
+def test_it_finds_a_planted_fault():
+    played = simulate("--planted", "lost-claims-kept", "--seeds", 60)
+    assert "No job waits for ever" in played.stdout, played.stdout + played.stderr

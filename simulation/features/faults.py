@@ -67,7 +67,7 @@ class Faults(Feature):
         who = author.choice((0, 0, 0, 1, *PRODUCERS, "operator"))
         step = {
             "who": who,
-            "what": author.choice((*MISHAPS, "freeze")),
+            "what": author.choice(MISHAPS),
             "skips": author.choice((0, 0, 1, 2, 4)),
         }
         if who == "operator":

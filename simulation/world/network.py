@@ -36,7 +36,8 @@ class Mishap:
 MISHAPS = (
     *("lost request", "lost reply", "slow request", "slow reply"),
     "late copy",  # The request arrives a second time, so many seconds later.
-    "death",  # Of the caller, just after Redis has carried the request out.
+    "early death",  # Of the caller, just before it would have sent the request.
+    "death",  # The same, just after Redis has carried the request out.
     "power cut",  # The same for all of its machine.
     "freeze",  # Of its machine, at that moment.
 )
@@ -184,6 +185,8 @@ class Network:
         process = kernel.thread.process
         if what.startswith("lost") and seconds:
             process.host.cut_off_until = kernel.now + seconds
+        if what == "early death":
+            kernel.kill(process)
         if what == "lost request":
             return None
         kernel.sleep(kernel.chance.random() * _LATENCY + (what == "slow request") * seconds)

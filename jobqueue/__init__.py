@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from jobqueue.dispatch.producer import adispatch_many, dispatch_many
     from jobqueue.dispatch.refs import JobRef, WorkflowRef
     from jobqueue.dispatch.workflows import Workflow, batch, chain
+    from jobqueue.guards.kinds import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
     from jobqueue.jobs.attempt import Attempt, current
     from jobqueue.jobs.context import context
     from jobqueue.jobs.events import off, on
-    from jobqueue.jobs.guards import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
     from jobqueue.jobs.job import Job, UnreadableJob
     from jobqueue.jobs.middleware import use
     from jobqueue.jobs.task import Task, task
@@ -50,7 +50,7 @@ else:
         "jobs.attempt": "Attempt current",
         "jobs.context": "context",
         "jobs.events": "off on",
-        "jobs.guards": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
+        "guards.kinds": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
         "jobs.job": "Job UnreadableJob",
         "jobs.middleware": "use",
         "jobs.task": "Task task",

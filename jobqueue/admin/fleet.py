@@ -10,6 +10,7 @@ from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
+from jobqueue.guards import status as guard_status
 from jobqueue.history import statistics
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.names import to_queue
@@ -38,7 +39,7 @@ class FleetActions:
                 for name, queue in overview.queues.items()
             },
             workers=fleet_queries.workers(self.store, overview.now),
-            guards=fleet_queries.guards(self.store, overview.now),
+            guards=guard_status.guards(self.store, overview.now),
             missing_partitions=sorted({*missing, *self.missing_partitions()}),
         )
 

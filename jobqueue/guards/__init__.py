@@ -1,1 +1,1 @@
-"""Rate limits, concurrency limits, retry budgets and circuit breakers, as Redis keeps them."""
+"""Guards: what users declare, what operators see and set, and in lua/ what Redis applies."""

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Protocol, Self
 from pydantic import BaseModel
 
 from jobqueue.engine.store import milliseconds
+from jobqueue.guards.kinds import Guard, in_asking_order
 from jobqueue.jobs import middleware
-from jobqueue.jobs.guards import Guard, in_asking_order
 from jobqueue.jobs.middleware import Layer
 from jobqueue.jobs.naming import NAME_EACH, check_name, default_name, import_under_way
 from jobqueue.jobs.options import unreserved

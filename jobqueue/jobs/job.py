@@ -12,7 +12,7 @@ from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
 from jobqueue.jobs.classes import habits
 from jobqueue.jobs.classes.metaclass import JobMeta
 from jobqueue.jobs.definition import Definition
-from jobqueue.jobs.guards import Guard
+from jobqueue.guards.kinds import Guard
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
 from jobqueue.model.durations import Duration
 from jobqueue.model.error_rules import ErrorSpec

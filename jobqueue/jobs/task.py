@@ -18,12 +18,12 @@ from typing import (
 
 from pydantic import ValidationError
 
+from jobqueue.guards.kinds import Guard
 from jobqueue.jobs import context
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, current_attempt
 from jobqueue.jobs.classes import generated, habits
 from jobqueue.jobs.classes.metaclass import unknown_option
 from jobqueue.jobs.classes.parameters import Parameters, WrappedParameters
-from jobqueue.jobs.guards import Guard
 from jobqueue.jobs.job import Job, JobRef, stand_in_attempt
 from jobqueue.model.backoff import BackoffSpec, StepsSpec
 from jobqueue.model.checks import check_arguments, is_generator

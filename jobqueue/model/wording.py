@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from jobqueue.model.durations import Rate, format_duration
+from jobqueue.model.durations import format_duration
 from jobqueue.model.on_demand import difflib
 
 
@@ -42,28 +42,6 @@ def relative(moment: datetime, now: datetime) -> str:
     if seconds == 0:
         return "now"
     return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
-
-
-def describe_guard(kind: str, state: str, guard: dict[str, Any], now: datetime) -> str:
-    spec = guard["spec"]
-    if kind == "concurrency":
-        return f"{guard.get('running', 0)} of {spec['limit']} running"
-    if kind != "breaker":
-        rate = Rate(spec["count"], spec["period"] / 1000)
-        return str(rate) if kind == "rate" else f"{spec['ratio']:.0%} of first tries + {rate}"
-    if state == "recovering":
-        return f"ramping up, {guard['rate']:.0f} calls/s"
-    if state == "closed":
-        outcomes = guard.get("outcomes", "")
-        return f"{outcomes.count('x')} of the last {len(outcomes)} calls failed"
-    if guard.get("forced"):
-        return "opened by an operator"
-    if "probing" in guard or "probed_at" in guard:
-        return "probing"
-    wait = guard["probe_at"] / 1000 - now.timestamp()
-    if wait > 0:
-        return f"next probe in {format_duration(wait)}"
-    return "a probe is due" if spec.get("probe") else "the next job with a spare try is the probe"
 
 
 def describe_event(entry: dict[str, Any]) -> str:

@@ -110,26 +110,26 @@ class Snapshot:
         assert self.causes == Counter(record["cause"] for record in self.failed.values())
 
     def _check_gates(self):
-        for id, lane, _ in self.parked:
-            kind, _, owner = lane.partition(":")
+        for id, gate, _ in self.parked:
+            kind, _, owner = gate.partition(":")
             if id not in self.flows:
-                assert self.state(id).get("gate") == lane, "a place at a gate leaked"
+                assert self.state(id).get("gate") == gate, "a place at a gate leaked"
             if kind == "flow":
                 assert owner in self.flows
             elif kind == "callback":
                 assert id in self.flows[owner]["callbacks"].values()
             elif kind in ("unique", "order"):
-                assert lane in self.locks, "jobs wait for a lock that is free"
+                assert gate in self.locks, "jobs wait for a lock that is free"
             elif kind == "overrun":
                 assert id in self.overruns
             else:
-                assert lane in self.lines
+                assert gate in self.lines
         for name in self.timers:
             kind, _, owner = name.partition(":")
             assert kind in ("delayed", "review") or name in self.guards or owner in self.flows
 
     def _check_lines(self):
-        sizes = Counter(lane for _, lane, _ in self.parked if lane.startswith("parked:"))
+        sizes = Counter(gate for _, gate, _ in self.parked if gate.startswith("parked:"))
         sizes.update({name: len(e) for name, e in self.lists.items() if name.startswith("line:")})
         running = Counter(self.state(id)["line"] for id in self.running if "line" in self.state(id))
         assert self.lines.keys() == {*sizes, *running}, "a line is missing, or has leaked"
@@ -158,16 +158,16 @@ class Snapshot:
     def _check_guards(self):
         admitted = {id: state["guards"] for id, state in self.records.items() if "guards" in state}
         assert admitted.keys() <= self.running.keys(), "a slot outlived its run"
-        slots = Counter(lane for lanes in admitted.values() for lane in lanes)
-        slots.update(lane for run in self.overruns.values() for lane in run["guards"])
-        for lane in {*slots, *self.guards}:
-            guard = self.guards.get(lane, {})
-            if lane.startswith("concurrency:"):
-                assert slots[lane] == guard.get("running", 0) <= guard["spec"]["limit"]
-            if lane.startswith("breaker:"):
-                assert slots[lane] == guard.get("running", 0), lane
+        slots = Counter(name for guards in admitted.values() for name in guards)
+        slots.update(name for run in self.overruns.values() for name in run["guards"])
+        for name in {*slots, *self.guards}:
+            guard = self.guards.get(name, {})
+            if name.startswith("concurrency:"):
+                assert slots[name] == guard.get("running", 0) <= guard["spec"]["limit"]
+            if name.startswith("breaker:"):
+                assert slots[name] == guard.get("running", 0), name
             if "probing" in guard:
-                assert lane in admitted.get(guard["probing"], ()), "the probe is not running"
+                assert name in admitted.get(guard["probing"], ()), "the probe is not running"
 
     def _check_workflows(self):
         members = [m for m in (*self.records.values(), *self.flows.values()) if "flow" in m]

@@ -1,24 +1,19 @@
-"""Reading queues, workers, guards and recent activity."""
+"""Reading queues, workers and recent activity."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import datetime
-from itertools import islice
 
-from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import JobQueueError
 from jobqueue.model.overview import (
-    GuardStatus,
     LogEntry,
     QueueStatus,
     WorkerStatus,
 )
-from jobqueue.model.wording import describe_event, describe_guard
+from jobqueue.model.wording import describe_event
 
-_GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
 _TIME_DIGITS = 13
 
 
@@ -82,47 +77,6 @@ def workers(store: Store, now: datetime) -> list[WorkerStatus]:
             known = (field.name for field in fields(WorkerStatus))
             alive.append(WorkerStatus(**{name: info[name] for name in known}))
     return alive
-
-
-def _most_troubled_first(guards: Iterable[GuardStatus]) -> list[GuardStatus]:
-    return sorted(guards, key=lambda guard: (guard.state != "open", -guard.waiting, guard.name))
-
-
-def _merge_guards(lists: list[list[GuardStatus]]) -> list[GuardStatus]:
-    """An operator's switch leaves a copy of a breaker in stores where it has no jobs."""
-    merged: list[GuardStatus] = []
-    breakers: set[str] = set()
-    for guard in _most_troubled_first(fanout.joined(lists)):
-        if guard.kind == "breaker":
-            if guard.name in breakers:
-                continue
-            breakers.add(guard.name)
-        merged.append(guard)
-    return merged[: 2 * _GUARDS_SHOWN + _FIXED_GUARDS_SHOWN]
-
-
-@fanout.from_all(_merge_guards)
-def guards(store: Store, now: datetime) -> list[GuardStatus]:
-    """The guards in most trouble, those with fixed names, and a sample of the rest."""
-    keys = store.keys
-    names = store.call("ZREVRANGE", keys["troubled_guards"], 0, _GUARDS_SHOWN - 1)
-    names += store.call("SRANDMEMBER", keys["fixed_guards"], _FIXED_GUARDS_SHOWN)
-    stored = dict(islice(scan(store, "guards"), _GUARDS_SHOWN))
-    if names:
-        stored.update(zip(names, store.call("HMGET", keys["guards"], *names), strict=True))
-    found = []
-    # One that has gone idle between the two reads has no record any more.
-    for guard in map(loads, filter(None, stored.values())):
-        kind, spec = guard["lane"].partition(":")[0], guard["spec"]
-        waiting = guard["parked"]
-        if kind == "breaker":
-            state = guard.get("state", "closed")
-        else:
-            state = "limiting" if waiting else "free"
-        detail = describe_guard(kind, state, guard, now)
-        template = spec.get("template", kind) if spec["keyed"] else None
-        found.append(GuardStatus(kind, spec["name"], state, detail, waiting, template))
-    return _most_troubled_first(found)
 
 
 def log(store: Store, most: int, after: str | None = None) -> list[LogEntry]:

@@ -17,7 +17,7 @@ local admission = {}
 -- Room that is reserved for one line is not there for another; the third result says whether there
 -- would be some but for that.
 function admission.room(guard, job, line_name)
-  local room, more_at = guards.kind_of(guard.lane).room(guard, job)
+  local room, more_at = guards.kind_of(guard.id).room(guard, job)
   local reservation = guard.reservation
   if reservation and reservation.line ~= line_name and call.now < reservation.lapses_at then
     return room - reservation.room, more_at, room >= 1
@@ -30,7 +30,7 @@ end
 function admission.take(job, asked)
   job.guards = {}
   for _, guard in ipairs(asked) do
-    job.guards[guard.lane] = guards.kind_of(guard.lane).take(guard, job)
+    job.guards[guard.id] = guards.kind_of(guard.id).take(guard, job)
     guard.used_at, guard.started_at, guard.started_in = call.now, call.now, job.queue
   end
 end
@@ -51,7 +51,7 @@ local function spare_room(job, asked)
   local least = math.huge
   for _, guard in ipairs(asked) do
     local spare = admission.room(guard, job) - guard.parked
-    local is_in_line = guard.parked > 0 and guards.kind_of(guard.lane).keeps_order
+    local is_in_line = guard.parked > 0 and guards.kind_of(guard.id).keeps_order
     if spare < 1 or is_in_line then return 0, guard end
     least = math.min(least, spare)
   end
@@ -61,7 +61,7 @@ end
 local function load_guards(specs)
   local asked = {}
   for i, spec in ipairs(specs) do
-    asked[i] = guards.get(spec.lane, spec)
+    asked[i] = guards.get(spec.id, spec)
     asked[i].used_at = call.now
     guards.set_spec(asked[i], spec)
   end
@@ -73,7 +73,7 @@ end
 -- a failure.
 function admission.ask(held, ask, admitted)
   local asked, starting = load_guards(ask.guards), {}
-  local spare = 0 -- What is known to be left for jobs with no past, which are all alike.
+  local spare = 0 -- Jobs with no record are all alike, so one look at the guards serves many.
   for _, job in ipairs(held) do
     -- It was admitted from a line, and its class has other guards by now.
     if job.guards then admission.free(job, 'unstarted') end

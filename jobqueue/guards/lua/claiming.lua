@@ -23,7 +23,7 @@ local claiming = {}
 local function guards_of(line)
   if parked.outdated_at(line) <= call.now then return {} end
   local asked = {}
-  for i, spec in ipairs(line.guards) do asked[i] = guards.get(spec.lane, spec) end
+  for i, spec in ipairs(line.guards) do asked[i] = guards.get(spec.id, spec) end
   return asked
 end
 

@@ -1,10 +1,10 @@
 -- Guards' records, in the hash `guards`. A guard is named `kind:name`, and its `spec` has the
 -- settings from the app's code. Every record also has
---   lane        its name
---   parked      how many jobs wait at it
+--   id           `kind:name`
+--   parked       how many jobs wait at it
 --   reservation  room that is kept for one line: {line, room, lapses_at}; see offers.lua
---   used_at     when a job last asked it
---   started_at  when a job last passed it, and `started_in` that job's queue
+--   used_at      when a job last asked it
+--   started_at   when a job last passed it, and `started_in` that job's queue
 --
 -- Each kind is a module with these functions:
 --   room(guard, job)    how many such jobs may start now, and when that number next grows
@@ -40,7 +40,7 @@ end
 -- What workers last published for the declaration that a spec comes from: its `settings`, or the
 -- time at which it was `retired` from the code.
 function guards.published_for(spec)
-  local template, published = spec.template or spec.lane, call.memory.published_guards
+  local template, published = spec.template or spec.id, call.memory.published_guards
   published[template] = published[template] or records.read(keys.guard_settings, template) or {}
   return published[template]
 end
@@ -51,11 +51,11 @@ function guards.retired_at(spec)
 end
 
 local function create(spec)
-  if not spec.keyed then redis.call('SADD', keys.fixed_guards, spec.lane) end
+  if not spec.keyed then redis.call('SADD', keys.fixed_guards, spec.id) end
   -- If Redis has evicted an earlier record, the jobs that wait at the guard must still be counted.
-  local trouble = tonumber(redis.call('ZSCORE', keys.troubled_guards, spec.lane)) or 0
+  local trouble = tonumber(redis.call('ZSCORE', keys.troubled_guards, spec.id)) or 0
   local parked = trouble % TROUBLE.recovering
-  return {lane = spec.lane, spec = spec, used_at = call.now, parked = parked, trouble = trouble}
+  return {id = spec.id, spec = spec, used_at = call.now, parked = parked, trouble = trouble}
 end
 
 -- Loads a guard, or creates it if there is a `spec`. It is visited and saved before the call ends.
@@ -85,22 +85,23 @@ function guards.visited(name)
   return call.memory.guards[name]
 end
 
--- `troubled_guards` has those that operators must see among any number: the worst scores highest.
+-- `troubled_guards` ranks the guards that are open, recovering or have jobs waiting, so that
+-- `status` finds them among any number of healthy ones.
 function guards.list_trouble(guard)
   local trouble = (TROUBLE[guard.state] or 0) + guard.parked
   if trouble == (guard.trouble or 0) then return end
   if trouble > 0 then
-    redis.call('ZADD', keys.troubled_guards, trouble, guard.lane)
+    redis.call('ZADD', keys.troubled_guards, trouble, guard.id)
   else
-    redis.call('ZREM', keys.troubled_guards, guard.lane)
+    redis.call('ZREM', keys.troubled_guards, guard.id)
   end
   guard.trouble = trouble
 end
 
 function guards.forget(guard)
-  call.memory.guards[guard.lane] = nil
-  redis.call('HDEL', keys.guards, guard.lane)
-  redis.call('SREM', keys.fixed_guards, guard.lane)
+  call.memory.guards[guard.id] = nil
+  redis.call('HDEL', keys.guards, guard.id)
+  redis.call('SREM', keys.fixed_guards, guard.id)
 end
 
 return guards

@@ -14,7 +14,7 @@ local records = require('base.records')
 local SHORTEST_RESERVATION, LONGEST_RESERVATION = 15, 5000
 -- A guard with a fixed name stays on show for this long after it was last used or published.
 local FIXED_GUARD_LINGER = 24 * 3600000
--- A retry has the least room of all jobs that can wait at a guard, last tries apart.
+-- Room is measured for a retry, since a guard that would admit one would admit a first try too.
 local A_RETRY = {tries = 1}
 
 local offers = {}
@@ -64,7 +64,7 @@ local function offer_room(guard, kind)
   if not (lines_wait or last_tries_wait) then return math.huge, false end
   if spare >= 1 and not call.has_budget() then return call.now, last_tries_wait end
   if room >= 1 and guard.reservation then again = math.min(again, guard.reservation.lapses_at) end
-  -- Last tries that have room wait for a sign of life, and more room would not help them.
+  -- Last tries that have room wait for a call to succeed, and more room would not help them.
   if lines_wait or room < 1 then again = math.min(again, more_at or math.huge) end
   return again, last_tries_wait
 end

@@ -44,7 +44,8 @@ function parked.read_rank(line, member)
 end
 
 -- When the line's jobs have to ask anew, since one of their guards has left the code. During a
--- deploy a worker with the old code may still ask for that guard, and its word holds for a while.
+-- deploy a worker with the old code may still ask for that guard. The line is then good for
+-- ASK_AGAIN_AFTER, so that its jobs do not ask over and over.
 function parked.outdated_at(line)
   local time = math.huge
   for _, spec in ipairs(line.guards) do
@@ -67,7 +68,7 @@ end
 function parked.park(job, specs, refusing)
   local names, has = {}, {}
   for i, spec in ipairs(specs) do
-    names[i], has[string.match(spec.lane, '^%a+')] = spec.lane, true
+    names[i], has[string.match(spec.id, '^%a+')] = spec.id, true
   end
   local is_last_try = flag(has.breaker and job.tries_left == 1)
   local retried = flag(has.budget and jobs.is_retry(job))

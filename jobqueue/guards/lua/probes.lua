@@ -12,7 +12,7 @@ local MOST_PER_CALL = 8
 
 local probes = {}
 
--- A probe is wanted while the breaker is open, and while last tries wait for a sign of life.
+-- A probe is wanted while the breaker is open, and while last tries wait for a call to succeed.
 function probes.plan(guard, last_tries_wait)
   local key = keys['probes:' .. guard.spec.template]
   local due
@@ -22,10 +22,10 @@ function probes.plan(guard, last_tries_wait)
     due = math.max(guard.probe_at or 0, (guard.tried_at or 0) + guard.spec.cooldown)
   end
   if due then
-    redis.call('ZADD', key, due, guard.lane)
+    redis.call('ZADD', key, due, guard.id)
     call.timers_changed = true
   else
-    redis.call('ZREM', key, guard.lane)
+    redis.call('ZREM', key, guard.id)
   end
 end
 

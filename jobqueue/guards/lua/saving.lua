@@ -21,7 +21,7 @@ function saving.begin(line, guard, until_time)
   return 1
 end
 
--- Uses the saved slot if its line is offered by now, or goes on saving it while there is hope.
+-- Uses the saved slot if its line is offered by now, or goes on saving it until its time is up.
 -- Returns how many slots that takes: 1 or 0.
 function saving.renew()
   local saved = call.saved_slot or call.request.saved_slot

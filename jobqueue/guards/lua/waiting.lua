@@ -17,10 +17,10 @@ local HIGHEST_PRIORITY = 100
 local waiting = {}
 
 local function key_for(line, guard)
-  if line.is_last_try and string.find(guard.lane, '^breaker:') then
-    return keys['last_tries_at:' .. guard.lane], line.first_rank
+  if line.is_last_try and string.find(guard.id, '^breaker:') then
+    return keys['last_tries_at:' .. guard.id], line.first_rank
   end
-  return keys['waiting_at:' .. guard.lane], 0
+  return keys['waiting_at:' .. guard.id], 0
 end
 
 local function unlist(line, guard)
@@ -31,7 +31,7 @@ end
 -- The guard under which a line's jobs count. Should its record be gone, the line restores it.
 function waiting.guard_of(line)
   for _, spec in ipairs(line.guards) do
-    if spec.lane == line.guard then return guards.get(spec.lane, spec) end
+    if spec.id == line.guard then return guards.get(spec.id, spec) end
   end
   return guards.get(line.guard)
 end
@@ -44,7 +44,7 @@ function waiting.wait_at(line, guard)
     earlier.parked = earlier.parked - line.size
   end
   guard.parked = guard.parked + line.size
-  line.guard, line.offered = guard.lane, nil
+  line.guard, line.offered = guard.id, nil
   visits.touch(line.name)
 end
 
@@ -55,7 +55,7 @@ function waiting.update(line, guard)
   end
   if line.offered or line.size == 0 then return unlist(line, guard) end
   line.turn = line.turn or records.next_serial()
-  local shares_slots = line.tenant and string.find(guard.lane, '^concurrency:')
+  local shares_slots = line.tenant and string.find(guard.id, '^concurrency:')
   local member = string.format('%03d%s\n%06d%s\n%s', HIGHEST_PRIORITY - line.priority, line.queue,
     shares_slots and line.running or 0, line.turn, line.name)
   if member ~= line.waiting_as then unlist(line, guard) end
@@ -89,7 +89,7 @@ end
 -- Offers the line that is next in turn, if any waits. Among lines of the highest priority the
 -- queues take turns, in the order of their names and starting at `guard.next_queue`.
 function waiting.offer_next(guard)
-  local key = keys['waiting_at:' .. guard.lane]
+  local key = keys['waiting_at:' .. guard.id]
   local member = redis.call('ZRANGE', key, 0, 0)[1]
   if not member then return nil end
   local priority = string.sub(member, 1, PRIORITY_DIGITS)
@@ -102,7 +102,7 @@ end
 
 -- The same for a line of last tries whose first job failed no later than `failed_by`.
 function waiting.offer_last_tries(guard, failed_by)
-  local key = keys['last_tries_at:' .. guard.lane]
+  local key = keys['last_tries_at:' .. guard.id]
   local member = redis.call('ZRANGEBYSCORE', key, 0, failed_by, 'LIMIT', 0, 1)[1]
   return member and offer(key, member)
 end
@@ -110,8 +110,8 @@ end
 -- Whether any line waits for room, and whether any line of last tries does.
 function waiting.any(guard)
   if guard.parked == 0 then return false, false end
-  return redis.call('EXISTS', keys['waiting_at:' .. guard.lane]) == 1,
-    redis.call('EXISTS', keys['last_tries_at:' .. guard.lane]) == 1
+  return redis.call('EXISTS', keys['waiting_at:' .. guard.id]) == 1,
+    redis.call('EXISTS', keys['last_tries_at:' .. guard.id]) == 1
 end
 
 return waiting

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 
+from jobqueue.guards.kinds import CircuitBreaker
 from jobqueue.jobs.classes.generated import generate
 from jobqueue.jobs.definition import Definition
-from jobqueue.jobs.guards import CircuitBreaker
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.options.unreserved import UNRESERVED
 from jobqueue.model.body import CorruptBody, Path, split_unset, with_unset

@@ -13,8 +13,22 @@ local TROUBLE_OF_A_STATE = 1e12
 
 local convert = {}
 
+-- Format 1 called the `id` of a guard, and of its spec, `lane`.
+function convert.rename_id(record)
+  if record and record.lane then record.id, record.lane = record.lane, nil end
+end
+
+function convert.settings(template, stored)
+  local published = cjson.decode(stored)
+  convert.rename_id(published.spec)
+  records.write(keys.guard_settings, template, published)
+end
+
 function convert.record(name, stored)
   local guard = cjson.decode(stored)
+  convert.rename_id(guard)
+  convert.rename_id(guard.spec)
+  for _, slice in ipairs(guard.starts or {}) do guard.used = (guard.used or 0) + slice.count end
   guard.reservation, guard.promise, guard.woken = guard.promise, nil, nil
   if not guard.parked then -- 0.1.0 has saved it last.
     guard.trouble = tonumber(redis.call('ZSCORE', keys.troubled_guards, name)) or 0

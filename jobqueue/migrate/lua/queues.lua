@@ -46,7 +46,9 @@ end
 function queues.line(name, stored)
   local is_of_ready_jobs = string.find(name, '^line:')
   if is_of_ready_jobs and move_list(keys[name], name) then return true end
-  redis.call('HSET', keys.lines, name, stored)
+  local record = cjson.decode(stored)
+  for _, spec in ipairs(record.guards or {}) do require('migrate.guards').rename_id(spec) end
+  redis.call('HSET', keys.lines, name, cjson.encode(record))
   if not is_of_ready_jobs then return end
   local line = lines.get(name)
   line.size, line.since = redis.call('ZCARD', fifo.key_of(name)), fifo.first_since(name)

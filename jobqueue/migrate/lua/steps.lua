@@ -29,6 +29,7 @@ return {
   {hash = 'counts', convert = statistics.counter},
   {hash = 'history', convert = statistics.chart_step},
   {hash = 'notes', convert = require('migrate.notes')},
+  {hash = 'guard_settings', convert = guards.settings},
   {hash = 'guards', convert = guards.record},
   {hash = 'ordering', convert = jobs.ordering_key},
   {set = 'guard_gates', convert = guards.empty_gate},

@@ -5,8 +5,8 @@ from typing import Any
 
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.engine.transitions.holder import Probe
+from jobqueue.guards.kinds import CircuitBreaker, Guard, specs_for
 from jobqueue.jobs.definition import Definition, registry
-from jobqueue.jobs.guards import CircuitBreaker, Guard, specs_for
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import History, Policy, next_redrive
@@ -25,7 +25,7 @@ def guard_request(run: Run) -> Request | None:
     except Exception as error:
         raise Fail(f"A guard's name cannot be built from the payload: {error!r}") from None
     passed = run.history.admitted_by
-    if passed is not None and {spec["lane"] for spec in specs} == set(passed):
+    if passed is not None and {spec["id"] for spec in specs} == set(passed):
         return None
     if run.plan.definition.partitioning.key:
         # It stays in the guard's record, where `jobqueue partitions` looks for it.

@@ -25,7 +25,7 @@ class Guard:
         self._settings = settings
         self._fixed = None if self.name.fields else self._spec(self.name.render(None))
         if self._fixed:
-            self.template = self._fixed["template"] = self._fixed["lane"]
+            self.template = self._fixed["template"] = self._fixed["id"]
 
     def spec(self, job: object) -> dict[str, Any]:
         """What Redis needs to know of the guard that this job has to pass."""
@@ -38,7 +38,7 @@ class Guard:
 
     def _spec(self, name: str) -> dict[str, Any]:
         return {
-            "lane": f"{self.kind}:{name}{self._variant}",
+            "id": f"{self.kind}:{name}{self._variant}",
             "name": name,
             "template": self.template,
             "keyed": bool(self.name.fields),
@@ -170,4 +170,4 @@ def in_asking_order(guards: Sequence[Guard]) -> tuple[Guard, ...]:
 def specs_for(job: object, guards: Iterable[Guard]) -> list[dict[str, Any]]:
     """Each guard once, though two names that are built from the payload may come out the same."""
     specs = (guard.spec(job) for guard in guards)
-    return list({spec["lane"]: spec for spec in specs}.values())
+    return list({spec["id"]: spec for spec in specs}.values())

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jobqueue.dispatch.producer import adispatch_many, dispatch_many
     from jobqueue.dispatch.refs import JobRef, WorkflowRef
     from jobqueue.dispatch.workflows import Workflow, batch, chain
+    from jobqueue.gathering.option import Gather
     from jobqueue.guards.kinds import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
     from jobqueue.jobs.attempt import Attempt, current
     from jobqueue.jobs.context import context
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
         WrongState,
     )
     from jobqueue.model.records import State
-    from jobqueue.model.signals import Fail, Release, Retry, Skip
+    from jobqueue.model.signals import Fail, Release, Retry, Skip, Throttled
     from jobqueue.resilience.failover import Failover
     from jobqueue.resilience.retrying import retrying
     from jobqueue.schedules.declaring import schedule
@@ -47,10 +48,11 @@ else:
         "dispatch.producer": "adispatch_many dispatch_many",
         "dispatch.refs": "JobRef WorkflowRef",
         "dispatch.workflows": "Workflow batch chain",
+        "gathering.option": "Gather",
+        "guards.kinds": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
         "jobs.attempt": "Attempt current",
         "jobs.context": "context",
         "jobs.events": "off on",
-        "guards.kinds": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
         "jobs.job": "Job UnreadableJob",
         "jobs.middleware": "use",
         "jobs.task": "Task task",
@@ -60,7 +62,7 @@ else:
             "NotFound PayloadError ResultTimeout Unavailable Undecryptable WaitTimeout WrongState"
         ),
         "model.records": "State",
-        "model.signals": "Fail Release Retry Skip",
+        "model.signals": "Fail Release Retry Skip Throttled",
         "resilience.failover": "Failover",
         "resilience.retrying": "retrying",
         "schedules.declaring": "schedule",
@@ -86,6 +88,7 @@ __all__ = [
     "ConfigError",
     "Fail",
     "Failover",
+    "Gather",
     "Guard",
     "IncompatibleFormat",
     "Job",
@@ -104,6 +107,7 @@ __all__ = [
     "Skip",
     "State",
     "Task",
+    "Throttled",
     "Unavailable",
     "Undecryptable",
     "UnreadableJob",

@@ -9,6 +9,7 @@ from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.health import HealthActions
 from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
+from jobqueue.admin.limits import LimitActions
 from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
 from jobqueue.dispatch import naming, producer
@@ -35,6 +36,7 @@ class Client(
     HealthActions,
     PartitionActions,
     InsightActions,
+    LimitActions,
     ReloadActions,
     ScheduleActions,
 ):

@@ -34,6 +34,7 @@ _COMMANDS_BY_MODULE = {
     "encryption": ("keygen", "encryption"),
     "failures": ("failed", "retry", "forget", "flush"),
     "jobs": ("jobs", "stats", "run"),
+    "limits": ("limits", "limit"),
     "migrate": ("migrate",),
     "partitions": ("partitions",),
     "schedules": ("schedules", "schedule"),

@@ -15,7 +15,7 @@ from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import counted
 
 # Actions that take only a target, each with what to say afterwards. The rest are in `_OTHERS`.
-_PLAIN: dict[str, tuple[Callable[[Client, str], None], str]] = {
+_PLAIN: dict[str, tuple[Callable[[Client, str], object], str]] = {
     "cancel": (Client.cancel, "{} was cancelled."),
     "run": (Client.run, "The job {} is ready to run."),
     "stop": (partial(Client.cancel, running=True), "{} is being stopped."),
@@ -23,6 +23,7 @@ _PLAIN: dict[str, tuple[Callable[[Client, str], None], str]] = {
     "resume": (Client.resume, "The queue {} is running again."),
     "open": (Client.open_breaker, "The breaker {} is open until you reset it."),
     "reset": (Client.reset_breaker, "The breaker {} lets its jobs go again, gradually."),
+    "reset-limit": (Client.reset_limit, "The limit {} was reset."),
     "pause-schedule": (Client.pause_schedule, "The schedule {} is paused."),
     "resume-schedule": (Client.resume_schedule, "The schedule {} goes on from its next tick."),
     "delete-schedule": (Client.delete_schedule, "The schedule {} was deleted."),
@@ -94,6 +95,11 @@ def _signal(visit: Visit, id: str) -> str:
     return f"The job {job.id} has the signal {name!r}."
 
 
+def _set_limit(visit: Visit, _: str) -> str:
+    limit = visit.client.set_limit(visit.form.get("name", ""), visit.form.get("value", ""))
+    return f"The limit {limit.name} is now {limit.value}."
+
+
 def _reload(visit: Visit, _: str) -> str:
     return f"Asked {counted(len(visit.client.reload()), 'worker')} to reload."
 
@@ -103,5 +109,6 @@ _OTHERS: dict[str, Callable[[Visit, str], str]] = {
     "run-schedule": _run_schedule,
     "set-schedule": _set_schedule,
     "signal": _signal,
+    "set-limit": _set_limit,
     "reload": _reload,
 }

@@ -157,7 +157,7 @@ def workers(visit: Visit) -> Response:
 
 
 def guards(visit: Visit) -> Response:
-    return visit.page("guards")
+    return visit.page("guards", limits=visit.client.limits(most=200))
 
 
 def _in_progress(visit: Visit) -> list[JobRecord]:

@@ -114,6 +114,20 @@ def _reset(_: Client, name: str) -> Question:
     return Question(f"Reset the breaker {name}?", text, "Reset")
 
 
+def _set_limit(_: Client, name: str) -> Question:
+    fields = [
+        Field("value", "A rate, or a number of jobs at a time", example="200000/m"),
+        Field("name", "For this guard, or for all of this template", name, example="llm:acme"),
+    ]
+    text = "It applies at once, also to jobs that wait, and outlasts deploys until it is reset."
+    return Question("Set a limit", text, "Set limit", fields=fields, is_destructive=False)
+
+
+def _reset_limit(_: Client, name: str) -> Question:
+    text = "What was set under this name no longer applies."
+    return Question(f"Reset the limit {name}?", text, "Reset")
+
+
 def _reload(client: Client, _: str) -> Question:
     return Question(
         f"Reload {counted(len(client.status().workers), 'worker')}?",
@@ -170,6 +184,8 @@ _QUESTIONS: dict[str, Callable[[Client, str], Question]] = {
     "signal": _signal,
     "open": _open,
     "reset": _reset,
+    "set-limit": _set_limit,
+    "reset-limit": _reset_limit,
     "reload": _reload,
     "run-schedule": _run_schedule,
     "delete-schedule": _delete_schedule,

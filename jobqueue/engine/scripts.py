@@ -40,7 +40,16 @@ call.finish()
 return reply
 end
 """
-_FEATURES = ("durable", "guards", "history", "migrate", "partitions", "schedules", "workflows")
+_FEATURES = (
+    "durable",
+    "gathering",
+    "guards",
+    "history",
+    "migrate",
+    "partitions",
+    "schedules",
+    "workflows",
+)
 """The packages that have a `lua` folder of their own. All other Lua is in `engine/lua`."""
 _FUNCTION_FLAGS = {"dispatch": (), "exchange": ("allow-oom",)}
 """A full Redis refuses a function unless it has this flag."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from jobqueue.engine.store import milliseconds
+from jobqueue.guards.costs import Cost
 from jobqueue.model.checks import check_number, takes_arguments
 from jobqueue.model.durations import Duration, Rate, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError
@@ -16,6 +17,7 @@ class Guard:
 
     kind: ClassVar[str]
     has_probe = False
+    cost: Cost | None = None
 
     def __init__(self, name: str, variant: str = "", **settings: float) -> None:
         self.name = Template(name, f"{type(self).__name__}'s name")
@@ -124,18 +126,35 @@ class RetryBudget(Guard):
 class RateLimit(Guard):
     """Spaces starts evenly at `rate`. After a quiet spell, `burst` jobs may start at once.
 
-    No period ever holds more starts than the rate's count, burst or not.
+    With `cost`, a number or a payload field such as "{tokens}", a start takes that many units. The
+    rate and `burst` are then in units, and `burst` is by default the whole count.
+
+    No period ever holds more than the rate's count, burst or not.
     """
 
     kind = "rate"
 
-    def __init__(self, name: str, rate: str | Rate, *, burst: int = 1) -> None:
+    def __init__(
+        self,
+        name: str,
+        rate: str | Rate,
+        *,
+        burst: int | None = None,
+        cost: str | float | None = None,
+    ) -> None:
         rate = to_rate(rate)
-        check_number(burst, "burst", 1, math.ceil(rate.count), whole=True)
+        if burst is not None:
+            check_number(burst, "burst", 1, math.ceil(rate.count), whole=True)
+        self.cost = None if cost is None else Cost(cost)
         period = milliseconds(rate.period)
         # One service may have a limit per second and another per hour.
         super().__init__(
-            name, f" per {rate.period:g}s", count=rate.count, period=period, burst=burst
+            name,
+            f" per {rate.period:g}s",
+            count=rate.count,
+            period=period,
+            burst=burst or 0,
+            weighted=cost is not None,
         )
 
 
@@ -165,6 +184,24 @@ def in_asking_order(guards: Sequence[Guard]) -> tuple[Guard, ...]:
                 "Remove one, or give it another name."
             )
     return tuple(sorted(guards, key=lambda g: (not g.name.fields, _ORDER.index(g.kind))))
+
+
+def declarations(guards: Sequence[Guard]) -> dict[str, dict[str, Any]]:
+    """By template, as a worker publishes them.
+
+    Where two classes disagree on a guard's settings, none are published: each job brings its own.
+    """
+    declared: dict[str, dict[str, Any]] = {}
+    weighted = {guard.template for guard in guards if guard.cost}
+    for guard in guards:
+        declaration = guard.declaration()
+        if guard.template in weighted:  # Its classes that have no cost take one unit.
+            declaration["settings"] = declaration["settings"] | {"weighted": True}
+        first = declared.setdefault(guard.template, declaration)
+        first["has_probe"] |= declaration["has_probe"]
+        if first["settings"] != declaration["settings"]:
+            first["settings"] = {}
+    return declared
 
 
 def specs_for(job: object, guards: Iterable[Guard]) -> list[dict[str, Any]]:

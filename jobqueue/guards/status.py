@@ -8,7 +8,8 @@ from typing import Any
 from jobqueue.engine import fanout
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Store
-from jobqueue.model.durations import Rate, format_duration
+from jobqueue.guards import limits
+from jobqueue.model.durations import format_duration
 from jobqueue.model.overview import GuardStatus
 
 _GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
@@ -55,13 +56,23 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
     return _most_troubled_first(found)
 
 
+def _describe_limit(guard: dict[str, Any], now: datetime) -> str:
+    text = limits.describe(guard.get("override") or guard["spec"])
+    if "limit" in guard["spec"]:
+        text = f"{guard.get('running', 0)} of {text} running"
+    if "override" in guard:
+        text += f" ({limits.describe(guard['spec'])} in code)"
+    if (wait := guard.get("throttled_until", 0) / 1000 - now.timestamp()) > 0:
+        text += f", throttled for {format_duration(wait)}"
+    return text
+
+
 def _describe(kind: str, state: str, guard: dict[str, Any], now: datetime) -> str:
     spec = guard["spec"]
-    if kind == "concurrency":
-        return f"{guard.get('running', 0)} of {spec['limit']} running"
+    if kind == "budget":
+        return f"{spec['ratio']:.0%} of first tries + {limits.describe(spec)}"
     if kind != "breaker":
-        rate = Rate(spec["count"], spec["period"] / 1000)
-        return str(rate) if kind == "rate" else f"{spec['ratio']:.0%} of first tries + {rate}"
+        return _describe_limit(guard, now)
     if state == "recovering":
         return f"ramping up, {guard['rate']:.0f} calls/s"
     if state == "closed":

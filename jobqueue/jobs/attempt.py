@@ -9,8 +9,10 @@ from itertools import islice
 from typing import Any, Protocol, TypeVar, overload
 
 from jobqueue import settings
+from jobqueue.guards.costs import MOST_UNITS
 from jobqueue.jobs.journal import Journal
 from jobqueue.jobs.uncommitted import Note, store_checkpoint, watching_step
+from jobqueue.model.checks import check_number
 from jobqueue.model.durations import Duration
 from jobqueue.model.errors import HandedBack, PayloadError
 from jobqueue.model.failure import Reason
@@ -125,6 +127,11 @@ class Attempt:
     def progress(self, done: float, total: float) -> None:
         """Report how far the job has come. It never blocks, so call it as often as you like."""
         self.journal().record_progress(float(done), float(total))
+
+    def spent(self, units: float) -> None:
+        """Report the true cost. Limits with a `cost` get back the difference, or are owed it."""
+        check_number(units, "What the job has spent", 0, MOST_UNITS)
+        self.journal().record_spent(units)
 
     def checkpoint(self, value: Any) -> None:
         """Note how far the job has come, for a later run to find in `cursor`.

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, Protocol, Self
 from pydantic import BaseModel
 
 from jobqueue.engine.store import milliseconds
+from jobqueue.gathering.option import Gather, result_type
 from jobqueue.guards.kinds import Guard, in_asking_order
 from jobqueue.jobs import middleware
 from jobqueue.jobs.middleware import Layer
 from jobqueue.jobs.naming import NAME_EACH, check_name, default_name, import_under_way
 from jobqueue.jobs.options import unreserved
+from jobqueue.jobs.options.gathering import check_gather, check_pairings
 from jobqueue.jobs.options.partitioning import Partitioning, SharedName
 from jobqueue.jobs.options.turns import Turns, key_template
 from jobqueue.model.backoff import to_backoff, to_steps
@@ -27,6 +29,10 @@ from jobqueue.payload.templates import Template, digest
 
 registry: dict[str, "Definition"] = {}
 """By stored name and alias. A worker runs only what is here; a payload never causes an import."""
+
+
+def all_guards() -> list[Guard]:
+    return [guard for definition in list(registry.values()) for guard in definition.guards]
 
 
 class DefinedJob(Protocol):
@@ -46,13 +52,19 @@ class Definition:
         self._made_by = import_under_way()
         self.has_lost_name = False
         """Whether a later class from the same factory has taken its place in the registry."""
-        self.is_runnable = job_class.handle is not vars(base)["handle"]
-        self.is_async = inspect.iscoroutinefunction(job_class.handle)
+        has_handle = job_class.handle is not vars(base)["handle"]
+        self.gather: Gather | None = self.option("gather")
+        check_gather(self.gather, job_class, has_handle)
+        self.is_runnable = has_handle or self.gather is not None
+        self.is_async = inspect.iscoroutinefunction(
+            job_class.handle_many if self.gather else job_class.handle
+        )
         self.has_failure_hook = job_class.failed is not vars(base)["failed"]
         self._check_methods()
         self.queue = self._queue()
         self.policy()
         self.guards = self._guards()
+        self.costs = [guard.cost for guard in self.guards if guard.cost]
         self._own_middleware = self._middleware()
         self.retry_for = self._duration("retry_for")
         self.debounce = self._duration("debounce")
@@ -60,11 +72,18 @@ class Definition:
         self._unique = self._unique_template()
         self.turns = Turns(self.option, job_class.__name__, job_class.__pydantic_fields__)
         self.partitioning = self._partitioning()
+        if self.gather:
+            check_pairings(self.gather, self)
         if type(history := self.option("history")) is not bool:
             raise ConfigError(
                 f"history is {history!r:.80}. Use True or False; the setting `history` says for "
                 "how long jobs are kept."
             )
+
+    def set_gather(self, gather: Gather) -> None:
+        """For a class that only stands in for a worker's, and has no `handle_many` to check."""
+        self.gather = gather
+        self.partitioning = self._partitioning()
 
     def option(self, name: str) -> Any:
         """An option as the class sets it, or its default. The value has not been checked."""
@@ -111,13 +130,15 @@ class Definition:
 
     @cached_property
     def result_codec(self) -> ValueCodec:
-        return ValueCodec(f"{self.job_class.__name__}'s return", return_type(self.job_class.handle))
+        cls = self.job_class
+        returns = result_type(cls.handle_many) if self.gather else return_type(cls.handle)
+        return ValueCodec(f"{cls.__name__}'s return", returns)
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether a new job of this class needs no options in its envelope."""
         is_routed = self.partitioning.key or self.partitioning.shares_state
-        return not (self.retry_for or self.turns or is_routed)
+        return not (self.retry_for or self.turns or self.gather or self.costs or is_routed)
 
     @property
     def middleware(self) -> list[Layer]:
@@ -130,6 +151,10 @@ class Definition:
 
     def initial_state(self, job: object) -> dict[str, Any]:
         state = self.turns.state(job)
+        for cost in self.costs:
+            cost.of(job)  # Only to refuse a bad one now. The worker tells Redis.
+        if self.gather:
+            state["gather"] = self.gather.state(self.name, job)
         if self.retry_for:
             state["retry_for"] = milliseconds(self.retry_for)
         if self.partitioning.key and (self.is_unique or self.turns.ordered_by):
@@ -216,6 +241,8 @@ class Definition:
                     f'guards has {guard!r}. Use guards such as CircuitBreaker("name").'
                 )
             guard.name.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
+            if guard.cost:
+                guard.cost.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
         return in_asking_order(guards)
 
     def _partitioning(self) -> Partitioning:
@@ -228,6 +255,8 @@ class Definition:
             # `unique = True` is made from the whole payload, and so from the partition key too.
             template = self._unique or key or Template(owner, "unique")
             names.append(SharedName(f"unique key of {self.name}", template))
+        if self.gather and not key:
+            names.append(SharedName(f"group of {self.name}", Template(owner, "gather")))
         return Partitioning(owner, key, names)
 
     def _values_of(self, option: str) -> list[Any]:

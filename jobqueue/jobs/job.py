@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.refs import JobRef as JobRef
+from jobqueue.gathering.option import handle_alone
+from jobqueue.guards.kinds import Guard
 from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
 from jobqueue.jobs.classes import habits
 from jobqueue.jobs.classes.metaclass import JobMeta
 from jobqueue.jobs.definition import Definition
-from jobqueue.guards.kinds import Guard
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
 from jobqueue.model.durations import Duration
 from jobqueue.model.error_rules import ErrorSpec
@@ -73,7 +74,9 @@ class Job(_Model):
             raise ConfigError(f"In {cls.__qualname__}, {error}") from None
 
     def handle(self) -> Any:
-        """Do the work. May be `async def`."""
+        """Do the work. May be `async def`. A class with `gather` has `handle_many` instead."""
+        if self.__definition__.gather:
+            return handle_alone(self)
         raise NotImplementedError(f"{type(self).__name__} defines no handle()")
 
     def failed(self, error: BaseException) -> Any:

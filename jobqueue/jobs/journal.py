@@ -122,6 +122,9 @@ class Journal:
     def children(self) -> ChildrenView:
         raise ConfigError(_CANNOT_WAIT)
 
+    def record_spent(self, units: float) -> None:
+        """No limit applies outside a worker."""
+
     def workflow_ref(self) -> Any:
         return None
 

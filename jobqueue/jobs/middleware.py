@@ -39,9 +39,9 @@ def layers_of(definition: Any) -> Layers:
     return [(layer, is_async_callable(layer)) for layer in reversed(definition.middleware)]
 
 
-def around(job: Any, layers: Layers, on_loop: events.OnLoop) -> Call:
-    """The job's `handle` within its layers."""
-    call: Call = job.handle
+def around(job: Any, layers: Layers, on_loop: events.OnLoop, handle: Call | None = None) -> Call:
+    """The job's `handle`, or what takes its place, within its layers."""
+    call: Call = handle or job.handle
     is_async = job.__definition__.is_async
     for layer, is_async_layer in layers:
         if is_async_layer == is_async:

@@ -52,6 +52,9 @@ class History:
     """
     admitted_by: Collection[str] | None = None
     """The guards that the job has passed already, if it was claimed from where it was parked."""
+    has_costs: bool = False
+    lead: str | None = None
+    """If it was claimed in a group: the id of the first job, which they all have here."""
     priority: int = 0
     workflow: str | None = None
     """The workflow that the job is a member or a callback of."""
@@ -101,6 +104,8 @@ class Errored:
     spends_try: bool = True
     still_running: bool = False
     """The run goes on past its timeout. Its retry waits until the holder reports its end."""
+    alone: bool = False
+    """It is gathered with no others for the rest of its round."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,13 +119,18 @@ class Expired:
 
 
 @dataclass(frozen=True, slots=True)
+class Separated:
+    """It does not belong in the group that it came with, and goes back to run alone."""
+
+
+@dataclass(frozen=True, slots=True)
 class Cancelled:
     """End, as someone has asked while the job was running."""
 
     still_running: bool = False
 
 
-Decision = Released | Parked | Errored | Skipped | Expired | Cancelled
+Decision = Separated | Released | Parked | Errored | Skipped | Expired | Cancelled
 
 
 def decide(

@@ -200,6 +200,7 @@ _WHY_WAITING = {
     "budget": "Waiting for the retry budget {}.",
     "rate": "Waiting for the rate limit {}.",
     "concurrency": "Waiting for the concurrency limit {}.",
+    "gather": "Waiting for more jobs of {}, to be handled together.",
     "flow": "Waiting for its turn in the workflow {}.",
     "callback": "Waiting for the batch {} to call for it.",
     "unique": "Waiting for an earlier job that has the same unique key.",

@@ -33,6 +33,19 @@ class Release(Exception):
         return f"asked to wait {format_duration(self.after)}"
 
 
+class Throttled(Release):
+    """The provider has said "too many". The job's rate limits start nothing for `after`.
+
+    It spends no try, and takes a Retry-After value. Without one it waits a second.
+    """
+
+    def __init__(self, after: Duration | None = None) -> None:
+        super().__init__(_seconds_from_now(1 if after is None else after, "Throttled's after"))
+
+    def __str__(self) -> str:
+        return f"was throttled for {format_duration(self.after)}"
+
+
 class Fail(Exception):
     """Fail now, whatever tries are left."""
 

@@ -47,6 +47,7 @@ def grow(namespace: Namespace, count: int) -> None:
         # Also for an earlier run, which may have died before it came here.
         _spread_layout(namespace)
         _copy_pauses(namespace, range(1, count))
+        _copy_limits(namespace, range(1, count))
     except Unavailable as error:
         error.args = (f"{error} The number may be {count} by now. Repeat this to make sure.",)
         raise
@@ -60,6 +61,7 @@ def _change(namespace: Namespace, before: Layout, plan: Layout) -> None:
         clock.sleep(TRUST_FOR)  # From then on, no query takes the layout on trust.
         _check(namespace, plan)
         _copy_pauses(namespace, range(plan.partitions, plan.planned))
+        _copy_limits(namespace, range(plan.partitions, plan.planned))
         if not namespace.swap_layout(plan, plan.grown()):
             raise _refusal(
                 "a worker, a job with a key or another change has come meanwhile", "Try again."
@@ -85,6 +87,20 @@ def _copy_pauses(namespace: Namespace, numbers: range) -> None:
                 command = "SADD" if queue in paused else "SREM"
                 partition.call(command, partition.keys["paused"], queue)
         copied = paused
+
+
+def _copy_limits(namespace: Namespace, numbers: range) -> None:
+    """The limits that operators have set, which every partition has. It starts over likewise."""
+    copied = None
+    while (limits := dict(scan(namespace.partition(0), "limits", page_size=1000))) != copied:
+        for partition in map(namespace.partition, numbers):
+            own, key = dict(scan(partition, "limits", page_size=1000)), partition.keys["limits"]
+            commands: list[tuple[str | bytes, ...]]
+            commands = [("HDEL", key, id) for id in own.keys() - limits.keys()]
+            commands += [("HSET", key, id, limit) for id, limit in limits.items() - own.items()]
+            for start in range(0, len(commands), 1000):
+                partition.link.pipeline(commands[start : start + 1000])
+        copied = limits
 
 
 def _paused(partition: Partition) -> set[bytes]:

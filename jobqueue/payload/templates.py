@@ -41,7 +41,9 @@ class Template:
             self._pieces = list(string.Formatter().parse(self.text))
         except ValueError as error:
             raise ConfigError(f"{what} {text!r} has unbalanced braces: {error}.") from None
-        self.fields = [field for _, field, _, _ in self._pieces if field is not None]
+        self.formats = [(field, spec) for _, field, spec, _ in self._pieces if field is not None]
+        """Each field with its format, since "{at:%F}" says less than "{at}"."""
+        self.fields = [field for field, _ in self.formats]
 
     def check(self, owner: str, fields: Collection[str]) -> None:
         for field in self.fields:
@@ -56,8 +58,7 @@ class Template:
         try:
             return [
                 format(_value(job, field), spec) if spec else _value(job, field)
-                for _, field, spec, _ in self._pieces
-                if field is not None
+                for field, spec in self.formats
             ]
         except (AttributeError, TypeError, ValueError) as error:
             raise ConfigError(

@@ -170,9 +170,10 @@ class _Drain:
         else:
             copy_context().run(drive, self._executor.perform(run, self._runner))
         self._running = None
-        if type(run.error) is KeyboardInterrupt:
-            raise run.error
-        self._record(run, elapsed)
+        for each in run.members or [run]:
+            if type(each.error) is KeyboardInterrupt:
+                raise each.error
+            self._record(each, elapsed)
         self._loop.finish(run)
         return True
 
@@ -197,7 +198,7 @@ class _Drain:
                 raise JobCancelled
 
     def _has_just_been_cancelled(self, run: Run) -> bool:
-        if run.is_cancelled or run.seconds is not None or run.id not in self._loop.cancelling:
+        if run.is_cancelled or run.seconds is not None or not self._loop.cancelling >= {*run.ids}:
             return False
         run.is_cancelled = True
         return True

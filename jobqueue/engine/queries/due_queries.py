@@ -61,7 +61,12 @@ def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:
 
 
 def has_guard_to_wait_for(store: Store, probes: Sequence[str]) -> bool:
-    """Whether jobs wait at a guard that has a timer, or a probe of these templates to come."""
+    """Whether jobs wait at a guard that has a timer, or a probe of these templates to come.
+
+    Jobs that wait for others to gather with count too.
+    """
+    if any(name.startswith("parked:") for name in scan_sorted(store, "timers")):
+        return True
     timers = ["timers", *(f"probes:{template}" for template in probes)]
     return any(
         loads(store.call("HGET", store.keys["guards"], name))["parked"]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, repeat
-from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from jobqueue.engine import sealing
@@ -43,12 +42,24 @@ class Note(NamedTuple):
     """What a running job records about itself."""
 
     id: bytes
-    kind: Literal["step", "progress", "result", "started", "unrepeatable", "checkpoint", "wait"]
+    kind: Literal[
+        "step",
+        "progress",
+        "result",
+        "started",
+        "unrepeatable",
+        "checkpoint",
+        "wait",
+        "spent",
+        "throttled",
+    ]
     value: bytes = b""
     name: str = ""
     """A step's, or a wait's number."""
     keep: float = 0
     """For how many seconds a result is kept."""
+    details: Request | None = None
+    """What else its script needs."""
 
     @property
     def must_survive_failover(self) -> bool:
@@ -76,7 +87,7 @@ class Report:
     stopped: list[bytes] = field(default_factory=list)
     """Jobs whose runs have ended, after a decision that said `still_running`."""
     asking: list[tuple[bytes, Request]] = field(default_factory=list)
-    """Each job with its {guards, tries_left, redrive}."""
+    """Each job with its {guards, tries_left, redrive, costs, lead}; see guards/lua/asking.lua."""
     notes: list[Note] = field(default_factory=list)
     """They are stored before the outcomes, so a result can go with its job's success."""
     probed: dict[str, bool] = field(default_factory=dict)
@@ -168,10 +179,7 @@ class Holder:
                 {"id": id, "action": "hand_back"} for id in reversed(report.handed_back)
             ]
         if report.asking:
-            request["asking"] = [
-                {"ids": [id for id, _ in alike], **ask}
-                for ask, alike in groupby(report.asking, itemgetter(1))
-            ]
+            request["asking"] = _asked_alike(report.asking)
         if report.stopped or report.probed:
             request |= {"stopped": report.stopped, "probed": report.probed}
         values: list[bytes] = []
@@ -319,6 +327,15 @@ class Holder:
         return reply
 
 
+def _asked_alike(asking: list[tuple[bytes, Request]]) -> list[Request]:
+    """Jobs that differ only in their costs ask together."""
+    asks = []
+    for ask, alike in groupby(asking, lambda each: {**each[1], "costs": None}):
+        costs = {id.decode(): own.get("costs") for id, own in alike}
+        asks.append({**ask, "ids": list(costs), "costs": {id: c for id, c in costs.items() if c}})
+    return asks
+
+
 def _gives_an_ordered_job(reply: list[Any]) -> bool:
     """Replicas must know that the job before it has ended, or a failover could rerun that one."""
     return any(
@@ -327,7 +344,7 @@ def _gives_an_ordered_job(reply: list[Any]) -> bool:
 
 
 def _note(note: Note, cipher: Cipher) -> Request:
-    request: Request = {"id": note.id, "kind": note.kind}
+    request: Request = {"id": note.id, "kind": note.kind, **(note.details or {})}
     if note.kind == "step":
         # The script knows a step that is sent twice by its name, so that is sealed alike each time.
         request["name"] = cipher.labels(note.name)[0]

@@ -13,7 +13,17 @@ from jobqueue.model.wording import were
 BATCH = 200
 
 Action = Literal[
-    "allow_clear", "pause", "resume", "open", "reset", "restart", "reload", "remove", "run", "log"
+    "allow_clear",
+    "pause",
+    "resume",
+    "open",
+    "reset",
+    "restart",
+    "reload",
+    "remove",
+    "run",
+    "limit",
+    "log",
 ]
 _SAID_ONCE = ("restart", "reload", "log")
 """Workers and the live log listen to every store, so one is enough to hear these."""
@@ -115,11 +125,16 @@ def cancel_workflow(store: Store, id: str) -> bool:
 
 
 def control(
-    store: Store, action: Action, name: str = "", log: str | None = None, job: str = ""
+    store: Store,
+    action: Action,
+    name: str = "",
+    log: str | None = None,
+    job: str = "",
+    **details: object,
 ) -> bool:
     """Returns whether the action applied. `log` goes to the live log if it did, linked to `job`."""
     first, *others = store.every()
-    request: Request = {"action": action, "name": name}
+    request: Request = {"action": action, "name": name, **details}
     if action in _SAID_ONCE:
         others = []
     logged = dict(request)

@@ -5,7 +5,16 @@ from typing import Any
 from jobqueue.engine.cipher import Cipher
 from jobqueue.engine.store import Request, milliseconds
 from jobqueue.model.envelope import PLACE
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, Expired, History, Parked, Released
+from jobqueue.model.outcomes import (
+    Cancelled,
+    Decision,
+    Errored,
+    Expired,
+    History,
+    Parked,
+    Released,
+    Separated,
+)
 
 
 def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
@@ -23,6 +32,8 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
         return {"id": id, "action": "park", **wait}
     if isinstance(decision, Cancelled):
         return {"id": id, "action": "cancel", "still_running": decision.still_running}
+    if isinstance(decision, Separated):
+        return {"id": id, "action": "hand_back", "alone": True}
     if isinstance(decision, Expired):
         return {"id": id, "action": "expire"}
     if not isinstance(decision, Errored):
@@ -38,6 +49,7 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
         "verdict": decision.verdict,
         "spends_try": decision.spends_try,
         "still_running": decision.still_running,
+        "alone": decision.alone or None,
     }
     # Lua would take a JSON null for true.
     return {name: value for name, value in outcome.items() if value is not None}
@@ -73,6 +85,8 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
         unreadable_since=state.get("unreadable", {}).get("since", 0) / 1000 or None,
         announces=state.get("notice"),
         admitted_by=state.get("guards"),
+        has_costs="costs" in state,
+        lead=state["gather"].get("lead") if "gather" in state else None,
         priority=state.get("priority", 0),
         workflow=state.get("flow") or state.get("callback_of"),
         position=state.get("position"),

@@ -1,6 +1,7 @@
 -- How a job gets past its guards.
 --
--- 1. A worker claims the job, reads its guards from its class, and asks in its next exchange.
+-- 1. A worker claims the job, reads its guards from its class, and asks in its next exchange
+--    (asking.lua).
 -- 2. If every guard has more room than jobs waiting, the job takes room from each and starts.
 -- 3. If not, it takes nothing and is parked in a line with the jobs like it (parked.lua).
 -- 4. When the guard that holds the line up has room, it offers the line to its queue (offers.lua).
@@ -9,7 +10,6 @@
 
 local call = require('base.call')
 local guards = require('guards.guards')
-local jobs = require('core.jobs')
 
 local admission = {}
 
@@ -20,7 +20,7 @@ function admission.room(guard, job, line_name)
   local room, more_at = guards.kind_of(guard.id).room(guard, job)
   local reservation = guard.reservation
   if reservation and reservation.line ~= line_name and call.now < reservation.lapses_at then
-    return room - reservation.room, more_at, room >= 1
+    return room - guards.reserved_room(guard, job), more_at, room >= 1
   end
   return room, more_at, false
 end
@@ -35,6 +35,32 @@ function admission.take(job, asked)
   end
 end
 
+-- Two jobs that share a call, as the one start that their guards see.
+function admission.combine(start, job)
+  if not job.costs then return start end
+  local costs = {}
+  for id, units in pairs(job.costs) do costs[id] = units + ((start.costs or {})[id] or 0) end
+  return {costs = costs, tries = start.tries, redrives = start.redrives}
+end
+
+-- The first of a group takes the start, and each of the others only what it costs.
+function admission.take_together(group, asked)
+  local weighted = {}
+  for _, guard in ipairs(asked) do
+    if (group[1].costs or {})[guard.id] then weighted[#weighted + 1] = guard end
+  end
+  for i, job in ipairs(group) do admission.take(job, i == 1 and asked or weighted) end
+end
+
+-- The first of these guards that could never admit the job, for what it costs.
+function admission.too_small(asked, job)
+  if not job.costs then return nil end
+  for _, guard in ipairs(asked) do
+    if guards.is_too_small(guard, job) then return guard end
+  end
+  return nil
+end
+
 -- `verdict` says what the run showed of the service: 'success', 'failure', or nothing. With
 -- 'unstarted' there was no run, and even a rate limit gets its room back.
 function admission.free(job, verdict)
@@ -42,54 +68,10 @@ function admission.free(job, verdict)
     local guard = guards.get(name)
     if guard then guards.kind_of(name).release(guard, job, verdict, taken) end
   end
-  job.guards = nil
-end
-
--- How many jobs like this one may start, beyond what the waiting jobs need. If none may, also
--- returns the first guard that refuses. One that keeps order lets no job pass those that wait.
-local function spare_room(job, asked)
-  local least = math.huge
-  for _, guard in ipairs(asked) do
-    local spare = admission.room(guard, job) - guard.parked
-    local is_in_line = guard.parked > 0 and guards.kind_of(guard.id).keeps_order
-    if spare < 1 or is_in_line then return 0, guard end
-    least = math.min(least, spare)
-  end
-  return least, nil
-end
-
-local function load_guards(specs)
-  local asked = {}
-  for i, spec in ipairs(specs) do
-    asked[i] = guards.get(spec.id, spec)
-    asked[i].used_at = call.now
-    guards.set_spec(asked[i], spec)
-  end
-  return asked
-end
-
--- Answers held jobs that ask alike, and adds the ids of those that may start to `admitted`.
--- `ask` has their `guards`, their `tries_left`, and the wait before the `redrive` that would follow
--- a failure.
-function admission.ask(held, ask, admitted)
-  local asked, starting = load_guards(ask.guards), {}
-  local spare = 0 -- Jobs with no record are all alike, so one look at the guards serves many.
-  for _, job in ipairs(held) do
-    -- It was admitted from a line, and its class has other guards by now.
-    if job.guards then admission.free(job, 'unstarted') end
-    job.tries_left, job.next_redrive, job.unreadable = ask.tries_left, ask.redrive, nil
-    local refusing
-    if spare < 1 or not job.is_bare then spare, refusing = spare_room(job, asked) end
-    spare = job.is_bare and spare - 1 or 0
-    if refusing then
-      require('core.holding').take_back({job})
-      require('guards.parked').park(job, ask.guards, refusing)
-    else
-      admission.take(job, asked)
-      starting[#starting + 1], admitted[#admitted + 1] = job, job.id
-    end
-  end
-  jobs.save_all(starting)
+  -- All of a group have failed, though a breaker has heard only of the first.
+  local has_shared_call = job.gather and job.gather.lead
+  if has_shared_call and verdict == 'failure' then job.failed_call_at = job.since end
+  job.guards, job.costs = nil, nil
 end
 
 return admission

@@ -5,7 +5,7 @@
 --    (probes.lua), and else a job with tries to spare.
 -- 3. After a good probe it is recovering, and lets jobs through at a growing pace (ramp.lua).
 -- 4. In any state, a job that has failed here keeps its last try until the service is seen to work:
---    a call that began no earlier than that job's has succeeded, and a recovery is not meeting errors.
+--    a call that began no earlier than that job's has succeeded, and no recovery meets errors.
 -- 5. If there is no `probe` function and nothing has been tried for `patience`, one last try goes
 --    out. So a job that is simply broken fails in the end.
 --

@@ -5,17 +5,17 @@ local admission = require('guards.admission')
 local bodies = require('core.bodies')
 local call = require('base.call')
 local guards = require('guards.guards')
+local jobs = require('core.jobs')
 local keys = require('base.keys')
 local lines = require('ready.lines')
 local parked = require('guards.parked')
+local refusals = require('guards.refusals')
 local saving = require('guards.saving')
 local visits = require('base.visits')
 local waiting = require('guards.waiting')
 local waits = require('core.waits')
 
--- A refusal that ends within this time is brief.
-local BRIEF = 1000
-local TIME_TO_CLAIM = 15 -- About how many milliseconds an idle worker needs to come for a job.
+local LOOK_AHEAD = 50
 
 local claiming = {}
 
@@ -25,38 +25,6 @@ local function guards_of(line)
   local asked = {}
   for i, spec in ipairs(line.guards) do asked[i] = guards.get(spec.id, spec) end
   return asked
-end
-
--- The first guard that has no room for this job, as {position, guard}. A brief refusal also has
--- `claim_by`: the time by which it will have ended, and a worker will have come for the job.
-local function first_refusal(asked, job, line)
-  for position, guard in ipairs(asked) do
-    local room, more_at, is_reserved = admission.room(guard, job, line.name)
-    if room < 1 then
-      local refusal = {position = position, guard = guard}
-      if guard.state == 'open' or is_reserved then return refusal end
-      -- Nobody knows when a Concurrency slot comes free, so that wait counts as brief.
-      local ends_at = more_at or call.now + BRIEF
-      if ends_at <= call.now + BRIEF then refusal.claim_by = ends_at + TIME_TO_CLAIM end
-      return refusal
-    end
-  end
-  return nil
-end
-
--- The line has had its turn, so the room that was reserved for it is free again. There is one
--- exception. If a guard has refused it only briefly, the guards before that one keep their room for
--- it meanwhile. Otherwise two busy guards might never have room for it at the same moment.
-local function settle_reservations(asked, line, brief_refusal)
-  for position, guard in ipairs(asked) do
-    if guard.reservation and guard.reservation.line == line.name then
-      if brief_refusal and position < brief_refusal.position then
-        guard.reservation.lapses_at, guard.reservation.room = brief_refusal.claim_by, 1
-      else
-        guard.reservation = nil
-      end
-    end
-  end
 end
 
 -- The members to try: the first in line or, if a breaker says so, the newest of those that have the
@@ -72,53 +40,89 @@ local function next_members(line, asked, most)
   return waits.front(line.name, most)
 end
 
--- What the guards need to know of the line's jobs, or of one member, without reading its record.
+-- What the guards need to know of the line's jobs, or of one member. Only costs need its record.
 local function outline(line, member)
   local job = {tries = line.retried and 1 or nil}
   if member and line.is_last_try then
     job.tries_left, job.failed_call_at = 1, parked.read_rank(line, member)
   end
+  if member and line.is_weighted then job.costs = (jobs.load(waits.id_of(member)) or {}).costs end
   return job
 end
 
--- Takes up to `most` jobs and returns their ids, for holding.give. Also returns 1 if a slot is
--- saved for the line.
-function claiming.take(line, most)
-  local asked, ids = guards_of(line), {}
-  local contested = asked[1] and waiting.contested_guard(line)
-  if contested then most = 1 end
+-- A job that can never fit goes to its worker unadmitted, where it asks again and so fails.
+local function let_out(member, asked, taken)
+  local job = waits.let_through(member)
+  if not job then return end
+  if asked[1] and not admission.too_small(asked, job) then admission.take(job, asked) end
+  bodies.count_that_fit({job.id})
+  taken[#taken + 1] = job
+end
+
+-- A weighted limit has no room for the line's first job. What room it has would go unused, so the
+-- jobs just behind may take it, if they do not delay that job. Returns whether one still could.
+local function fill_gap(line, asked, refusal, taken, most)
   for _, guard in ipairs(asked) do
-    local room = admission.room(guard, outline(line), line.name)
-    most = math.min(most, math.max(1, room))
+    if guards.kind_of(guard.id).keeps_order then return false end
   end
-  local refusal
+  local first = {costs = line.costs, starts_at = refusal.ends_at}
+  if admission.room(refusal.guard, {passes = first}, line.name) < 1 then return false end
+  for _, member in ipairs(waits.front(line.name, LOOK_AHEAD)) do
+    local job = outline(line, member)
+    job.passes = first
+    if not refusals.first(asked, job, line) then
+      if #taken == most or call.budget.bytes <= 0 then return true end
+      let_out(member, asked, taken)
+    end
+  end
+  return false
+end
+
+-- Returns up to `most` jobs, and the refusal of the next.
+local function take_singly(line, asked, most, is_contested)
+  for _, guard in ipairs(asked) do
+    most = math.min(most, math.max(1, (admission.room(guard, outline(line), line.name))))
+  end
+  local taken, refusal = {}, nil
   -- One more than is wanted: if a guard would refuse that one, the line goes back to wait at once.
   for _, member in ipairs(next_members(line, asked, most + 1)) do
-    refusal = first_refusal(asked, outline(line, member), line)
-    if refusal or #ids == most or call.budget.bytes <= 0 then break end
-    local job = waits.let_through(member)
-    if job then
-      if asked[1] then admission.take(job, asked) end
-      local _, parked_at = parked.read_rank(line, member)
-      job.line, ids[#ids + 1] = line.name, job.id
-      call.memory.unsaved[job.id], call.memory.ready_at[job.id] = job, parked_at
-      bodies.count_that_fit({job.id})
-    end
+    local job = outline(line, member)
+    line.costs, refusal = job.costs, refusals.first(asked, job, line)
+    if refusal or #taken == most or call.budget.bytes <= 0 then break end
+    let_out(member, asked, taken)
+  end
+  local has_gap = refusal and refusal.guard.spec.weighted and refusal.ends_at and not is_contested
+  if has_gap and fill_gap(line, asked, refusal, taken, most) then refusal = nil end
+  return taken, refusal
+end
+
+-- Fills up to `most` slots. Returns the jobs' ids, for holding.give, and how many slots they take.
+-- A slot that is saved for the line counts too.
+function claiming.take(line, most)
+  local asked = guards_of(line)
+  local taken, refusal
+  local contested = asked[1] and waiting.contested_guard(line)
+  if line.group_size then
+    local function refusal_of(start) return refusals.first(asked, start, line) end
+    taken, refusal = require('gathering.groups').take(line, asked, refusal_of)
+  else
+    taken, refusal = take_singly(line, asked, contested and 1 or most, contested)
+  end
+  local ids, unsaved, ready_at = {}, call.memory.unsaved, call.memory.ready_at
+  for i, job in ipairs(taken) do
+    job.line, ids[i] = line.name, job.id
+    unsaved[job.id], ready_at[job.id] = job, parked.first_parked_at(job)
   end
   visits.touch(line.name)
   call.budget.items = call.budget.items - 1
 
-  local brief_refusal
-  if ids[1] then
-    lines.count_running(line, #ids)
-  elseif refusal and refusal.claim_by then
-    brief_refusal = refusal
-  end
-  settle_reservations(asked, line, brief_refusal)
+  local brief_refusal = not ids[1] and refusal and refusal.claim_by and refusal
+  if ids[1] then lines.count_running(line, #ids) end
+  refusals.settle_reservations(asked, line, brief_refusal)
   if refusal then waiting.wait_at(line, refusal.guard) end
   if contested and not refusal then waiting.rejoin(line, contested) end
-  if not brief_refusal then return ids, 0 end
-  return ids, saving.begin(line, refusal.guard, refusal.claim_by)
+  if brief_refusal then return ids, saving.begin(line, refusal.guard, refusal.claim_by) end
+  return ids, line.group_size and math.min(1, #ids) or #ids
 end
 
 return claiming

@@ -1,11 +1,12 @@
 -- Concurrency: at most `limit` jobs run at a time. guards.lua explains the functions.
 
 local call = require('base.call')
+local guards = require('guards.guards')
 
 local concurrency = {keeps_order = true}
 
 function concurrency.room(guard)
-  return guard.spec.limit - (guard.running or 0)
+  return guards.limit_of(guard).limit - (guard.running or 0)
 end
 
 function concurrency.take(guard)

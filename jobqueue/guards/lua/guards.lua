@@ -1,6 +1,7 @@
 -- Guards' records, in the hash `guards`. A guard is named `kind:name`, and its `spec` has the
 -- settings from the app's code. Every record also has
 --   id           `kind:name`
+--   override     the limit that an operator has set for it or its template, from the hash `limits`
 --   parked       how many jobs wait at it
 --   reservation  room that is kept for one line: {line, room, lapses_at}; see offers.lua
 --   used_at      when a job last asked it
@@ -66,6 +67,8 @@ function guards.get(name, spec)
     if not (guard or spec) then return nil end
     guard = guard or create(spec)
     guards.set_spec(guard, guard.spec)
+    local set = redis.call('HMGET', keys.limits, name, guard.spec.template or name)
+    guard.override = (set[1] or set[2]) and cjson.decode(set[1] or set[2]) or nil
     loaded[name] = guard
   end
   visits.touch(name)
@@ -78,6 +81,29 @@ function guards.set_spec(guard, spec)
   for setting, value in pairs(guards.published_for(spec).settings or {}) do
     spec[setting] = value
   end
+end
+
+-- A rate's `count` and `period`, or a concurrency's `limit`, as they apply now.
+function guards.limit_of(guard)
+  return guard.override or guard.spec
+end
+
+-- What a job's start takes of a rate limit.
+function guards.units(guard, job)
+  return job.costs and job.costs[guard.id] or 1
+end
+
+-- Whether the job costs more than the guard gives in a whole period.
+function guards.is_too_small(guard, job)
+  local cost = job.costs and job.costs[guard.id]
+  return cost and cost > math.ceil(guards.limit_of(guard).count)
+end
+
+-- How many jobs like this one would take the room that is reserved.
+function guards.reserved_room(guard, job)
+  local reservation = guard.reservation
+  if not (reservation and reservation.units) then return reservation and reservation.room or 0 end
+  return math.ceil(reservation.units / math.max(guards.units(guard, job), 1e-9))
 end
 
 -- The guard that is being visited. Unlike `get`, this asks for no further visit.

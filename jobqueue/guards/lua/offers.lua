@@ -23,6 +23,7 @@ local function reserve(guard, line, room)
   local lasts = (call.now - (guard.started_at or call.now)) / 10
   lasts = math.max(SHORTEST_RESERVATION, math.min(LONGEST_RESERVATION, lasts))
   guard.reservation = {line = line.name, room = room, lapses_at = math.ceil(call.now + lasts)}
+  guard.reservation.units = line.costs and line.costs[guard.id]
 end
 
 -- Offers lines, as `next_line()` gives them, until they would use up `room`. Returns what is left.
@@ -44,8 +45,10 @@ end
 -- Returns when the guard should look at its lines again, and whether any of last tries still wait.
 local function offer_room(guard, kind)
   local waiting = require('guards.waiting')
-  local reserved = guard.reservation and guard.reservation.room or 0
-  local room, more_at = kind.room(guard, A_RETRY)
+  -- A weighted limit saves up for the line whose turn it is, so that no large job starves.
+  local job = guard.spec.weighted and {costs = waiting.costs_of_next(guard)} or A_RETRY
+  local room, more_at = kind.room(guard, job)
+  local reserved = guards.reserved_room(guard, job)
   local spare = offer_lines(guard, room - reserved, function() return waiting.offer_next(guard) end)
   local lines_wait, last_tries_wait = waiting.any(guard)
 

@@ -6,6 +6,8 @@
 --   alone           its jobs are suspects
 --   asked_at        when one of its jobs last asked, and so confirmed its `guards`
 --   first_rank      the rank of its first job; see `join`
+--   is_weighted     its jobs have costs, and `costs` has those of its next start, once a claim has looked
+--   group_size      its jobs are taken in groups; see gathering/groups.lua
 --
 -- A line is either offered to its queue, or waits at its `guard`. When another guard refuses it,
 -- the whole line moves there in one step, however many jobs it has.
@@ -27,7 +29,7 @@ local parked = {}
 
 -- A job's rank at the gate is this `rank` and then its `turn`: when it was first parked, and a
 -- serial.
-local function join(line, job, rank)
+function parked.join(line, job, rank)
   job.turn = job.turn or call.stamp .. records.next_serial()
   waits.park(job, line.name, string.format('%013d', rank) .. job.turn)
   line.size, line.created_at = line.size + 1, line.created_at or call.now
@@ -41,6 +43,10 @@ function parked.read_rank(line, member)
   local place = string.sub(member, #line.name + 2)
   return tonumber(string.sub(place, 1, TIME_DIGITS)),
     tonumber(string.sub(place, TIME_DIGITS + 1, 2 * TIME_DIGITS))
+end
+
+function parked.first_parked_at(job)
+  return tonumber(string.sub(job.turn, 1, TIME_DIGITS))
 end
 
 -- When the line's jobs have to ask anew, since one of their guards has left the code. During a
@@ -76,11 +82,17 @@ function parked.park(job, specs, refusing)
   if is_last_try then table.insert(names, 'last try') end
   if retried then table.insert(names, 'retried') end
   if alone then table.insert(names, 'alone') end
+  local gather = job.gather and job.gather.lead and job.gather
+  if gather then table.insert(names, 'gather:' .. gather.group) end
 
   local line = lines.for_job('parked', job, table.concat(names, '\t'))
   line.guards, line.asked_at = specs, call.now
   line.is_last_try, line.retried, line.alone = is_last_try, retried, alone
-  if line.size == 0 then waiting.wait_at(line, refusing) end
+  line.is_weighted, line.group_size = line.is_weighted or flag(job.costs), gather and gather.size
+  if line.size == 0 then
+    line.costs = nil
+    waiting.wait_at(line, refusing)
+  end
   if parked.outdated_at(line) < math.huge then require('guards.review').plan(line) end
   local rank = 0
   if is_last_try then
@@ -88,7 +100,7 @@ function parked.park(job, specs, refusing)
   elseif has.breaker then
     rank = MANY_TRIES - math.min(job.tries_left or MANY_TRIES, MANY_TRIES)
   end
-  join(line, job, rank)
+  parked.join(line, job, rank)
 end
 
 -- Parks a job to wait for a process of its own. There it asks its guards as usual.
@@ -96,10 +108,10 @@ function parked.park_suspect(job)
   local reason = 'alone:' .. job.queue
   local line = lines.for_job('parked', job, reason)
   line.guards, line.reason, line.offered, line.alone = {}, reason, true, true
-  join(line, job, 0)
+  parked.join(line, job, 0)
 end
 
--- Counts the line's jobs afresh, and lists it where it belongs.
+-- Counts the line's jobs afresh, and lists it where it belongs. Only a group has a timer.
 function parked.visit(name)
   local line = lines.get(name)
   if not line then return end
@@ -107,14 +119,17 @@ function parked.visit(name)
   local guard = line.guard and waiting.guard_of(line)
   if guard then guard.parked = guard.parked + size - line.size end
   line.size = size
+  local again
   if first then
     local rank, parked_at = parked.read_rank(line, first)
     line.first_rank, line.since = rank, math.max(parked_at, line.created_at)
+    if line.within then again = require('gathering.groups').offer(line, parked_at) end
   else
     line.created_at = nil
   end
   if guard then waiting.update(line, guard) end
   lines.touch(line)
+  return again
 end
 
 return parked

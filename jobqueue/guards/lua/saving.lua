@@ -30,10 +30,10 @@ function saving.renew()
   if not line or line.size == 0 then return 0 end
   if redis.call('SISMEMBER', keys.paused, line.queue) == 1 then return 0 end
   if line.offered then
-    local ids = require('guards.claiming').take(line, 1)
+    local ids, slots = require('guards.claiming').take(line, 1)
     require('core.holding').give(line.queue, ids)
     require('base.visits').run()
-    return #ids
+    return slots
   end
   if call.now > saved.until_time then return 0 end
   call.saved_slot = saved

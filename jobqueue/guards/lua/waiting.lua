@@ -64,9 +64,9 @@ function waiting.update(line, guard)
   redis.call('ZADD', key, score, line.waiting_as)
 end
 
--- The guard, if any, whose room a tenant's line has to share with other lines job by job.
+-- The guard, if any, whose room a tenant's or a weighted line has to share with others job by job.
 function waiting.contested_guard(line)
-  local guard = line.tenant and line.guard and waiting.guard_of(line)
+  local guard = (line.tenant or line.is_weighted) and line.guard and waiting.guard_of(line)
   return guard and guard.parked > line.size and guard or nil
 end
 
@@ -76,25 +76,39 @@ function waiting.rejoin(line, guard)
   waiting.update(line, guard)
 end
 
+local function line_of(member)
+  return lines.get(string.match(member, '[^\n]*$'))
+end
+
 -- Takes a member off the list and offers its line, which is returned.
 local function offer(key, member)
   redis.call('ZREM', key, member)
-  local line = lines.get(string.match(member, '[^\n]*$'))
+  local line = line_of(member)
   if not line then return {size = 0} end
   line.waiting_as, line.offered = nil, true
   lines.touch(line)
   return line
 end
 
--- Offers the line that is next in turn, if any waits. Among lines of the highest priority the
+-- The member that is next in turn, if any waits. Among lines of the highest priority the
 -- queues take turns, in the order of their names and starting at `guard.next_queue`.
-function waiting.offer_next(guard)
-  local key = keys['waiting_at:' .. guard.id]
+local function next_in_turn(key, guard)
   local member = redis.call('ZRANGE', key, 0, 0)[1]
   if not member then return nil end
   local priority = string.sub(member, 1, PRIORITY_DIGITS)
   local from, to = '[' .. priority .. (guard.next_queue or ''), '(' .. priority .. '\255'
-  member = redis.call('ZRANGEBYLEX', key, from, to, 'LIMIT', 0, 1)[1] or member
+  return redis.call('ZRANGEBYLEX', key, from, to, 'LIMIT', 0, 1)[1] or member
+end
+
+function waiting.costs_of_next(guard)
+  local member = next_in_turn(keys['waiting_at:' .. guard.id], guard)
+  return member and (line_of(member) or {}).costs
+end
+
+function waiting.offer_next(guard)
+  local key = keys['waiting_at:' .. guard.id]
+  local member = next_in_turn(key, guard)
+  if not member then return nil end
   -- '\v' sorts after the newline that ends this queue's name, and before any longer name.
   guard.next_queue = string.match(member, '^[^\n]*', PRIORITY_DIGITS + 1) .. '\v'
   return offer(key, member)

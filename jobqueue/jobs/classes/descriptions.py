@@ -8,6 +8,8 @@ from typing import Any
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 
+from jobqueue.gathering.option import Gather
+from jobqueue.guards.costs import Cost
 from jobqueue.guards.kinds import CircuitBreaker
 from jobqueue.jobs.classes.generated import generate
 from jobqueue.jobs.definition import Definition
@@ -19,18 +21,26 @@ from jobqueue.payload.codec import Codec, Misfit
 from jobqueue.payload.notes import Note
 from jobqueue.payload.secrets import secret_paths
 
-_DISPATCH_OPTIONS = ("unique", "debounce", "retry_for", *UNRESERVED)
+_DISPATCH_OPTIONS = (
+    "unique",
+    "debounce",
+    "retry_for",
+    *(name for name in UNRESERVED if name != "gather"),
+)
 
 
 def describe(definition: Definition, *, with_defaults: bool = True) -> bytes:
     """JSON with all that a dispatch needs to know of a class."""
     options = {name: _as_json(definition.option(name)) for name in _DISPATCH_OPTIONS}
+    gather = definition.gather
     return to_json(
         {
             "name": definition.name,
             "options": options | {"queue": definition.queue},
             "aliases": definition.aliases,
             "guards": [guard.name.text for guard in definition.guards],
+            "costs": [cost.given for cost in definition.costs],
+            "gather": gather and [gather.size, gather.within, gather.by and gather.by.text],
             "schema": schemas.schema_of(definition.job_class, with_defaults=with_defaults),
         }
     )
@@ -59,6 +69,10 @@ def stand_in_for(description: bytes) -> type[Job]:
     # Having no `handle` has kept it out of the registry. It is the workers that have one.
     stand_in.__definition__.is_runnable = True
     stand_in.__definition__.codec = _SchemaCodec(stand_in, schema)
+    stand_in.__definition__.costs = [Cost(cost) for cost in described.get("costs", ())]
+    if described.get("gather"):
+        size, within, by = described["gather"]
+        stand_in.__definition__.set_gather(Gather(size, within=within, by=by))
     return stand_in
 
 

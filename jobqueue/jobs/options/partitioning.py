@@ -68,9 +68,7 @@ def _text(template: Template | None) -> str | None:
 
 
 def _fields(template: Template | None) -> list[tuple[str, str | None]]:
-    """Each field with its format, since "{at:%F}" says less than "{at}"."""
-    pieces = string.Formatter().parse(_text(template) or "")
-    return [(field, format) for _, field, format, _ in pieces if field is not None]
+    return template.formats if template else []
 
 
 def _outline(template: Template) -> str:

@@ -20,6 +20,7 @@ UNRESERVED: dict[str, Any] = {
     "unique_until": "finished",
     "history": True,
     "partition_by": None,
+    "gather": None,
 }
 """With their defaults."""
 

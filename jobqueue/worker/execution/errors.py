@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from jobqueue.engine.transitions.holder import LeaseLost
 from jobqueue.model.backoff import exponential
@@ -10,8 +11,8 @@ from jobqueue.model.errors import HandedBack, JobCancelled, JobTimeout
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Cancelled, Errored, Released, decide
-from jobqueue.model.signals import Fail
-from jobqueue.worker.execution import hooks, unreadable
+from jobqueue.model.signals import Fail, Throttled
+from jobqueue.worker.execution import guarding, hooks, unreadable
 from jobqueue.worker.execution.run import Run, Runner, apps_frames, describe_by_type
 
 _DEBUGGER_REMEDY = (
@@ -54,6 +55,10 @@ async def _end_failed_try(error: BaseException, run: Run, runner: Runner) -> Non
     info, decision = _decide(error, run, runner)
     if run.is_overrun and isinstance(decision, Errored):
         decision = replace(decision, still_running=True)
+    if run.group and isinstance(decision, Errored):
+        decision = run.group.revise(run, decision)
+    if issubclass(type(error), Throttled):
+        decision = guarding.throttle(run, cast(Throttled, error), decision)
     run.decision = decision
     if isinstance(decision, Released):
         log.info("released", wait=round(decision.wait, 3))

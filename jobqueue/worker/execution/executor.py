@@ -21,7 +21,7 @@ from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Policy
 from jobqueue.worker import logs
-from jobqueue.worker.execution import errands, guarding, hooks, stages
+from jobqueue.worker.execution import errands, gathering, guarding, hooks, stages
 from jobqueue.worker.execution.errors import end_with_error
 from jobqueue.worker.execution.journals import RunningJournal
 from jobqueue.worker.execution.run import HOOK_TIMEOUT, NO_HISTORY, Pipeline, Plan, Run, Runner
@@ -53,10 +53,7 @@ def _pipeline(definition: Definition, policy: Policy, has_record: bool) -> Pipel
     # With nothing in between and one time limit for both, `handle` does the decoding too.
     if chosen or policy.timeout != _side_timeout(policy):
         chosen.insert(0, stages.decode)
-    pipeline: Pipeline = stages.handle
-    for stage in reversed(chosen):
-        pipeline = partial(stage, pipeline)
-    return pipeline
+    return stages.chain(chosen, stages.handle)
 
 
 class Executor:
@@ -94,23 +91,27 @@ class Executor:
         run.is_last = run.number >= plan.last_try
         if run.history is NO_HISTORY:
             run.pipeline, run.is_async = plan.without_record, plan.definition.is_async
+        elif run.members:
+            run.pipeline, run.is_async = partial(gathering.perform, self), plan.definition.is_async
         elif run.is_hook_job:
             perform = errands.perform if run.is_errand else hooks.announce
             run.pipeline = partial(perform, self._holder)
         else:
             run.pipeline, run.is_async = plan.with_record, plan.definition.is_async
 
-    async def perform(self, run: Run, runner: Runner) -> None:
+    async def perform(self, run: Run, runner: Runner, began: float = 0) -> None:
         """Takes a run as far as it can go. Raises nothing, whatever the app's code does.
 
         Afterwards `run.decision` says how it ended, unless it has a `guard_request`. In that case
-        it is performed again if its guards admit it.
+        it is performed again if its guards admit it. A member of a group `began` with that.
         """
         current_attempt.set(run)
         if run.is_overrun and run.error is not None:
-            await end_with_error(run.error, run, runner)
+            for each in run.members or [run]:
+                if each.is_overrun:
+                    await end_with_error(run.error, each, runner)
             return
-        began = clock.monotonic()
+        began = began or clock.monotonic()
         try:
             await run.pipeline(run, runner)
         except BaseException as error:

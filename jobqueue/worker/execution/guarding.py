@@ -1,16 +1,19 @@
 """The worker's side of guards: what it asks for a job, what it publishes, and probe functions."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from jobqueue.engine.store import Request, milliseconds
-from jobqueue.engine.transitions.holder import Probe
-from jobqueue.guards.kinds import CircuitBreaker, Guard, specs_for
-from jobqueue.jobs.definition import Definition, registry
+from jobqueue.engine.transitions.holder import Note, Probe
+from jobqueue.guards.kinds import CircuitBreaker, Guard, RateLimit, declarations, specs_for
+from jobqueue.jobs.definition import Definition, all_guards
+from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import History, Policy, next_redrive
-from jobqueue.model.signals import Fail
+from jobqueue.model.outcomes import Errored, History, Policy, Released, next_redrive
+from jobqueue.model.signals import Fail, Throttled
 from jobqueue.worker.execution.run import NO_HISTORY, Caller, Run
 
 PROBE_TIMEOUT = 10.0
@@ -18,20 +21,54 @@ PROBE_TIMEOUT = 10.0
 
 def guard_request(run: Run) -> Request | None:
     """What the run has to ask, or None if it has passed just these guards on being claimed."""
+    costs = costs_of(run) if run.plan.definition.costs else None
     if run.history is NO_HISTORY and run.plan.first_guard_request:
-        return run.plan.first_guard_request
+        request = run.plan.first_guard_request
+    else:
+        specs, passed = _specs(run, run.plan.definition.guards), run.history.admitted_by
+        has_paid = run.history.has_costs == bool(costs)
+        if passed is not None and {spec["id"] for spec in specs} == set(passed) and has_paid:
+            return None
+        request = _request(specs, run.plan.policy, run.history)
+    return request | {"costs": costs} if costs else request
+
+
+def costs_of(run: Run) -> dict[str, float]:
+    """By guard. They were checked at dispatch, unless the class has changed since."""
+    guards = run.plan.definition.guards
     try:
-        specs = specs_for(run.job, run.plan.definition.guards)
+        return {each.spec(run.job)["id"]: each.cost.of(run.job) for each in guards if each.cost}
+    except ConfigError as error:
+        raise Fail(str(error)) from None
+
+
+def note_for_limits(run: Run, kind: Literal["spent", "throttled"], **details: float) -> Note | None:
+    """For guards/lua/feedback.lua. None if the job has no rate limit."""
+    limits = [guard for guard in run.plan.definition.guards if isinstance(guard, RateLimit)]
+    if not limits or run.job is None:
+        return None
+    return Note(run.id, kind, details={"guards": _specs(run, limits), **details})
+
+
+def throttle(run: Run, error: Throttled, decision: Released | Errored) -> Released | Errored:
+    """The job's rate limits do the waiting, and it keeps its place there."""
+    if note := note_for_limits(run, "throttled", wait=milliseconds(error.after)):
+        run.keep_note(note)
+        if isinstance(decision, Released):
+            return replace(decision, keeps_place=True)
+    return decision
+
+
+def _specs(run: Run, guards: Sequence[Guard]) -> list[Request]:
+    try:
+        specs = specs_for(run.job, guards)
     except Exception as error:
         raise Fail(f"A guard's name cannot be built from the payload: {error!r}") from None
-    passed = run.history.admitted_by
-    if passed is not None and {spec["id"] for spec in specs} == set(passed):
-        return None
     if run.plan.definition.partitioning.key:
         # It stays in the guard's record, where `jobqueue partitions` looks for it.
         partition = run.plan.definition.partitioning.number(run.job)
         specs = [spec | {"partition": partition} for spec in specs]
-    return _request(specs, run.plan.policy, run.history)
+    return specs
 
 
 def first_guard_request(definition: Definition, policy: Policy) -> Request | None:
@@ -52,25 +89,14 @@ def _request(specs: list[Request], policy: Policy, history: History) -> Request:
 
 
 def declared_guards() -> dict[str, dict[str, Any]]:
-    """The app's guards by template, as a holder publishes them.
-
-    Where two classes disagree on a guard's settings, none are published: each job brings its own.
-    """
-    declared: dict[str, dict[str, Any]] = {}
-    for guard in _all_guards():
-        declaration = guard.declaration()
-        first = declared.setdefault(guard.template, declaration)
-        first["has_probe"] |= declaration["has_probe"]
-        if first["settings"] != declaration["settings"]:
-            first["settings"] = {}
-    return declared
+    return declarations(all_guards())
 
 
 def is_service_up(probe: Probe, caller: Caller) -> bool:
     """Calls a breaker's probe function. Any error, and a timeout, mean that the service is down."""
     breaker = next(
         guard
-        for guard in _all_guards()
+        for guard in all_guards()
         if isinstance(guard, CircuitBreaker)
         and guard.has_probe
         and guard.template == probe.template
@@ -81,7 +107,3 @@ def is_service_up(probe: Probe, caller: Caller) -> bool:
         log.info("the probe failed", breaker=probe.name, error=str(ErrorInfo.capture(error)))
         return False
     return True
-
-
-def _all_guards() -> list[Guard]:
-    return [guard for definition in list(registry.values()) for guard in definition.guards]

@@ -17,6 +17,8 @@ from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.jobs.journal import Journal
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.signals import Fail
+from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.children import Children
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.execution.waiting import Waits, refuse_wrong_place
@@ -92,6 +94,8 @@ class RunningJournal(PastJournal):
         self.remember_step(name, result)
 
     def waits(self) -> Waits:
+        if self._run.plan.definition.gather:
+            raise Fail("A gathered job cannot wait, since others share its call. Dispatch another.")
         refuse_wrong_place(self)
         if self._waits is None:
             box = Mailbox(self._holder.store, self._notes)
@@ -113,6 +117,10 @@ class RunningJournal(PastJournal):
 
     def record_progress(self, done: float, total: float) -> None:
         self._loop.notes.send_soon(self._run, Note(self._id, "progress", to_json((done, total))))
+
+    def record_spent(self, units: float) -> None:
+        if note := guarding.note_for_limits(self._run, "spent", units=units):
+            self._loop.notes.send_soon(self._run, note)
 
     def record_checkpoint(self, cursor: bytes) -> None:
         super().record_checkpoint(cursor)

@@ -1,6 +1,6 @@
 """One claimed job on its way through a worker."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from jobqueue.model.body import Body
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.outcomes import Decision, History, Parked, Policy
+from jobqueue.model.outcomes import Decision, Errored, History, Parked, Policy
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
 from jobqueue.worker.execution.spawned import Spawned
@@ -48,6 +48,12 @@ class Runner(Caller, Protocol):
 
     def on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """From within `call`: runs the coroutine on the event loop, and waits for its result."""
+
+
+class _Group(Protocol):
+    @property
+    def all_secrets(self) -> list[str | bytes]: ...
+    def revise(self, member: "Run", decision: Errored) -> Errored: ...
 
 
 Pipeline = Callable[["Run", Runner], Awaitable[Any]]
@@ -77,11 +83,15 @@ class Plan:
 class Run(Attempt):
     """The attempt that a job sees, with what only the worker needs."""
 
+    members: Sequence["Run"] = ()
+    """Only a group of gathered jobs has any; see groups.py."""
+
     __slots__ = (
         "arrived_at",
         "body",
         "decision",
         "error",
+        "group",
         "guard_request",
         "has_notes_due",
         "history",
@@ -124,6 +134,8 @@ class Run(Attempt):
         self.guard_request: Request | None = None
         """Set while it waits for its guards' answer."""
         self.is_admitted = False
+        self.group: _Group | None = None
+        """The group whose call it has had a part in."""
         self.waits_for_redis: set[object] | None = None
         """The job's calls that are waiting for Redis. Its clock stands still meanwhile."""
 
@@ -146,6 +158,10 @@ class Run(Attempt):
         """When `handle` was called, on Redis's clock."""
         self.seconds: float | None = None
         """How long its stages took, once they have ended, and if `handle` was called."""
+
+    @property
+    def ids(self) -> list[bytes]:
+        return [member.id for member in self.members] or [self.id]
 
     @property
     def is_hook_job(self) -> bool:
@@ -215,14 +231,18 @@ class Run(Attempt):
         _TRACEBACK.__set__(error, apps_frames(error))
         # Finding the secrets runs the app's code, and nothing may be stored without them.
         with suppress(BaseException):
-            secrets = secrets_of(self.job)
-            for value in self._journal.received if self._journal else ():
-                secrets += secrets_of(value)
-            if self.carried and "secrets" in self.carried:
-                # A serializer may have stored them in another form than the job sees.
-                secrets += Body.read(self.body).secrets()
+            secrets = self.group.all_secrets if self.group else self.own_secrets()
             return ErrorInfo.capture(error, secrets)
         return describe_by_type(error)
+
+    def own_secrets(self) -> list[str | bytes]:
+        secrets = secrets_of(self.job)
+        for value in self._journal.received if self._journal else ():
+            secrets += secrets_of(value)
+        if self.carried and "secrets" in self.carried:
+            # A serializer may have stored them in another form than the job sees.
+            secrets += Body.read(self.body).secrets()
+        return secrets
 
     def journal(self) -> Journal:
         if self._journal is None:

@@ -5,7 +5,7 @@ early, a stage raises, or returns without calling `rest`.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Any, cast
@@ -30,6 +30,12 @@ Stage = Callable[[Pipeline, Run, Runner], Awaitable[Any]]
 _DEFAULTS_STEP = "(defaults)"
 _SKIPPED_RESULT = b'\n{"value":null}'
 """It names no class, so it is read as plain JSON, whatever `handle` is declared to return."""
+
+
+def chain(stages: Sequence[Stage], last: Pipeline) -> Pipeline:
+    for stage in reversed(stages):
+        last = partial(stage, last)
+    return last
 
 
 async def decode(rest: Pipeline, run: Run, runner: Runner) -> Any:

@@ -63,7 +63,7 @@ class Watchdog:
             self._pinged_at, self._unexplained = now, 0
             self._pool.loop.call_soon_threadsafe(self._pong)
         for slot, run in busy.items():
-            if run.id in self._pool.exchanges.cancelling:
+            if self._pool.exchanges.cancelling.issuperset(run.ids):
                 run.is_cancelled = True
             if run.waits_for_redis:
                 slot.extend(elapsed)
@@ -94,9 +94,9 @@ class Watchdog:
         hopeless, healthy = set(), set()
         for slot, run in self._busy_slots().items():
             if slot.stuck_since is not None or (is_blocked and (slot.task or slot.awaits_loop)):
-                hopeless.add(run.id)
+                hopeless.update(run.ids)
             else:
-                healthy.add(run.id)
+                healthy.update(run.ids)
         return hopeless - healthy
 
     def _busy_slots(self) -> dict[Slot, Run]:

@@ -26,6 +26,7 @@ from typing import NamedTuple, cast
 from jobqueue.engine.transitions.holder import Probe, Reply, Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Cancelled, Decision, Errored, Skipped
+from jobqueue.worker.execution.groups import grouped
 from jobqueue.worker.execution.run import NO_HISTORY, Run
 from jobqueue.worker.loop.notes import Notes
 from jobqueue.worker.loop.statistics import Statistics
@@ -104,13 +105,19 @@ class ExchangeLoop:
         """Runs that go on, and have no slot, although their outcome has been reported."""
         self._stopped: set[bytes] = set()
         """Such runs that have ended. One may do so before its stand-in has reported."""
+        self._riding: set[bytes] = set()
+        """The jobs of groups, but for the first of each. They need no slot of their own."""
         self._finished: deque[Run] = deque()
         self._unwanted: list[bytes] = []
         self._probed: deque[tuple[str, bool]] = deque()
 
     def finish(self, run: Run) -> None:
         """Takes a run that `Executor.perform` is done with."""
-        self._finished.append(run)
+        if run.members:
+            self._riding.difference_update(run.ids)
+            self._finished.extend(run.members)
+        else:
+            self._finished.append(run)
         save = self.save_success
         if save and len(self._finished) <= _MOST_WAITING and _is_plain_success(run):
             save(run.id)
@@ -147,7 +154,8 @@ class ExchangeLoop:
     @property
     def load(self) -> int:
         """How many jobs will have or need a slot, once Redis has the current report."""
-        return len(self.held) - len(self.current.leaving) - len(self._overrunning)
+        without_slot = len(self.current.leaving) + len(self._overrunning) + len(self._riding)
+        return len(self.held) - without_slot
 
     @property
     def waiting_since(self) -> float:
@@ -167,7 +175,8 @@ class ExchangeLoop:
                 run.arrived_at = clock.monotonic()
                 self.pending.append(run)
             else:
-                self._unwanted.append(run.id)
+                self._riding.difference_update(run.ids)
+                self._unwanted += run.ids
 
     def report(self, most_runs: int = MOST_PER_CALL) -> Report:
         """As much of the news as one call may carry. Send it until Redis has answered."""
@@ -214,9 +223,10 @@ class ExchangeLoop:
             # Redis was rolled back and forgot these claims. The run under way answers both.
             claimed = [run for run in claimed if run.id not in self.held]
         self.held.update(reply.ids)
-        for run in reversed(admitted):
+        for run in admitted:
             run.guard_request, run.is_admitted, run.arrived_at = None, True, now
-            self.pending.appendleft(run)
+        if admitted:
+            self.pending.extendleft(reversed(self._in_groups(admitted)))
         for run in claimed:
             run.arrived_at = now
         if claimed or exchange.report.asking:
@@ -225,13 +235,18 @@ class ExchangeLoop:
         if self.has_plain_jobs and not self._has_priorities:
             self.pending.extend(claimed)
         else:
-            self._add_in_order(claimed, exchange.errors)
+            self._add_in_order(self._in_groups(claimed), exchange.errors)
 
     def reconcile(self, according_to_redis: set[bytes]) -> None:
         """After a reply that is not in step: gives back the jobs that never arrived here."""
         unknown = according_to_redis - self.held
         self.held |= unknown
         self._unwanted += unknown
+
+    def _in_groups(self, runs: list[Run]) -> list[Run]:
+        runs = grouped(runs)
+        self._riding.update(member.id for run in runs for member in run.members[1:])
+        return runs
 
     def _add_in_order(self, claimed: list[Run], errors: dict[str, BaseException]) -> None:
         """Hook jobs go first, and an urgent job goes ahead of the others of its queue."""
@@ -278,7 +293,7 @@ class ExchangeLoop:
             if run.unsent_notes:
                 self._add_last_notes(run)
             # These refer back to the run, and would keep the payload in memory.
-            run.job = run.error = run._journal = None
+            run.job = run.error = run._journal = run.group = None
             if exchange.size and exchange.is_full:
                 break
         if report.runs:
@@ -303,8 +318,8 @@ class ExchangeLoop:
 
     def _add_last_notes(self, run: Run) -> None:
         for note in run.take_notes():
-            # Of a job that has succeeded only the result is kept.
-            if run.decision is not None or note.kind == "result":
+            # Of a job that has succeeded only the result is kept. Its limits hear of its cost.
+            if run.decision is not None or note.kind in ("result", "spent"):
                 self.current.report.notes.append(note)
                 self.current.size += len(note.value)
 

@@ -16,6 +16,7 @@ function moves.make_ready(job, side)
   if job.has_run and redis.call('HEXISTS', keys.overruns, job.id) == 1 then
     return require('core.waits').park(job, 'overrun:' .. job.id, 0)
   end
+  if job.gather and require('gathering.groups').park(job) then return end
   if jobs.is_suspect(job) then return require('guards.parked').park_suspect(job) end
   ready.add(job, side)
 end

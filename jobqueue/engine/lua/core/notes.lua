@@ -53,6 +53,14 @@ function writers.wait(job, note, facts)
   require('durable.mailbox').note_wait(job, note.name, cjson.decode(facts))
 end
 
+function writers.spent(job, note)
+  require('guards.feedback').spent(job, note)
+end
+
+function writers.throttled(job, note)
+  require('guards.feedback').throttled(job, note)
+end
+
 function writers.progress(job, _, progress)
   job.has_run = true
   redis.call('HSET', notes.key_of(job.id), 'progress', progress)

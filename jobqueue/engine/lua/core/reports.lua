@@ -20,6 +20,7 @@ local function settle_all(outcomes)
   holding.take_back(held)
   for _, job in ipairs(held) do
     local outcome = outcome_of[job.id]
+    if outcome.alone and job.gather then job.gather.alone = true end
     local hook_job = settle[outcome.action](job, outcome)
     if hook_job then
       -- The holder runs the hooks itself, as only it has the exception.
@@ -52,7 +53,7 @@ local function ask_guards(asking)
         wanted[#wanted + 1] = job
       end
     end
-    require('guards.admission').ask(wanted, ask, call.memory.admitted)
+    require('guards.asking').answer(wanted, ask, call.memory.admitted)
   end
 end
 

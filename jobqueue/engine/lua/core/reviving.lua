@@ -34,6 +34,7 @@ function reviving.revive(job, due, redrives)
   failures.remove(job)
   flows.report(job, nil)
   for _, field in ipairs(OF_ONE_ROUND) do job[field] = nil end
+  if job.gather then job.gather.alone = nil end
   -- Whoever retries an expired job wants it to run.
   job.has_run, job.redrives, job.start_within, job.start_by = true, redrives, nil, nil
   jobs.add_event(job, redrives and 'redriven' or 'retried')

@@ -65,9 +65,11 @@ function settle.release(job, outcome)
     note_start(job)
     job.unreadable = nil
   end
+  local turn = job.turn
   note_whole_run(job)
-  if outcome.keeps_place then return moves.make_ready(job, 'front') end
-  moves.run_at(job, call.after(outcome.wait))
+  if not outcome.keeps_place then return moves.run_at(job, call.after(outcome.wait)) end
+  job.turn = turn
+  moves.make_ready(job, 'front')
 end
 
 -- The job has come to a wait that is not over. After it, its count of tries starts again.

@@ -74,6 +74,32 @@ function waits.let_through(member)
   return nil
 end
 
+-- The jobs of these members, which go on waiting. A member that has lost its record is dropped.
+function waits.jobs_at(members)
+  local ids, found = {}, {}
+  for i, member in ipairs(members) do ids[i] = waits.id_of(member) end
+  for i, stored in ipairs(ids[1] and redis.call('HMGET', keys.records, unpack(ids)) or {}) do
+    local job = stored and cjson.decode(stored)
+    if job and job.gate and waits.member(job.gate, job.rank, job.id) == members[i] then
+      found[#found + 1] = job
+    else
+      redis.call('ZREM', keys.waiting, members[i])
+    end
+  end
+  return found
+end
+
+-- `leave` for many jobs of one line. The caller has the line visited.
+function waits.leave_together(group)
+  local members = {}
+  for i, job in ipairs(group) do
+    members[i], job.gate, job.rank = waits.member(job.gate, job.rank, job.id), nil, nil
+    deadlines.clear_timer(job)
+  end
+  redis.call('ZREM', keys.waiting, unpack(members))
+  counters.add(group[1].queue, 'waiting', -#group)
+end
+
 -- Lets the first job at a gate through, and returns it, or nil if none waits.
 function waits.wake(gate)
   local member = waits.front(gate, 1)[1]

@@ -37,9 +37,9 @@ local function take_from_lines(queue, group, want)
     local share = math.min(level - line.running, want - filled)
     if share <= 0 or call.budget.bytes <= 0 then break end
     local take = line.guards and require('guards.claiming').take or lines.pop
-    local ids, saved_slots = take(line, share)
+    local ids, slots = take(line, share)
     for _, id in ipairs(ids) do claimed[#claimed + 1] = id end
-    filled = filled + #ids + (saved_slots or 0)
+    filled = filled + (slots or #ids)
   end
   holding.give(queue, claimed)
   local _, index = lines.offers_of(queue, call.request.alone)

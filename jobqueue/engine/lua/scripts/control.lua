@@ -1,26 +1,24 @@
 -- An operator's switches.
 --
 -- request  action  'pause', 'resume' or 'remove' (name is a queue); 'open' or 'reset' (name is a
---                  breaker); 'run' (name is a delayed job's id); 'restart' or 'reload';
+--                  breaker); 'limit' (name is a guard or a template; see guards/switches.lua);
+--                  'run' (name is a delayed job's id); 'restart' or 'reload';
 --                  'allow_clear', which turns encryption off; or 'log', which only records `entry`
 -- reply    JSON {done}
 
 local activity = require('core.activity')
-local breaker = require('guards.breaker')
 local call = require('base.call')
 local frame = require('base.frame')
-local guards = require('guards.guards')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
 local queues = require('core.queues')
 local ready = require('ready.ready')
-local records = require('base.records')
-local signals = require('base.signals')
+local switches = require('guards.switches')
 
 local COUNTS_JOBS = {lined = true, delayed = true, waiting = true, running = true, failed = true}
 
 local request = call.request
-local actions = {}
+local actions = {open = switches.open, reset = switches.reset, limit = switches.limit}
 
 function actions.pause(queue)
   local rejection = queues.register({queue})
@@ -51,35 +49,6 @@ function actions.remove(queue)
   redis.call('SREM', keys.queue_names, queue)
   redis.call('SREM', keys.paused, queue)
   redis.call('DEL', keys['wake:' .. queue])
-  return true
-end
-
--- The breaker, even if no job has used it lately. Idle workers are woken, since it is they that
--- fire its event and time its ramp.
-local function breaker_to_switch(name)
-  local guard = guards.get(name, (records.read(keys.guard_settings, name) or {}).spec)
-  for _, queue in ipairs(guard and redis.call('SMEMBERS', keys.queue_names) or {}) do
-    signals.set(queue, true)
-  end
-  return guard
-end
-
-function actions.open(name)
-  local guard = breaker_to_switch(name)
-  if not guard then return false end
-  breaker.open(guard, guard.spec.cooldown)
-  guard.forced = true
-  return true
-end
-
--- Parked jobs come back through the ramp even now, so that a reset causes no stampede. It is also
--- the operator's word that the service works, which lets last tries go.
-function actions.reset(name)
-  local guard = breaker_to_switch(name)
-  if not guard then return false end
-  if guard.state == 'open' then breaker.recover(guard) end
-  if guard.state == 'recovering' and guard.parked == 0 then guard.state = 'closed' end
-  guard.outcomes, guard.worked_at = '', call.now
   return true
 end
 

@@ -6,7 +6,7 @@
 --          succeeded     ids
 --          outcomes      each {id, action, ...}, for the function of that name in core/settle.lua
 --          stopped       ids of runs that had gone on after their timeout
---          asking        each {ids, guards, ...}; see guards/admission.lua
+--          asking        each {ids, guards, ...}; see guards/asking.lua
 --          probes        the templates of the breakers whose probe functions it can call
 --          probed        breaker -> whether its service is up
 --          statistics    each {queue, class, counts}; see history/lua/statistics.lua

@@ -55,7 +55,8 @@ return frame.run(function()
   for _, job in ipairs(holding.held(ids)) do
     if not call.has_budget() then return {request.cursor, taken, 1} end
     holding.take_back({job})
-    settle.interruption(job, request.blame[job.id] or request.blame_rest, request.cause)
+    local running_as = job.gather and job.gather.lead or job.id
+    settle.interruption(job, request.blame[running_as] or request.blame_rest, request.cause)
     taken = taken + 1
   end
   if cursor ~= '0' then return {cursor, taken, 1} end

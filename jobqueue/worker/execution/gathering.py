@@ -1,0 +1,135 @@
+"""A group's pipeline. Its jobs pass the usual stages one by one, before and after their one call.
+
+1. Each is decoded. One that is cancelled, has expired or cannot be read ends there.
+2. They ask their guards as one start. The group is performed again once it is admitted.
+3. `handle_many` is called, within the integrations and the middleware, which get the first job.
+4. Each job ends with its own result or exception, or with the one that the call has raised.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Protocol, cast
+
+from jobqueue.gathering.option import Gather, as_result, outcomes_in
+from jobqueue.jobs import events, middleware
+from jobqueue.jobs.attempt import CONTEXT_ENTRY, current_attempt
+from jobqueue.jobs.definition import Definition
+from jobqueue.model import clock
+from jobqueue.model.outcomes import Separated, Skipped
+from jobqueue.model.signals import Skip
+from jobqueue.worker.execution import guarding, stages
+from jobqueue.worker.execution.groups import Group
+from jobqueue.worker.execution.returned import refuse_undone_work
+from jobqueue.worker.execution.run import Pipeline, Run, Runner
+
+
+class Performer(Protocol):
+    def identify(self, run: Run) -> None: ...
+    async def perform(self, run: Run, runner: Runner, began: float = 0) -> None: ...
+
+
+_Each = Callable[[list[Run], Pipeline], Awaitable[list[Run]]]
+"""Takes each run through a pipeline, and returns those that have not ended."""
+
+
+async def perform(executor: Performer, run: Run, runner: Runner) -> None:
+    group, began = cast(Group, run), clock.monotonic()
+
+    async def each(members: list[Run], pipeline: Pipeline) -> list[Run]:
+        for member in members:
+            member.pipeline = pipeline
+            await executor.perform(member, runner, began)
+        return [member for member in members if member.decision is None]
+
+    for member in group.members:
+        executor.identify(member)
+    members = list(group.members)
+    if gather := group.plan.definition.gather:
+        members = await each(members, _PREPARE)
+    members = await each(members, partial(_keep_if_alike, gather, [], len(members)))
+    members = await _ask_guards(members, each)
+    members = await each(members, stages.chain(_start(group.plan.definition), _go_on))
+    if members and not group.stand_in:
+        outcomes = dict(zip(members, await _call(group, members, runner), strict=True))
+        group.seconds = clock.monotonic() - began
+        await each(members, stages.chain(_END, partial(_deliver, outcomes)))
+
+
+async def _go_on(run: Run, runner: Runner) -> None:
+    """The last stage of a pipeline that only leads up to the call."""
+
+
+_PREPARE = stages.chain([stages.decode, stages.bind_log_fields, stages.resume], _go_on)
+_END: list[stages.Stage] = [stages.bind_log_fields, stages.keep_result]
+
+
+def _start(definition: Definition) -> list[stages.Stage]:
+    defaults = [stages.keep_defaults] if definition.varying_defaults else []
+    return [stages.bind_log_fields, *defaults, stages.tell_started_listeners, stages.record_start]
+
+
+async def _keep_if_alike(
+    gather: Gather | None, keys: list[str], count: int, run: Run, runner: Runner
+) -> None:
+    """Redis forms a group by what was true at dispatch. Since then the class may have changed, or
+    the payload. `keys` has those of the jobs that are kept.
+    """
+    if gather and len(keys) < gather.size and (count == 1 or not run.is_last):
+        key = gather.key(run.job)
+        if not keys or key == keys[0]:
+            keys.append(key)
+            return
+    run.decision = Separated()
+
+
+async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
+    """Returns those that may start now: all or none."""
+    while members and not await each(members[:1], partial(stages.ask_guards, _go_on)):
+        members = members[1:]
+    if not members or (request := members[0].guard_request) is None:
+        return members
+
+    async def ask_alike(run: Run, runner: Runner) -> None:
+        run.guard_request = request | {"lead": run.history.lead, "costs": guarding.costs_of(run)}
+
+    await each(members, ask_alike)
+    return []
+
+
+async def _call(group: Group, members: list[Run], runner: Runner) -> list[Any]:
+    group.in_call, group.job, now = members, members[0].job, group.plan.now()
+    for member in members:
+        member.group, member.started_at = group, now
+    context = members[0].context
+    if context and all(member.context == context for member in members):
+        group.carried = {CONTEXT_ENTRY: context}
+    current_attempt.set(group)
+    wrappers = [partial(stages.enter_wrapper, wrapper) for wrapper in events.wrappers]
+    try:
+        returned = await stages.chain([stages.bind_log_fields, *wrappers], _handle_many)(
+            group, runner
+        )
+    except BaseException as error:
+        group.raised = error
+        return [error] * len(members)
+    return list(outcomes_in(returned, len(members)))
+
+
+async def _handle_many(run: Run, runner: Runner) -> Any:
+    plan, jobs = run.plan, [member.job for member in cast(Group, run).in_call]
+    call = middleware.around(
+        run.job, plan.layers, runner.on_loop, partial(run.job.handle_many, jobs)
+    )
+    if run.is_async:
+        return await runner.acall(call, plan.policy.timeout)
+    return runner.call(call, plan.policy.timeout)
+
+
+async def _deliver(outcomes: dict[Run, Any], run: Run, runner: Runner) -> Any:
+    try:
+        result = as_result(outcomes[run])
+    except Skip:
+        run.decision = Skipped()
+        return None
+    refuse_undone_work(result, run)
+    return result

@@ -1,0 +1,68 @@
+"""Gathered jobs in a worker: each has its own run, and a `Group` stands for them in one slot."""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+
+from jobqueue.jobs.journal import Journal
+from jobqueue.model.failure import Reason
+from jobqueue.model.outcomes import Errored
+from jobqueue.worker.execution.run import Run
+
+_MOST_SHARED_TRIES = 2
+"""For jobs with no limit on their tries, which have no last one to run alone."""
+
+
+class Group(Run):
+    """It has its lead's id, under which a crash is blamed on all of them. Redis hears only of the
+    members' outcomes.
+    """
+
+    def __init__(self, lead: str, members: list[Run]) -> None:
+        first = members[0]
+        super().__init__(lead.encode(), first.body, first.history, first.queue, first.ready_at)
+        self.arrived_at = first.arrived_at
+        self.members = members
+        self.in_call: list[Run] = []
+        self.raised: BaseException | None = None
+        """What the call itself has raised."""
+
+    @cached_property
+    def all_secrets(self) -> list[str | bytes]:
+        """An error may quote any of the jobs."""
+        return [secret for member in self.in_call for secret in member.own_secrets()]
+
+    def journal(self) -> Journal:
+        return self.in_call[0].journal()
+
+    def spent(self, units: float) -> None:
+        """The true cost of the whole call."""
+        for member in self.in_call:
+            member.spent(units / len(self.in_call))
+
+    def make_stand_in(self, interruption: BaseException, seconds: float) -> Run | None:
+        stand_in = super().make_stand_in(interruption, seconds)
+        if isinstance(stand_in, Group):
+            copies = (member.make_stand_in(interruption, seconds) for member in self.members)
+            stand_in.members = [copy for copy in copies if copy]
+        return stand_in
+
+    def revise(self, member: Run, decision: Errored) -> Errored:
+        """Any of the jobs may have caused the call's error, so that fails none of them for good."""
+        policy = member.plan.policy
+        is_shared = member.error is self.raised and len(self.in_call) > 1
+        if decision.reason in (Reason.ERROR, Reason.TIMEOUT) and is_shared:
+            return replace(decision, tries=policy.tries, reason=None, redrive=None, alone=True)
+        is_next_last = member.number + 1 >= (policy.tries or _MOST_SHARED_TRIES + 1)
+        return replace(decision, alone=is_next_last)
+
+
+def grouped(runs: list[Run]) -> list[Run]:
+    """With a group in place of the runs that share a call, which Redis gives one after another."""
+    if not any(run.history.lead for run in runs):
+        return runs
+    found: list[Run] = []
+    for lead, alike in groupby(runs, lambda run: run.history.lead):
+        members = list(alike)
+        found += [Group(lead, members)] if lead else members
+    return found

@@ -1,0 +1,326 @@
+"""Jobs that are handled in bulk."""
+
+import asyncio
+
+import pytest
+from pydantic import SecretStr
+
+import jobqueue
+from jobqueue import (
+    CircuitBreaker,
+    Concurrency,
+    ConfigError,
+    Fail,
+    Gather,
+    Job,
+    RateLimit,
+    Throttled,
+    batch,
+    dispatch_many,
+)
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
+def gathered(fleet, calls):
+    """Makes a class whose calls are recorded, and answered by `answer(jobs)`."""
+
+    def make(size=3, answer=lambda jobs: None, by=None, **options):
+        def handle_many(cls, jobs) -> list[int | Exception] | None:
+            calls.append((fleet.now, [job.n for job in jobs]))
+            return answer(jobs)
+
+        fields = {"n": int, "tenant": str, "token": SecretStr, "text": str}
+        body = {"__annotations__": fields, "tenant": "a", "token": SecretStr(""), "text": ""}
+        body |= {"gather": Gather(size, within=2, by=by), "handle_many": classmethod(handle_many)}
+        return type("Index", (Job,), {**body, "__module__": __name__, "backoff": 1, **options})
+
+    return make
+
+
+def groups(calls):
+    return [numbers for _, numbers in calls]
+
+
+def errors(fleet):
+    return {job.payload["n"]: job.errors[-1].message for job in fleet.client.failed()}
+
+
+def test_a_full_group_goes_at_once_and_the_rest_when_its_first_has_waited(fleet, gathered, calls):
+    kind = gathered()
+    refs = [kind(n=n).dispatch() for n in range(4)]
+    fleet.run(1)
+    kind(n=4).dispatch()
+    assert "to be handled together" in fleet.client.explain(fleet.client.show(refs[3].id))
+    fleet.drain()
+
+    assert calls == [(0, [0, 1, 2]), (2, [3, 4])]
+    assert {str(ref.status()) for ref in refs} == {"succeeded"}
+    assert fleet.exists("jobs", "records", "waiting", "lines", "timers") == []
+
+
+def test_jobs_meet_only_those_of_their_key_and_priority(fleet, gathered, calls):
+    kind = gathered(2, by="{tenant}")
+    dispatch_many(kind(n=n, tenant="ab"[n % 2]) for n in range(4))
+    dispatch_many((kind(n=n) for n in (4, 5)), priority=5)
+    fleet.drain()
+
+    assert groups(calls)[0] == [4, 5]
+    assert sorted(groups(calls)[1:]) == [[0, 2], [1, 3]]
+
+
+def test_each_job_gets_its_own_result_or_exception(fleet, gathered, calls):
+    def answer(jobs):
+        wrong = {1: Fail("bad"), 2: OSError()}
+        return [wrong.get(job.n, job.n) if job.attempt.number == 1 else 20 for job in jobs]
+
+    kind = gathered(answer=answer, keep_result="1h")
+    refs = dispatch_many(kind(n=n) for n in range(3))
+    fleet.drain()
+
+    assert groups(calls) == [[0, 1, 2], [2]]
+    assert (refs[0].result(), errors(fleet), refs[2].result()) == (0, {1: "bad"}, 20)
+
+
+@pytest.mark.parametrize(
+    ("error", "tries", "shared"), [(OSError, 3, 2), (Fail, 3, 1), (OSError, None, 2)]
+)
+def test_one_bad_job_fails_no_other(fleet, gathered, calls, error, tries, shared):
+    def answer(jobs):
+        if any(job.n == 1 for job in jobs):
+            raise error("bad")
+
+    kind = gathered(answer=answer, tries=tries)
+    refs = dispatch_many(kind(n=n) for n in range(3))
+    fleet.run(10)
+
+    assert [len(group) for group in groups(calls)[: shared + 3]] == [3] * shared + [1] * 3
+    states = [str(ref.status()) for ref in refs]
+    assert states == ["succeeded", "failed" if tries else "delayed", "succeeded"]
+
+
+@pytest.mark.parametrize(("returned", "what"), [([1], "1 result"), ({}, "a dict")])
+def test_a_wrong_number_of_results_fails_clearly(fleet, gathered, calls, returned, what):
+    kind = gathered(answer=lambda jobs: returned)
+    dispatch_many(kind(n=n) for n in range(3))
+    fleet.drain()
+
+    assert len(calls) == 1
+    assert [f"returned {what} for 3 jobs" in text for text in errors(fleet).values()] == [True] * 3
+
+
+def test_an_error_shows_the_secrets_of_no_job_of_the_call(fleet, gathered):
+    def answer(jobs):
+        return [Fail(" ".join(job.token.get_secret_value() for job in jobs))] * len(jobs)
+
+    kind = gathered(answer=answer)
+    dispatch_many(kind(n=n, token=SecretStr(f"hidden-text-{n}")) for n in range(3))
+    fleet.drain()
+
+    assert len(errors(fleet)) == 3
+    assert "hidden" not in str(errors(fleet))
+
+
+def test_a_call_is_one_start_at_a_guard(fleet, gathered, calls):
+    kind = gathered(guards=[RateLimit("api", "1/10s"), Concurrency("api", 1)])
+    dispatch_many(kind(n=n) for n in range(9))
+    fleet.drain()
+
+    assert [(round(at), len(group)) for at, group in calls] == [(0, 3), (10, 3), (20, 3)]
+
+
+def test_a_call_costs_the_sum_and_shrinks_to_what_its_limit_can_give(fleet, gathered, calls):
+    kind = gathered(guards=[RateLimit("api", "10/m", cost="{n}")])
+    dispatch_many(kind(n=n) for n in (1, 2, 3, 4, 5, 6, 11, 2, 1))
+    fleet.drain()
+
+    assert [(round(at), group) for at, group in calls] == [
+        (0, [1, 2, 3]),
+        (60, [4, 5]),
+        (120, [6, 2, 1]),
+    ]
+    assert list(errors(fleet)) == [11]
+
+
+def test_a_throttled_group_spends_no_try_and_comes_back_whole(fleet, gathered, calls):
+    def answer(jobs):
+        if len(calls) == 1:
+            raise Throttled(30)
+        return [job.attempt.number for job in jobs]
+
+    kind = gathered(answer=answer, guards=[RateLimit("api", "9/s", cost=1)], keep_result="1h")
+    refs = dispatch_many(kind(n=n) for n in range(3))
+    fleet.drain()
+
+    assert [(round(at), group) for at, group in calls] == [(0, [0, 1, 2]), (30, [0, 1, 2])]
+    assert [ref.result() for ref in refs] == [1, 1, 1]
+
+
+def test_behind_a_breaker_an_outage_fails_none_of_a_group(fleet, gathered):
+    def answer(jobs):
+        if fleet.now < 60:
+            raise OSError
+
+    kind = gathered(answer=answer, guards=[CircuitBreaker("api")])
+    dispatch_many(kind(n=n) for n in range(3))
+    fleet.drain(within=700)
+
+    assert errors(fleet) == {}
+
+
+def test_a_cancelled_or_expired_job_leaves_its_group(fleet, gathered, calls):
+    kind = gathered(5)
+    first = kind(n=0).dispatch()
+    kind(n=1).dispatch(expires=1)
+    kind(n=2).dispatch()
+    first.cancel()
+    fleet.drain()
+
+    assert groups(calls) == [[2]]
+
+
+def test_a_workflows_members_are_gathered_and_keep_their_results(fleet, gathered, calls):
+    kind = gathered(answer=lambda jobs: [job.n * 10 for job in jobs])
+    ref = batch([kind(n=n) for n in range(3)], results=True).dispatch()
+    fleet.drain()
+
+    assert (groups(calls), list(ref.results())) == ([[0, 1, 2]], [0, 10, 20])
+
+
+def test_a_group_is_bounded_in_bytes(fleet, gathered, calls):
+    kind = gathered(12)
+    for n in range(12):
+        kind(n=n, text="x" * 900_000).dispatch()
+    fleet.drain()
+
+    assert [len(group) for group in groups(calls)] == [5, 5, 2]
+
+
+def test_queued_jobs_follow_a_deploy_that_changes_or_removes_gather(fleet, gathered, calls):
+    dispatch_many(gathered()(n=n, tenant="aab"[n]) for n in range(3))
+    kind = gathered(by="{tenant}")
+    fleet.drain()
+    dispatch_many(kind(n=n) for n in range(3, 6))
+    gathered(gather=None, handle=lambda job: calls.append((0, job.n)))
+    fleet.crash()
+    fleet.drain()
+
+    assert groups(calls)[:2] == [[0, 1], [2]]
+    assert sorted(groups(calls)[2:]) == [3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"tries": 1}, "a last try runs alone"),
+        ({"idempotent": False}, "would fail a whole group"),
+        ({"expires": 2}, "would expire while they wait"),
+        ({"guards": [Concurrency("db:{tenant}", 1)]}, "Put its fields in Gather's by"),
+        ({"ordered_by": "{tenant}", "by": "{tenant}"}, "no two would meet"),
+        ({"by": "{missing}"}, "no field of Index"),
+        ({"gather": 100}, "gather is 100"),
+        ({"gather": None}, "handle_many needs the option"),
+        ({"handle": lambda self: None}, "and no handle"),
+        ({"handle_many": lambda self, jobs: None}, "@classmethod"),
+        ({"size": 0}, "Gather's size is 0"),
+    ],
+)
+def test_what_cannot_be_right_is_refused_at_import(gathered, options, says):
+    with pytest.raises(ConfigError, match=says):
+        gathered(**options)
+
+
+def test_the_fixture_gathers_async_jobs_and_one_can_be_called_alone(jobs):
+    class Square(Job):
+        n: int
+        gather = Gather(3, within="1h")
+        keep_result = "1d"
+
+        @classmethod
+        async def handle_many(cls, many) -> list[tuple[int, int]]:
+            await asyncio.sleep(0)
+            return [(job.n**2, len(many)) for job in many]
+
+    refs = dispatch_many(Square(n=n) for n in range(4))
+
+    assert [job.n for job in jobs.drain().succeeded] == [0, 1, 2, 3]
+    assert [ref.result() for ref in refs] == [(0, 3), (1, 3), (4, 3), (9, 1)]
+    assert asyncio.run(Square(n=5).handle()) == (25, 1)
+
+
+def test_middleware_wraps_the_call_once_and_listeners_hear_of_each_job(fleet, gathered):
+    heard = []
+
+    def around(job, call_next):
+        heard.append("around")
+        return call_next()
+
+    kind = gathered(2, middleware=[around])
+    listener = jobqueue.on("succeeded", lambda job: heard.append(job.n))
+    try:
+        dispatch_many(kind(n=n) for n in range(2))
+        fleet.drain()
+    finally:
+        jobqueue.off("succeeded", listener)
+
+    assert heard == ["around", 0, 1]
+
+
+_APP = """
+    import os
+
+    class Index(Job):
+        n: int
+        does: str = ""
+        gather = jobqueue.Gather(4, within=0.2)
+        guards = [RateLimit("api", "1000/s", cost="{n}"), Concurrency("api", 8)]
+        timeout = 0.3
+        tries = 2
+        backoff = 0
+
+        @classmethod
+        def handle_many(cls, jobs):
+            does = {job.does for job in jobs}
+            record("call", size=len(jobs))
+            if "crash" in does:
+                os._exit(1)
+            while "hang" in does:
+                time.sleep(0.01)
+            if "get stuck" in does and len(jobs) > 1:
+                time.sleep(2)
+
+        def failed(self, error):
+            record("failed", n=self.n, reason=str(self.attempt.reason))
+"""
+
+
+@pytest.mark.parametrize(
+    ("does", "failed"), [("crash", ["crash"]), ("hang", ["timeout"]), ("get stuck", [])]
+)
+def test_a_crash_or_a_timeout_in_a_real_worker_fails_only_its_cause(project, does, failed):
+    app = project.app(_APP)
+    refs = app.dispatch_many(app.Index(n=n, does=does * (n == 2)) for n in range(4))
+    project.worker()
+    project.await_idle()
+
+    calls = [entry.size for entry in project.records() if entry.event == "call"]
+    assert (calls[0], set(calls[1:])) == (4, {1})
+    assert [entry.reason for entry in project.records() if entry.event == "failed"] == failed
+    assert [str(refs[n].status()) for n in (0, 1, 3)] == ["succeeded"] * 3
+
+
+def test_a_running_call_is_stopped_once_all_of_its_jobs_are_cancelled(project):
+    app = project.app(_APP.replace("timeout = 0.3", "timeout = 60"))
+    refs = app.dispatch_many(app.Index(n=n, does="hang") for n in range(4))
+    project.worker()
+    project.await_records("call")
+    for ref in refs:
+        project.client.cancel(ref.id, running=True)
+    project.await_idle()
+
+    assert {str(ref.status()) for ref in refs} == {"cancelled"}
+    assert project.leftovers() == []

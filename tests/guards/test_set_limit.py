@@ -1,0 +1,90 @@
+"""Limits that an operator sets."""
+
+import pytest
+
+from jobqueue import Concurrency, ConfigError, NotFound, RateLimit, dispatch_many
+from jobqueue.jobs.definition import registry
+from tests.guards.fleet import busiest
+from tests.guards.test_limits import guarded
+
+
+@pytest.fixture(autouse=True)
+def no_other_guards(fleet):
+    for name in [name for name, definition in registry.items() if definition.guards]:
+        del registry[name]
+
+
+def listed(fleet):
+    return [(each.name, each.value, each.in_code, each.is_set) for each in fleet.client.limits()]
+
+
+@pytest.mark.parametrize(("name", "fast"), [("api:1", {1}), (" API:{tenant} ", {1, 2})])
+def test_a_new_rate_reaches_the_jobs_that_wait(fleet, name, fast):
+    kind = guarded(RateLimit("api:{tenant}", "1/h"))
+    dispatch_many(kind(tenant=tenant) for tenant in (1, 2) for _ in range(11))
+    fleet.run(1)
+    fleet.client.set_limit(name, "20 per second")
+    fleet.run(1)
+
+    assert {tenant for tenant in (1, 2) if len(fleet.times(tenant=tenant)) == 11} == fast
+    assert busiest(fleet.times(tenant=1), 0.25) <= 6
+
+
+def test_a_name_beats_its_template_and_both_outlast_a_deploy_until_they_are_reset(fleet):
+    guarded(Concurrency("db:{tenant}", 1))
+    fleet.run(0)
+    fleet.client.set_limit("db:1", "5")
+    fleet.client.set_limit("db:{tenant}", 3)
+    kind = guarded(Concurrency("db:{tenant}", 2))
+    dispatch_many(kind(tenant=tenant, takes=10) for tenant in (1, 2) for _ in range(20))
+    fleet.run(1)
+
+    assert [len(fleet.times(tenant=tenant)) for tenant in (1, 2)] == [5, 3]
+    assert listed(fleet) == [("db:{tenant}", "3", "2", True), ("db:1", "5", "2", True)]
+    details = {guard.name: guard.detail for guard in fleet.client.status().guards}
+    assert details["db:1"] == "5 of 5 running (2 in code)"
+
+    assert fleet.client.reset_limit("db:1")
+    assert fleet.client.reset_limit("db:{tenant}")
+    assert not fleet.client.reset_limit("db:1")
+    fleet.run(10)
+    assert [len(fleet.times(tenant=tenant)) for tenant in (1, 2)] == [7, 5]
+    assert listed(fleet) == [("db:{tenant}", "2", "2", False)]
+
+
+def test_the_value_picks_among_the_limits_of_one_name(fleet):
+    guarded(RateLimit("api", "5/s"), RateLimit("api", "100/h"), Concurrency("api", 2))
+    fleet.client.set_limit("api", "200/h")
+    fleet.client.set_limit("api", 4)
+
+    assert sorted(value for _, value, *_ in listed(fleet)) == ["200/h", "4", "5/s"]
+    with pytest.raises(ConfigError, match="could replace either"):
+        fleet.client.set_limit("api", "9/m")
+
+
+@pytest.mark.parametrize("value", [0, "-1", "fast", 2.5, None, 3])
+def test_a_value_that_does_not_fit_is_refused(fleet, value):
+    guarded(RateLimit("api", "5/s"))
+    with pytest.raises(ConfigError):
+        fleet.client.set_limit("api", value)
+    assert listed(fleet) == [("api", "5/s", "5/s", False)]
+
+
+def test_a_name_that_fits_no_guard_gets_the_nearest(fleet):
+    guarded(RateLimit("llm:{tenant}", "5/s"), Concurrency("export", 1))
+    with pytest.raises(NotFound, match=r"'lmm:acme'. The nearest is 'llm:\{tenant\}'"):
+        fleet.client.set_limit("lmm:acme", "9/s")
+    with pytest.raises(NotFound, match="The nearest is 'export'"):
+        fleet.client.reset_limit("exprot")
+
+
+def test_a_limit_whose_guard_has_left_the_code_is_listed_and_can_be_reset(fleet):
+    guarded(RateLimit("api", "5/s"))
+    fleet.run(0)
+    fleet.client.set_limit("api", "9/s")
+    guarded()
+    fleet.run(0)
+
+    assert listed(fleet) == [("api", "9/s", None, True)]
+    assert fleet.client.reset_limit("api")
+    assert listed(fleet) == []

@@ -1,1 +1,1 @@
-"""Retry policies against a gateway outage. docs/trials.md describes the method."""
+"""Retry policies against an outage and against a quota. docs/trials.md describes the method."""

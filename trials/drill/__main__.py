@@ -1,10 +1,10 @@
-"""Runs the drill, prints its figures, and exits 1 if the breaker misses a target."""
+"""Runs the drill, prints its figures, and exits 1 if a guard misses a target."""
 
 import argparse
 import sys
 from pathlib import Path
 
-from trials.drill import app, chart, runs
+from trials.drill import app, chart, quota, runs
 from trials.drill.runs import JOBS, PARKED, Load, Outcome
 
 MOST_CALLS_IN_OUTAGE = 100
@@ -33,6 +33,8 @@ def main() -> int:
         missed += _missed(outcomes["breaker"])
     if options.only in (None, "parked"):
         missed += _measure_parked()
+    if options.only in (None, "quota"):
+        missed += _measure_quota(options.quota_chart)
     for target in missed:
         print(f"Missed: {target}.", file=sys.stderr)
     return 1 if missed else 0
@@ -43,10 +45,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--only",
         type=str.lower,
-        choices=[*app.POLICIES, "parked"],
-        help="run one policy, or only measure the load with jobs parked",
+        choices=[*app.POLICIES, "parked", "quota"],
+        help="run one policy, or only the load with jobs parked, or only the metered provider",
     )
     parser.add_argument("--chart", type=Path, metavar="PATH", help="draw calls a second as SVG")
+    parser.add_argument("--quota-chart", type=Path, metavar="PATH", help="the same for tokens")
     parser.add_argument("--outage", type=float, default=30, metavar="SECONDS", help="default: 30")
     return parser
 
@@ -87,6 +90,26 @@ def _measure_parked() -> list[str]:
         and parked.cpu <= idle.cpu + NEAR_IDLE.cpu
     )
     return [] if is_near_idle else ["Redis stays near idle with jobs parked"]
+
+
+def _measure_quota(path: Path | None) -> list[str]:
+    print("\n| Policy | Jobs | Quota used | Calls | Refused | Failed | Unfinished |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    outcomes = {policy: quota.through_halving(policy) for policy in app.QUOTA_POLICIES}
+    for policy, each in outcomes.items():
+        print(
+            f"| {chart.TITLES[policy]} | {each.jobs:,} | {each.used:.1%} | {len(each.calls):,} "
+            f"| {each.refused:.1%} | {each.failed:,} | {each.unfinished:,} |"
+        )
+    if path:
+        chart.draw_quota(outcomes, path)
+    ours = outcomes["limits"]
+    targets = {
+        "at least 90% of the quota is used": ours.used >= 0.9,
+        "at most 2% of the calls are refused": ours.refused <= 0.02,
+        "every metered job succeeds": not (ours.failed or ours.unfinished),
+    }
+    return [target for target, met in targets.items() if not met]
 
 
 if __name__ == "__main__":

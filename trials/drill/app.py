@@ -1,15 +1,24 @@
-"""The drill's jobs: one charge under four policies, and a job that has nothing to do with it."""
+"""The drill's jobs: a charge under four policies, a metered call under two, and a bystander."""
 
 import threading
 import time
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 
-from jobqueue import CircuitBreaker, Job, exponential
+from jobqueue import CircuitBreaker, Job, RateLimit, Throttled, exponential
 
 WAITS = "unrelated-waits"
 
 _thread = threading.local()
+
+
+def post(port: int, path: str) -> HTTPResponse:
+    if not hasattr(_thread, "connection"):
+        _thread.connection = HTTPConnection("127.0.0.1", port, timeout=30)
+    _thread.connection.request("POST", path)
+    response: HTTPResponse = _thread.connection.getresponse()
+    response.read()
+    return response
 
 
 class Charge(Job):
@@ -19,12 +28,8 @@ class Charge(Job):
     tries = 3
 
     def handle(self) -> None:
-        if not hasattr(_thread, "connection"):
-            _thread.connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
-        _thread.connection.request("POST", f"/charges/{self.order}")
-        with _thread.connection.getresponse() as response:
-            if response.status != 200:
-                raise ConnectionError(f"the gateway answered {response.status}")
+        if (status := post(self.port, f"/charges/{self.order}").status) != 200:
+            raise ConnectionError(f"the gateway answered {status}")
 
 
 class Immediate(Charge):
@@ -58,3 +63,32 @@ POLICIES: dict[str, type[Charge]] = {
     "jitter": Jitter,
     "breaker": Breaker,
 }
+
+
+class Complete(Job):
+    """Plain retries, with more tries than the default so that they have a chance."""
+
+    tenant: str
+    estimate: int
+    tokens: int
+    """What the call turns out to take."""
+    port: int
+
+    tries = 8
+
+    def handle(self) -> None:
+        if post(self.port, f"/{self.tenant}/{self.tokens}").status != 200:
+            raise ConnectionError("too many requests")
+
+
+class Metered(Complete):
+    guards = [RateLimit("llm:{tenant}", "20000/s", cost="{estimate}")]
+
+    def handle(self) -> None:
+        response = post(self.port, f"/{self.tenant}/{self.tokens}")
+        if response.status != 200:
+            raise Throttled(after=response.headers["Retry-After"])
+        self.attempt.spent(self.tokens)
+
+
+QUOTA_POLICIES: dict[str, type[Complete]] = {"backoff": Complete, "limits": Metered}

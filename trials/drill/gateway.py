@@ -46,12 +46,10 @@ class Model:
         return True
 
 
-class Gateway:
-    """Serves the model over HTTP on loopback: 200 or 503, either after LATENCY."""
+class Server:
+    """Answers HTTP on loopback, after LATENCY."""
 
-    def __init__(self, outage: float) -> None:
-        self.model = Model(up_at=outage)
-        self.paid: set[bytes] = set()
+    def __init__(self) -> None:
         self.began = time.monotonic()
         self._loop = uvloop.new_event_loop()
         self._server = self._loop.run_until_complete(
@@ -66,21 +64,35 @@ class Gateway:
     def __exit__(self, *_: object) -> None:
         self._loop.call_soon_threadsafe(self._server.close)
 
-    def begin_outage(self) -> None:
+    def restart_clock(self) -> None:
         self.began = time.monotonic()
 
     def now(self) -> float:
         return time.monotonic() - self.began
 
+    def reply(self, path: bytes) -> bytes:
+        """The status, and any headers."""
+        raise NotImplementedError
+
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while True:
                 request = await reader.readuntil(b"\r\n\r\n")
-                accepted = self.model.accepts(self.now())
-                if accepted:
-                    self.paid.add(request.split()[1])
+                status = self.reply(request.split()[1])
                 await asyncio.sleep(LATENCY)
-                status = b"200 OK" if accepted else b"503 Service Unavailable"
                 writer.write(b"HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n" % status)
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
+
+
+class Gateway(Server):
+    def __init__(self, outage: float) -> None:
+        super().__init__()
+        self.model = Model(up_at=outage)
+        self.paid: set[bytes] = set()
+
+    def reply(self, path: bytes) -> bytes:
+        if not self.model.accepts(self.now()):
+            return b"503 Service Unavailable"
+        self.paid.add(path)
+        return b"200 OK"

@@ -52,9 +52,9 @@ class Load:
 
 def through_outage(policy: str, outage: float) -> Outcome:
     """The charges arrive as the outage begins, and an unrelated job every tick until the end."""
-    with Gateway(outage) as gateway, _fleet() as (_, project):
+    with Gateway(outage) as gateway, fleet() as (_, project):
         client, sent = project.client, 0
-        gateway.begin_outage()
+        gateway.restart_clock()
         while sent < JOBS or (project.unfinished() and gateway.now() < outage + GIVE_UP_AFTER):
             due = min(JOBS, int(JOBS * (gateway.now() + TICK) / ARRIVING_FOR))
             charge = app.POLICIES[policy]
@@ -77,9 +77,9 @@ def through_outage(policy: str, outage: float) -> Outcome:
 
 def with_jobs_parked() -> tuple[Load, Load, float]:
     """Redis's load with idle workers, the same with PARKED jobs, and the seconds to park them."""
-    with Gateway(outage=float("inf")) as gateway, _fleet() as (server, project):
+    with Gateway(outage=float("inf")) as gateway, fleet() as (server, project):
         idle = _load(server)
-        gateway.begin_outage()
+        gateway.restart_clock()
         project.client.dispatch_many(app.Breaker(order=n, port=gateway.port) for n in range(PARKED))
         wait_until(lambda: project.client.status().queues["default"].waiting == PARKED, 300)
         seconds = gateway.now()
@@ -97,7 +97,7 @@ def _load(server: RedisServer) -> Load:
 
 
 @contextmanager
-def _fleet() -> Iterator[tuple[RedisServer, Project]]:
+def fleet() -> Iterator[tuple[RedisServer, Project]]:
     with TemporaryDirectory() as folder, RedisServer(folder) as server:
         project = Project(folder, server.url)
         try:

@@ -36,7 +36,7 @@ def check_pairings(gather: Gather, definition: Any) -> None:
     policy = definition.policy()
     if policy.tries == 1:
         raise ConfigError(
-            "tries is 1, and a last try runs alone, so nothing would be gathered. Allow two or more."
+            "tries is 1, and a last try runs alone, so nothing is gathered. Allow two or more."
         )
     if not policy.idempotent:
         raise ConfigError(

@@ -90,7 +90,7 @@ class Transactions(Feature):
 
     def settle(self):
         for job in self._committed:
-            if job.id is None and job.ref.status() != "unknown":
+            if job.id is None and job.ref.status() not in ("unknown", "pending"):
                 job.id, job.is_duplicate = job.ref.id, job.ref.duplicate
 
     def excuses(self, job):

@@ -31,7 +31,7 @@ help:
 	@echo "make test    the test suite"
 	@echo "make test-newest    the tests of Django, timeouts and subprocesses, on Python 3.14 and Django 6"
 	@echo "make test-oldest    some of the tests on the oldest dependencies, beside Celery and arq"
-	@echo "make lint    style, types and import rules"
+	@echo "make lint    style, types, import rules and alert rules"
 	@echo "make simulate   every feature against every other, in seeded stories that replay"
 	@echo "make soak    a long run under faults"
 	@echo "make outbox  10,000 transactions on PostgreSQL, with the producer killed throughout"
@@ -66,6 +66,9 @@ lint: $(VENV)/.extra-dev
 	"$(BIN)/lint-imports"
 	@scripts/need luacheck "the Lua cannot be linted" lua-check
 	luacheck --quiet jobqueue
+	@scripts/need promtool "the alert rules cannot be checked" prometheus
+	promtool check rules deploy/prometheus/alerts.yaml
+	promtool test rules deploy/prometheus/alerts.test.yaml
 
 simulate: $(VENV)/.extra-dev
 	@scripts/need redis-server "the simulation cannot run"

@@ -1,4 +1,4 @@
-"""Posts each final failure to a chat channel, through a Slack-style incoming webhook.
+"""Posts final failures and stalls to a chat channel, through a Slack-style incoming webhook.
 
 Load it beside your jobs:
 
@@ -10,7 +10,7 @@ import os
 from urllib.request import Request, urlopen
 
 import jobqueue
-from jobqueue import Job
+from jobqueue import Job, Stall
 from jobqueue.contrib.masking import masked
 
 WEBHOOK_URL = os.environ["CHAT_WEBHOOK_URL"]
@@ -20,9 +20,17 @@ WEBHOOK_URL = os.environ["CHAT_WEBHOOK_URL"]
 def alert(job: Job, error: BaseException) -> None:
     attempt = job.attempt
     headline = f"{attempt.job_name} {attempt.job_id} failed ({attempt.reason})"
-    detail = masked(f"{type(error).__name__}: {error}", job)[:2000]
-    # An error may quote what a user typed. As plain text it can neither mention nor link.
-    block = {"type": "plain_text", "text": f"{headline}\n{detail}", "emoji": False}
+    tell(headline, masked(f"{type(error).__name__}: {error}", job))
+
+
+@jobqueue.on("stalled")
+def alert_of_stall(stall: Stall) -> None:
+    tell(f"A {stall.kind} has stalled", str(stall))
+
+
+def tell(headline: str, detail: str) -> None:
+    # An error or a key may quote what a user typed. As plain text it can neither mention nor link.
+    block = {"type": "plain_text", "text": f"{headline}\n{detail[:2000]}", "emoji": False}
     post({"text": headline, "mrkdwn": False, "blocks": [{"type": "section", "text": block}]})
 
 

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
         WaitTimeout,
         WrongState,
     )
-    from jobqueue.model.records import State
+    from jobqueue.model.overview import Stall
+    from jobqueue.model.records import State, Update
     from jobqueue.model.signals import Fail, Release, Retry, Skip, Throttled
     from jobqueue.resilience.failover import Failover
     from jobqueue.resilience.retrying import retrying
@@ -61,7 +62,8 @@ else:
             "ConfigError IncompatibleFormat JobCancelled JobFailed JobQueueError JobTimeout "
             "NotFound PayloadError ResultTimeout Unavailable Undecryptable WaitTimeout WrongState"
         ),
-        "model.records": "State",
+        "model.overview": "Stall",
+        "model.records": "State Update",
         "model.signals": "Fail Release Retry Skip Throttled",
         "resilience.failover": "Failover",
         "resilience.retrying": "retrying",
@@ -105,12 +107,14 @@ __all__ = [
     "Retry",
     "RetryBudget",
     "Skip",
+    "Stall",
     "State",
     "Task",
     "Throttled",
     "Unavailable",
     "Undecryptable",
     "UnreadableJob",
+    "Update",
     "WaitTimeout",
     "Workflow",
     "WorkflowRef",

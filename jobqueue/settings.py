@@ -45,6 +45,7 @@ class Settings:
     history: float = 24 * 3600
     """For how many seconds ended jobs are kept. With 0, none is."""
     history_size: int = 16 * 2**20
+    stall_after: float = 300
 
     def __repr__(self) -> str:
         return (
@@ -109,6 +110,7 @@ def configure(
     encryption_keys: str | Sequence[str] | None = None,
     history: Duration | None = None,
     history_size: int | str | None = None,
+    stall_after: Duration | None = None,
     credentials: Callable[[], tuple[str, str]] | CredentialProvider | None = None,
 ) -> None:
     """Set the default connection. A setting that is left out keeps its value."""
@@ -123,6 +125,7 @@ def configure(
         encryption_keys=encryption_keys,
         history=history,
         history_size=history_size,
+        stall_after=stall_after,
     )
 
 
@@ -196,6 +199,12 @@ def _check_history(value: Any, what: str) -> float:
     return 0 if word in ("false", "off", "no", "none") else to_seconds(value, what)
 
 
+def _check_stall_after(value: Any, what: str) -> float:
+    if not (seconds := to_seconds(value, what)):
+        raise ConfigError(f"{what} is {value!r:.80}. Use a time above zero, such as 5m.")
+    return seconds
+
+
 def _check_history_size(value: object, what: str) -> int:
     if (size := to_bytes(value, what)) < _SMALLEST_HISTORY:
         raise ConfigError(f"{what} is {value!r:.80}. Use 64KiB or more, or set history to off.")
@@ -210,6 +219,7 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "encryption_keys": check_keys,
     "history": _check_history,
     "history_size": _check_history_size,
+    "stall_after": _check_stall_after,
 }
 # Where two variables give one setting, the later one wins.
 _VARIABLES = {"REDIS_URL": "url"} | {f"JOBQUEUE_{name.upper()}": name for name in _CHECKS}

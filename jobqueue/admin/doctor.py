@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
+from jobqueue import settings
+from jobqueue.admin import stalls
 from jobqueue.admin.fleet import FleetActions, pending
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
@@ -36,6 +38,7 @@ class DoctorActions(FleetActions):
         return [
             *_check_nodes(self.store),
             *_check_queues(status),
+            *_check_stalls(self.store),
             *_check_outboxes(self.store),
             *(_check_payloads(self.store, progress) if payloads else ()),
         ]
@@ -78,12 +81,20 @@ def _check_queues(status: Status) -> list[Finding]:
             "queues",
             "warning",
             f"Failed jobs block ordering keys in {name} (keys: {queue.blocked_keys:,}). "
-            f"`jobqueue failed --queue {name}` lists them. Retry or forget them.",
+            f"`jobqueue failed --queue {name}` lists them. Retry or forget them. One that keeps "
+            "its last try behind a breaker is still waiting, and `jobqueue run ID` sends it now.",
         )
         for name, queue in status.queues.items()
         if queue.blocked_keys
     ]
     return findings or [Finding("queues", "ok", "No job waits in a queue without a worker.")]
+
+
+def _check_stalls(store: Store) -> Iterator[Finding]:
+    found = stalls.find(store, settings.current().stall_after)
+    yield from (Finding("stalls", "warning", str(stall)) for stall in found[:_KINDS_SHOWN])
+    if (more := len(found) - _KINDS_SHOWN) > 0:
+        yield Finding("stalls", "warning", f"{more:,} more are held up.")
 
 
 def _check_outboxes(store: Store) -> list[Finding]:

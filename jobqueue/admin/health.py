@@ -1,12 +1,14 @@
 """What probes and autoscalers ask. No answer costs more as jobs pile up."""
 
+from jobqueue import settings
+from jobqueue.admin import stalls
 from jobqueue.admin.liveness import NOT_WORKING
 from jobqueue.engine.queries import due_queries, fleet_queries
 from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
-from jobqueue.model.overview import WorkerStatus
+from jobqueue.model.overview import Stall, WorkerStatus
 
 HEARTBEAT_WITHIN = "10s"
 """Four heartbeats, with the default lease."""
@@ -40,6 +42,10 @@ class HealthActions:
         if working := [worker for worker in workers if _is_working(worker, seconds)]:
             return working
         raise NotFound(f"The worker {workers[0].pid} on {workers[0].host} {NOT_WORKING}")
+
+    def stalls(self) -> list[Stall]:
+        """What has been held up for the setting `stall_after`, the longest first."""
+        return stalls.find(self.store, settings.current().stall_after)
 
     def due_work(self) -> dict[tuple[str, str], int]:
         """What a worker would start now, by kind and queue. It is counted even while none runs.

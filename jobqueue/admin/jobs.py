@@ -20,7 +20,8 @@ from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.findings import Page
 from jobqueue.model.names import to_id
 from jobqueue.model.overview import Cause
-from jobqueue.model.records import JobRecord, Stage, State, WorkflowRecord
+from jobqueue.model.records import JobRecord, Line, Stage, State, WorkflowRecord
+from jobqueue.watching.watch import kept_lines
 
 
 class SelectionActions:
@@ -103,6 +104,14 @@ class JobActions:
         """The last checkpoint of a job that is still stored, as JSON with its secrets masked."""
         return job_queries.read_checkpoint(self.store, to_id(id))
 
+    def lines(self, id: str) -> list[Line]:
+        """What the job has written with `attempt.log`, with the times."""
+        return kept_lines(self.store, to_id(id))
+
+    def shown_result(self, id: str) -> str | None:
+        """A kept result, as JSON with its secrets masked."""
+        return job_queries.shown_result(self.store, to_id(id))
+
     def timeline(self, id: str) -> list[Stage]:
         """The steps, waits, children and unread signals of a job that is still stored, in order."""
         return timeline.read(self.store, to_id(id))
@@ -154,7 +163,7 @@ class JobActions:
         operating.control(self.store, "log", log=f"{record.id} was cancelled", job=record.id)
 
     def run(self, id: str) -> None:
-        """Make a delayed job ready now, or end a job's sleep."""
+        """Make a delayed job ready now, end a job's sleep, or send a last try that is kept."""
         if operating.run_now(self.store, id := to_id(id)) or mailbox.end_sleep(self.store, id):
             operating.control(self.store, "log", log=f"{id} was made ready by hand", job=id)
             return

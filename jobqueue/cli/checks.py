@@ -53,6 +53,10 @@ def health(local: bool, any_host: bool, redis_only: bool, within: float) -> None
     else:
         workers = client.health(host=None if any_host else socket.gethostname(), within=within)
         say(f"Healthy: {counted(len(workers), 'worker')} at {location(client)}.")
+        # A stall fails no probe, since restarting the worker would not end it.
+        if stalls := client.stalls():
+            more = f" {len(stalls) - 1:,} more are, too." if stalls[1:] else ""
+            say(f"Stalled: {stalls[0]}{more}")
 
 
 @click.command()

@@ -11,20 +11,31 @@ from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import block, fields
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.records import STAGES_SHOWN, JobRecord, Stage, State, WorkflowRecord
+from jobqueue.model.records import (
+    STAGES_SHOWN,
+    JobRecord,
+    Pause,
+    Stage,
+    State,
+    Update,
+    WorkflowRecord,
+)
 from jobqueue.model.text import printable
-from jobqueue.model.wording import relative
+from jobqueue.model.wording import amount, relative
 
 _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 
 
 @click.command()
 @click.argument("id")
+@click.option("--follow", "-f", is_flag=True, help="First print each change, until it has ended.")
 @json_option
 @connection_options
-def show(id: str, as_json: bool) -> None:
+def show(id: str, follow: bool, as_json: bool) -> None:
     """Show a job and why it is not running or how it ended, or a workflow."""
     client = connect()
+    if follow:
+        _follow(client.job(id).watch(), as_json)
     record = client.show(id)
     if isinstance(record, WorkflowRecord):
         extra: dict[str, object] = {"pending": record.pending}
@@ -32,12 +43,34 @@ def show(id: str, as_json: bool) -> None:
     else:
         why, checkpoint = client.explain(record), client.checkpoint(record.id)
         stages = client.timeline(record.id)
+        result, logged = client.shown_result(record.id), client.lines(record.id)
         extra = {"why": why, "checkpoint": checkpoint, "timeline": stages}
+        extra |= {"result": result, "lines": logged}
         lines = _job(record, why, checkpoint, stages, client.now())
+        if logged and not follow:
+            stamped = (f"{output.clock(line.at)}  {printable(line.text)}" for line in logged)
+            lines += block("Log", "\n".join(stamped))
+        if result is not None:
+            lines += block("Result", result)
     if as_json:
         output.show_json(vars(record) | extra)
     else:
         output.show_lines(lines)
+
+
+def _follow(updates: Iterator[Update], as_json: bool) -> None:
+    """With --json this goes to standard error, so that standard output stays one document."""
+    say, standing = output.warn if as_json else output.say, ""
+    for state, progress, lines in updates:
+        for line in lines:
+            say(f"  {line}")
+        if standing != (now := f"{state} {_progress(*progress) if progress else ''}".strip()):
+            say(standing := now)
+    say("")
+
+
+def _progress(done: float, total: float, text: str | None) -> str:
+    return f"{amount(done)} of {amount(total)}{f': {text}' if text else ''}"
 
 
 def _job(
@@ -56,9 +89,9 @@ def _job(
             ("Order key", job.ordering_key),
             ("Start by", _time(job.start_by, now)),
             ("Tries", f"{job.attempts} spent"),
-            ("Progress", job.progress and "{:,.15g} of {:,.15g}".format(*job.progress)),
+            ("Progress", job.progress and _progress(*job.progress, job.progress_text)),
             ("Sent", _time(job.dispatched_at, now)),
-            ("Started", _time(job.started_at, now)),
+            ("Started", _time(job.since if job.state is State.RUNNING else job.started_at, now)),
             ("Ended", _time(job.ended_at, now)),
             ("Took", _took(job)),
             ("Worker", job.worker),
@@ -77,6 +110,8 @@ def _job(
             ("Error", str(job.error or "")),
         ]
     )
+    if job.pauses:
+        lines += block("Earlier runs", "\n".join(map(_pause, job.pauses)))
     if stages:
         lines += block("Timeline", "\n".join(_timeline(stages, now)))
     if job.unreadable:
@@ -105,6 +140,11 @@ def _timeline(stages: list[Stage], now: datetime) -> Iterator[str]:
         until = f"until {_time(stage.until, now)}" if is_timed else None
         details = " ".join(filter(None, (stage.child, f"({stage.state})", until, stage.value)))
         yield f"{output.clock(stage.at)}  {printable(stage.title)} {details}"
+
+
+def _pause(pause: Pause) -> str:
+    length = format_duration((pause.at - (pause.started_at or pause.at)).total_seconds())
+    return f"{output.clock(pause.at)}  {printable(pause.title)}, after {length} on {pause.worker}"
 
 
 def _place(job: JobRecord) -> str | None:

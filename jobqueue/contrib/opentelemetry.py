@@ -1,10 +1,13 @@
-"""OpenTelemetry: call `instrument()` in the processes that dispatch, and in an app module."""
+"""OpenTelemetry: call `instrument()` in the processes that dispatch, and in an app module.
+
+Names, kinds, attributes and links follow the semantic conventions for messaging spans.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opentelemetry import context, propagate, trace
-from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
@@ -45,8 +48,11 @@ def _attributes(operation: str, kind: str, id: str, name: str, queue: str) -> di
 def _dispatch_span(id: str, name: str, queue: str) -> dict[str, dict[str, str]]:
     """The parent of every try, so that they share a trace even where none was under way."""
     carrier: dict[str, str] = {}
-    attributes = _attributes("dispatch", "create", id, name, queue)
-    with _tracer.start_as_current_span("dispatch", kind=SpanKind.PRODUCER, attributes=attributes):
+    with _tracer.start_as_current_span(
+        f"send {queue}",
+        kind=SpanKind.PRODUCER,
+        attributes=_attributes("send", "send", id, name, queue),
+    ):
         propagate.inject(carrier)
     return {_KEY: carrier} if carrier else {}
 
@@ -60,11 +66,13 @@ def _traced(job: Job) -> Iterator[None]:
     if attempt.reason:
         attributes["jobqueue.reason"] = attempt.reason.value
     token = context.attach(propagate.extract((attempt.carried or {}).get(_KEY, {})))
+    sender = trace.get_current_span().get_span_context()
     try:
         # The library's own record of an error would skip timeouts and show secrets.
         with _tracer.start_as_current_span(
-            f"{operation} {attempt.job_name}",
+            f"{operation} {attempt.queue}",
             kind=SpanKind.CONSUMER,
+            links=[Link(sender)] if sender.is_valid else [],
             attributes=attributes,
             record_exception=False,
             set_status_on_exception=False,

@@ -20,6 +20,8 @@ from jobqueue.model.overview import COUNTED_STATES
 
 _BUCKET_NAMES = (*map(str, COARSE_BOUNDS), "+Inf")
 _BREAKER_STATES = ("closed", "open", "recovering")
+_MOST_SCHEDULES = 500
+"""Stored schedules have no bound, so beyond this only those in code get series."""
 
 
 def metrics(visit: Visit) -> Response:
@@ -33,11 +35,13 @@ class _Fleet(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._depths()
         yield self._due()
+        yield self._stalled()
         counters = [self._outcomes(), *self._by_class()]
         # A sum that lacks a partition would fall, which Prometheus takes for a restart from zero.
         missing = {*self._status.missing_partitions, *self._client.missing_partitions()}
         if not missing:
             yield from counters
+            yield from self._schedules()
         yield from self._outbox()
         yield self._breakers()
         yield GaugeMetricFamily("jobqueue_workers", "Living workers.", len(self._status.workers))
@@ -60,12 +64,14 @@ class _Fleet(Collector):
         jobs = GaugeMetricFamily("jobqueue_jobs", "Jobs by state.", labels=["queue", "state"])
         wait = GaugeMetricFamily(
             "jobqueue_oldest_wait_seconds",
-            "The longest that a job has been ready, overdue or parked at a guard.",
+            "The longest that a job has been ready, overdue, at a guard or looping on Release.",
             labels=["queue"],
         )
         paused = GaugeMetricFamily("jobqueue_paused", "1 while paused.", labels=["queue"])
         blocked = GaugeMetricFamily(
-            "jobqueue_blocked_keys", "Ordering keys held up by a failed job.", labels=["queue"]
+            "jobqueue_blocked_keys",
+            "Ordering keys behind a failure or a kept last try.",
+            labels=["queue"],
         )
         for name, queue in self._status.queues.items():
             for state in COUNTED_STATES:
@@ -84,6 +90,30 @@ class _Fleet(Collector):
         for labels, count in self._client.due_work().items():
             due.add_metric(labels, count)
         return due
+
+    def _stalled(self) -> Metric:
+        stalled = GaugeMetricFamily("jobqueue_stalled", "Held up for stall_after.", labels=["kind"])
+        kinds = [stall.kind for stall in self._client.stalls()]
+        for kind in ("queue", "key", "schedule"):
+            stalled.add_metric([kind], kinds.count(kind))
+        return stalled
+
+    def _schedules(self) -> Iterator[Metric]:
+        labels = ["schedule", "job_name"]
+        succeeded = GaugeMetricFamily(
+            "jobqueue_schedule_last_success_timestamp_seconds",
+            "When its job succeeded.",
+            labels=labels,
+        )
+        skipped = CounterMetricFamily(
+            "jobqueue_schedule_skipped_ticks", "Ticks that queued no job.", labels=labels
+        )
+        are_many = self._client.count_schedules() > _MOST_SCHEDULES
+        for each in self._client.schedules(only_in_code=are_many):
+            skipped.add_metric([each.name, each.job], each.skipped)
+            if each.succeeded_at:
+                succeeded.add_metric([each.name, each.job], each.succeeded_at.timestamp())
+        yield from (succeeded, skipped)
 
     def _outcomes(self) -> Metric:
         outcomes = CounterMetricFamily(

@@ -97,7 +97,10 @@ def show(visit: Visit) -> Response:
         return visit.page("workflow", flow=record, drawing=picture, only_failed=only_failed)
     reason, checkpoint = visit.client.explain(record), visit.client.checkpoint(record.id)
     entries = timeline.of(record, visit.client.timeline(record.id))
-    return visit.page("job", job=record, timeline=entries, reason=reason, checkpoint=checkpoint)
+    told = {"result": visit.client.shown_result(record.id), "lines": visit.client.lines(record.id)}
+    return visit.page(
+        "job", job=record, timeline=entries, reason=reason, checkpoint=checkpoint, **told
+    )
 
 
 def workflows(visit: Visit) -> Response:

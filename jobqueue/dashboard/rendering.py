@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from jobqueue.dashboard.chart import format_time
 from jobqueue.model.durations import format_duration
 from jobqueue.model.text import mask_urls, printable
-from jobqueue.model.wording import counted, describe_missing, relative, short_name
+from jobqueue.model.wording import amount, counted, describe_missing, relative, short_name
 
 FILTER_LABELS = {
     "text": "Text",
@@ -76,6 +76,7 @@ templates.filters.update(
     counted=counted,
     describe_missing=describe_missing,
     number="{:,.0f}".format,
+    amount=amount,
     duration=format_duration,
     time=format_time,
     relative=relative,

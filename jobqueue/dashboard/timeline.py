@@ -5,7 +5,7 @@ from datetime import datetime
 from heapq import merge
 
 from jobqueue.dashboard.chart import format_time
-from jobqueue.model.records import STAGES_SHOWN, JobEvent, JobRecord, PastError, Stage, State
+from jobqueue.model.records import STAGES_SHOWN, JobEvent, JobRecord, PastError, Pause, Stage, State
 from jobqueue.model.wording import counted
 
 _ICONS = {
@@ -30,7 +30,7 @@ class Entry:
 
 
 def of(job: JobRecord, stages: list[Stage]) -> list[Entry]:
-    past = [*map(_failed_try, job.errors), *map(_event, job.events)]
+    past = [*map(_failed_try, job.errors), *map(_event, job.events), *map(_pause, job.pauses)]
     past = list(merge(sorted(past, key=_time), map(_stage, stages[-STAGES_SHOWN:]), key=_time))
     entries = [Entry("ready", f"Dispatched to {job.queue}", job.dispatched_at)]
     if job.errors_dropped:
@@ -55,6 +55,11 @@ def _failed_try(error: PastError) -> Entry:
     return Entry("failed", title, error.at, _run(error.started_at, error.at, error.worker), error)
 
 
+def _pause(pause: Pause) -> Entry:
+    icon = "warning" if pause.kind == "interrupted" else "delayed"
+    return Entry(icon, pause.title, pause.at, _run(pause.started_at, pause.at, pause.worker))
+
+
 def _event(event: JobEvent) -> Entry:
     if event.kind == "edited":
         return Entry("operator", "Payload edited", event.at, ", ".join(event.fields))
@@ -71,7 +76,8 @@ def _present(job: JobRecord) -> Entry:
             if job.ready_at and job.started_at:
                 waited = (job.started_at - job.ready_at).total_seconds()
                 run += f", having waited {format_time(waited)}"
-            return Entry(job.state, f"Succeeded on try {job.attempts}", job.ended_at, run)
+            how = "Succeeded" if job.skipped is None else "Skipped"
+            return Entry(job.state, f"{how} on try {job.attempts}", job.ended_at, run)
         case State.CANCELLED:
             return Entry(job.state, "Deleted" if job.deleted else "Cancelled", job.ended_at)
         case State.FAILED if job.due_at:

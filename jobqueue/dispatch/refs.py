@@ -1,7 +1,6 @@
 """Handles on what has been dispatched."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, cast, overload
 
@@ -10,43 +9,22 @@ from typing_extensions import TypeVar
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.results import WorkflowReader, load_result
 from jobqueue.dispatch.signalling import OutgoingSignal
-from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
-from jobqueue.model import clock
-from jobqueue.model.durations import Duration, format_duration, to_seconds
-from jobqueue.model.errors import JobFailed, NotFound, ResultTimeout, Unavailable, WrongState
+from jobqueue.model.durations import Duration
+from jobqueue.model.errors import JobFailed, NotFound, Unavailable, WrongState
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
-from jobqueue.model.records import JobRecord, State, WorkflowRecord
+from jobqueue.model.records import JobRecord, State, Update, WorkflowRecord
+from jobqueue.watching.watch import Watch, kept_lines
 
 _Result = TypeVar("_Result", covariant=True, default=Any)
-_PENDING = object()
-# A wait for a result looks again after a share of the time that it has waited, within limits.
-_PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 0.0001, 0.2
-_QUICK_JOB = 0.01
-"""For this many seconds after its first look, a wait skips the costlier check for a failure."""
+_RETRIED = object()
+"""In place of the result of a job that was retried just after it had failed."""
 
 Pending = Callable[[], dict[str, str] | None]
 """Returns None while a dispatch waits for its commit or in an outbox, and then its duplicates."""
-
-
-class _Wait:
-    """The clock of one wait for a result."""
-
-    def __init__(self, id: str, timeout: Duration | None) -> None:
-        self._id, self._began = id, clock.monotonic()
-        self._seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
-        self.expects_success = False
-
-    def next_pause(self) -> float:
-        waited = clock.monotonic() - self._began
-        if waited >= self._seconds:
-            limit = format_duration(self._seconds)
-            raise ResultTimeout(f"{self._id} has not finished after {limit}.")
-        self.expects_success = waited < _QUICK_JOB
-        pause = max(_SHORTEST_PAUSE, waited * _PAUSE_SHARE)
-        return min(pause, _LONGEST_PAUSE, self._seconds - waited)
 
 
 class JobRef(Generic[_Result]):
@@ -89,10 +67,22 @@ class JobRef(Generic[_Result]):
 
         Raises `JobFailed` if the job has failed for good, and `ResultTimeout` after `timeout`.
         """
-        wait = _Wait(self.id, timeout)
-        while (result := self._poll(wait)) is _PENDING:
-            clock.sleep(wait.next_pause())
-        return cast(_Result, result)
+        watch = Watch(self._store, self._locate, timeout, only_the_end=True)
+        for _ in watch.updates():
+            pass
+        result = self._outcome(watch)
+        return self.result(timeout) if result is _RETRIED else cast(_Result, result)
+
+    def watch(self, timeout: Duration | None = None) -> Iterator[Update]:
+        """How the job stands now, and then after each change until it has ended.
+
+        Raises `ResultTimeout` if it has not ended within `timeout`.
+        """
+        return Watch(self._store, self._locate, timeout).updates()
+
+    def logs(self) -> list[str]:
+        """The lines that it has written with `attempt.log`, as far as they are kept."""
+        return [line.text for line in kept_lines(self._store, self._locate()[0])]
 
     def cancel(self, *, running: bool = False) -> bool:
         """Delete the job unless it has started, and say whether it was.
@@ -124,10 +114,19 @@ class JobRef(Generic[_Result]):
         return await asyncio.to_thread(self.done)
 
     async def aresult(self, timeout: Duration | None = None) -> _Result:
-        wait = _Wait(self.id, timeout)
-        while (result := await asyncio.to_thread(self._poll, wait)) is _PENDING:
-            await asyncio.sleep(wait.next_pause())
-        return cast(_Result, result)
+        watch = Watch(self._store, self._locate, timeout, only_the_end=True)
+        async for _ in watch.aupdates():
+            pass
+        if watch.result:  # It has come with the news, so nothing more has to be read.
+            return cast(_Result, self._outcome(watch))
+        result = await asyncio.to_thread(self._outcome, watch)
+        return await self.aresult(timeout) if result is _RETRIED else cast(_Result, result)
+
+    def awatch(self, timeout: Duration | None = None) -> AsyncIterator[Update]:
+        return Watch(self._store, self._locate, timeout).aupdates()
+
+    async def alogs(self) -> list[str]:
+        return await asyncio.to_thread(self.logs)
 
     async def acancel(self, *, running: bool = False) -> bool:
         return await asyncio.to_thread(self.cancel, running=running)
@@ -135,30 +134,33 @@ class JobRef(Generic[_Result]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}{' duplicate' if self.duplicate else ''}>"
 
-    def _poll(self, wait: _Wait) -> Any:
-        if self.pending and self.status() is State.PENDING:
-            return _PENDING
-        return self._look(wait)
+    def _locate(self) -> tuple[str, bool]:
+        is_pending = self.pending is not None and self.status() is State.PENDING
+        return self.id, is_pending
 
-    def _look(self, wait: _Wait) -> Any:
-        if job_queries.is_stored(self._store, self.id):
-            if not wait.expects_success:
-                self._raise_if_failed()
-            return _PENDING
+    def _outcome(self, watch: Watch) -> Any:
+        """What `result` gives once the watch has ended."""
+        if watch.result:
+            return load_result(note_queries.result_in(self._store, watch.result))
+        if watch.state is State.FAILED:
+            _raise_error_of(job_queries.read_job(self._store, self.id, detail=True))
+            return _RETRIED
+        if watch.state is State.CANCELLED:
+            raise NotFound(f"The job {self.id} was cancelled, so it has no result.")
         if (kept := job_queries.read_result(self._store, self.id)) is not None:
             return load_result(kept)
-        self._raise_if_failed()  # Redis may have lost its body.
         raise NotFound(
             f"No result is kept for the job {self.id}: it was deleted, its result has "
             'expired, or its class needs an option such as keep_result = "1h".'
         )
 
-    def _raise_if_failed(self) -> None:
-        # With an alarm, it will be redriven.
-        if job_queries.read_state(self._store, self.id) == (State.FAILED, False):
-            job = job_queries.read_job(self._store, self.id, detail=True)
-            if job and job.error and job.reason:
-                raise JobFailed(job.error.type, job.error.message, job.error.traceback, job.reason)
+
+def _raise_error_of(job: JobRecord | None, note: str = "") -> None:
+    """Unless it is no longer failed."""
+    if job and job.error and job.reason:
+        error = JobFailed(job.error.type, job.error.message, job.error.traceback, job.reason)
+        error.add_note(f"It comes from the job {job.job} {job.id}. {note}".strip())
+        raise error
 
 
 class WorkflowRef(JobRef[WorkflowRecord]):
@@ -193,12 +195,15 @@ class WorkflowRef(JobRef[WorkflowRecord]):
         """Start no more of its jobs. Those that have started finish, unless `running`."""
         return cancelling.cancel_workflow(self._store, self.id, running)
 
-    def _look(self, wait: _Wait) -> Any:
+    def _outcome(self, watch: Watch) -> Any:
         workflow = self.progress()
         if workflow.state in (State.FAILED, State.CANCELLED):
             counts = f"{workflow.failed} failed and {workflow.cancelled} were cancelled"
-            raise JobFailed("WorkflowFailed", f"Of {workflow.total} members, {counts}.")
-        return workflow if workflow.state is State.SUCCEEDED else _PENDING
+            summary = f"Of {workflow.total} members, {counts}."
+            if workflow.state is State.FAILED:
+                _raise_error_of(next(self.failures(), None), summary)
+            raise JobFailed("WorkflowFailed", summary)
+        return workflow if workflow.state is State.SUCCEEDED else _RETRIED
 
 
 class JobRefs(Sequence[JobRef]):

@@ -20,8 +20,8 @@ AskRedis = Callable[[Callable[[], Any]], Any]
 
 def load_result(stored: bytes) -> Any:
     """As the type that the job returns, or as plain JSON data if its class is not imported."""
-    name, _, data = stored.partition(b"\n")
-    definition = registry.get(name.decode())
+    header, _, data = stored.partition(b"\n")
+    definition = registry.get(header.partition(b"\t")[0].decode())
     return definition.result_codec.load(data) if definition else from_json(data)["value"]
 
 

@@ -48,6 +48,7 @@ _FEATURES = (
     "migrate",
     "partitions",
     "schedules",
+    "watching",
     "workflows",
 )
 """The packages that have a `lua` folder of their own. All other Lua is in `engine/lua`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from jobqueue.engine import fanout
 from jobqueue.engine.bodies import whole
@@ -36,6 +37,16 @@ def read_job(store: Store, id: str) -> JobRecord | None:
     outcome, each, segment = found
     jobs = _in_segment(each, segment, outcome, None, lambda other, *_: other == id)
     return next((job for _, job in jobs if job), None)
+
+
+def past_of(store: Store, id: str) -> tuple[State, dict[str, Any]]:
+    """How the job has ended, and what lua/entries.lua has kept of its record and notes."""
+    if not (found := find(store, id)):
+        return State.UNKNOWN, {}
+    outcome, each, number = found
+    entries = history.entries_in(each.run("history", {"action": "read", "number": number}))
+    pasts = [loads(entry.pasts or b"{}") for entry in entries if id.encode() in entry.ids]
+    return outcome, pasts[-1].get(id, {}) if pasts else {}
 
 
 @fanout.from_all(fanout.added)

@@ -124,9 +124,14 @@ class Attempt:
     def afailures(self) -> AsyncIterator[JobRecord]:
         return _off_the_loop(self.failures)
 
-    def progress(self, done: float, total: float) -> None:
+    def progress(self, done: float, total: float, text: str | None = None) -> None:
         """Report how far the job has come. It never blocks, so call it as often as you like."""
-        self.journal().record_progress(float(done), float(total))
+        text = None if text is None else str(text)
+        self.journal().record_progress(float(done), float(total), text)
+
+    def log(self, text: object) -> None:
+        """Add a line to those kept with the job, for `ref.watch` and its page. It never blocks."""
+        self.journal().record_line(str(text))
 
     def spent(self, units: float) -> None:
         """Report the true cost. Limits with a `cost` get back the difference, or are owed it."""

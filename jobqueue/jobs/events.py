@@ -31,6 +31,7 @@ Event = Literal[
     "worker_stopping",
     "circuit_opened",
     "circuit_closed",
+    "stalled",
 ]
 _ARGUMENTS: dict[Event, tuple[str, ...]] = {
     "dispatching": ("job",),
@@ -44,6 +45,7 @@ _ARGUMENTS: dict[Event, tuple[str, ...]] = {
     "worker_stopping": (),
     "circuit_opened": ("name",),
     "circuit_closed": ("name",),
+    "stalled": ("stall",),
 }
 
 listeners: dict[str, list[Listener]] = {event: [] for event in _ARGUMENTS}

@@ -106,9 +106,9 @@ class Job(_Model):
             object.__setattr__(self, "__attempt__", stand_in_attempt(self.__definition__))
         return object.__getattribute__(self, "__attempt__")  # type: ignore[no-any-return]
 
-    def progress(self, done: float, total: float) -> None:
+    def progress(self, done: float, total: float, text: str | None = None) -> None:
         """See `Attempt.progress`."""
-        self.attempt.progress(done, total)
+        self.attempt.progress(done, total, text)
 
     def step(self, name: str, function: Callable[[], _T], *, returns: Any = None) -> _T:
         """See `Attempt.step`."""

@@ -113,8 +113,11 @@ class Journal:
     def record_checkpoint(self, cursor: bytes) -> None:
         self.cursor = cursor
 
-    def record_progress(self, done: float, total: float) -> None:
+    def record_progress(self, done: float, total: float, text: str | None) -> None:
         """Nobody watches a job outside a worker."""
+
+    def record_line(self, text: str) -> None:
+        """Nor are its lines kept."""
 
     def waits(self) -> WaitsView:
         raise ConfigError(_CANNOT_WAIT)

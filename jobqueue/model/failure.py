@@ -46,9 +46,9 @@ class ErrorInfo:
     def capture(cls, error: BaseException, secrets: Iterable[str | bytes] = ()) -> "ErrorInfo":
         mask = Secrets(secrets).mask
         return cls(
-            _storable(name_of(error), 200),
-            _storable(mask(text_of(error)), MAX_MESSAGE),
-            _storable(mask(format_error(error)), MAX_TRACEBACK),
+            storable(name_of(error), 200),
+            storable(mask(text_of(error)), MAX_MESSAGE),
+            storable(mask(format_error(error)), MAX_TRACEBACK),
         )
 
     @property
@@ -74,7 +74,7 @@ def _without_particulars(found: re.Match[str]) -> str:
     return word
 
 
-def _storable(text: str, limit: int) -> str:
+def storable(text: str, limit: int) -> str:
     """Keeps the head and the tail within `limit` bytes."""
     data = mask_urls(text).encode(errors="backslashreplace")
     if len(data) > limit:

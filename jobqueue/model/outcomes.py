@@ -112,6 +112,8 @@ class Errored:
 class Skipped:
     """Succeed, and tell the guards nothing about the service."""
 
+    why: str = ""
+
 
 @dataclass(frozen=True, slots=True)
 class Expired:

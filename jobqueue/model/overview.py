@@ -31,12 +31,12 @@ class QueueStatus:
     running: int
     failed: int
     oldest_wait: float | None
-    """The longest that any job has been ready, overdue or parked at a guard, in seconds."""
+    """The longest that a job has been ready, overdue, at a guard or looping on `Release`."""
     paused: bool
     totals: dict[str, int]
     """How many tries have ever ended as `succeeded`, `retried` and `failed`."""
     blocked_keys: int = 0
-    """How many ordering keys are held up by a failed job of this queue."""
+    """How many ordering keys are held up by a failed job, or a last try behind a breaker."""
     run_times: list[int] = field(default_factory=list)
     """How many runs took up to each of the metrics' bounds, and longer; not cumulative."""
     run_seconds: float = 0
@@ -107,3 +107,15 @@ class LogEntry:
     event: str
     job_id: str | None
     text: str
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A queue, an ordering key or a schedule that has been held up for long."""
+
+    kind: Literal["queue", "key", "schedule"]
+    name: str
+    since: datetime
+
+    def __str__(self) -> str:
+        return f"The {self.kind} {self.name} has been held up since {self.since:%F %T %Z}."

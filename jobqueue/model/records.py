@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.wording import relative
 
 STAGES_SHOWN = 100
 """A timeline for people has the last so many."""
@@ -27,6 +28,50 @@ class State(StrEnum):
     """Also a failed job that has been deleted."""
     UNKNOWN = "unknown"
     """Nothing is stored under the id: there was no such job, or history no longer has it."""
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float
+    text: str | None = None
+
+
+class Update(NamedTuple):
+    """How a job stands after a change."""
+
+    state: State
+    progress: Progress | None
+    lines: list[str]
+    """Those that it has logged since the last update."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """What a job has written with `attempt.log`."""
+
+    at: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The end of a run after which the job went on, with no try spent."""
+
+    kind: Literal["released", "put back", "waited", "interrupted"]
+    at: datetime
+    started_at: datetime | None
+    worker: str | None
+    detail: str
+    """What it waited for, or what interrupted it."""
+
+    @property
+    def title(self) -> str:
+        return {
+            "released": "Released itself",
+            "put back": "Put back at the front of its queue",
+            "waited": f"Stopped for the {self.detail}",
+            "interrupted": f"Interrupted: {self.detail}",
+        }[self.kind]
 
 
 @dataclass(frozen=True)
@@ -121,17 +166,25 @@ class JobRecord:
     errors_dropped: int = 0
     """How many errors came before those in `errors`."""
     events: list[JobEvent] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
+    """The last 20."""
+    progress_text: str | None = None
+    skipped: str | None = None
+    """If it has ended by raising `Skip`, the reason, which may be empty."""
     priority: int = 0
     tenant: str | None = None
     ordering_key: str | None = None
     start_by: datetime | None = None
     """When it expires, unless it has started."""
     blocks_key: bool = False
-    """It has failed, and holds up its ordering key."""
+    """It holds up its ordering key: it has failed, or a breaker keeps its last try."""
     held_up_by: str | None = None
     """The job that holds its key. Only `show` fills in this and what follows."""
     is_blocked: bool = False
     """That job has failed."""
+    keeps_last_try: bool = False
+    """Its breaker holds it until the service is seen to work, or until `last_try_at`."""
+    last_try_at: datetime | None = None
     place: int | None = None
     """A ready job's place in line, from 1."""
     starts_in: float | None = None
@@ -156,6 +209,8 @@ class JobRecord:
         if paused:
             hindrance = f"The queue {self.queue} is paused."
         match self.state:
+            case State.SUCCEEDED if self.skipped is not None:
+                return f"Skipped on try {self.attempts}: {self.skipped or 'it gave no reason'}."
             case State.SUCCEEDED:
                 return f"Succeeded on try {self.attempts}."
             case State.CANCELLED:
@@ -178,6 +233,13 @@ class JobRecord:
                 return f"Failed ({self.reason}); it stays until it is retried or deleted."
             case State.DELAYED:
                 return f"Try {self.attempts + 1} is due in {wait}."
+            case State.WAITING if self.keeps_last_try:
+                latest = f", or {relative(self.last_try_at, now)}" if self.last_try_at else ""
+                return (
+                    f"The breaker {str(self.waiting_for).partition(':')[2]} keeps its last try "
+                    f"until the service is seen to work{latest}. While the breaker is not open, "
+                    f"`jobqueue run {self.id}` sends it now."
+                )
             case State.WAITING if self.is_blocked:
                 return f"Blocked by the failed job {self.held_up_by}. Retry or forget that one."
             case State.WAITING if self.held_up_by:

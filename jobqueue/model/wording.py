@@ -12,6 +12,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def amount(number: float) -> str:
+    """Of a job's progress, which may be a count or a fraction."""
+    return f"{round(number, 3):,.15g}"
+
+
 def were(number: int, noun: str, done: str) -> str:
     """As in "1 job was deleted" and "2 jobs were deleted"."""
     return f"{counted(number, noun)} {'was' if number == 1 else 'were'} {done}"

@@ -58,7 +58,9 @@ class ScheduleActions:
     store: Store
     max_payload: int
 
-    def schedules(self, *, text: str = "", limit: int | None = None) -> list[ScheduleStatus]:
+    def schedules(
+        self, *, text: str = "", limit: int | None = None, only_in_code: bool = False
+    ) -> list[ScheduleStatus]:
         """The next to run first, and the paused last. `text` is looked for in their names."""
         if limit is not None and limit < 0:
             raise ConfigError(f"limit is {limit}. Use a number from 0, or None for all.")
@@ -66,6 +68,7 @@ class ScheduleActions:
         names = [
             name
             for owner in timetable.owners(self.store)
+            if owner != NOBODY or not only_in_code
             for name in timetable.names_of(self.store, owner, None if text else limit)
             if text in name.casefold()
         ]

@@ -1,7 +1,7 @@
 """Making the jobs of schedules' ticks, for a worker or for an operator's "run now"."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from hashlib import sha256
 from typing import Any, cast
@@ -21,6 +21,8 @@ from jobqueue.schedules import timetable
 from jobqueue.schedules.outcomes import SkipReason
 from jobqueue.schedules.timetable import Schedule
 
+SCHEDULE_ENTRY = "schedule"
+"""The key of its schedule's `name` and `timing` among the values that a tick's job carries."""
 _NAME_OUTLASTS_NEXT_TICK_BY = 3600 * 1000
 """A name is needed until its schedule has moved on. Keeping each for a day would cost an hourly
 schedule 24 keys."""
@@ -109,8 +111,10 @@ class Firing:
             state["start_by"] = due + state["start_within"]
         envelope = envelope._replace(options=envelope.options | {"state": state})
         opened = sealing.opened_body(self._store, envelope.body)
-        # Without the key, the time goes beside the sealed part.
-        body = with_context(envelope.body if key_id_in(opened) else opened, {SCHEDULED_ENTRY: due})
+        about = {"name": schedule.name, "timing": asdict(schedule.timing)}
+        entries = {SCHEDULED_ENTRY: due, SCHEDULE_ENTRY: about}
+        # Without the key, these go beside the sealed part.
+        body = with_context(envelope.body if key_id_in(opened) else opened, entries)
         return envelope._replace(body=sealing.sealed_body(self._store, body))
 
 

@@ -242,6 +242,7 @@ class Link:
 
     label = "redis://simulation"
     is_cluster = False
+    failures = 0
 
     def __init__(self, network, url, key, **_):
         self._network, self.prefix, self.fails_fast = network, _prefix_of(key), False

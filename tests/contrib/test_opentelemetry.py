@@ -65,20 +65,21 @@ def test_a_trace_runs_from_dispatch_through_each_try_and_on_to_further_jobs(proj
     spans = {span["context"]["span_id"]: span for span in map(json.loads, lines)}
 
     def path(span):
-        return (f"{path(spans[span['parent_id']])} > " if span["parent_id"] else "") + span["name"]
+        step = span["name"].replace("default", span["attributes"].get("jobqueue.job", ""))
+        return f"{path(spans[span['parent_id']])} > {step}" if span["parent_id"] else step
 
-    charged = "request > dispatch > process app.Charge"
+    charged = "request > send app.Charge > process app.Charge"
     assert sorted((path(span), span["status"]["status_code"]) for span in spans.values()) == [
-        ("dispatch", "UNSET"),
-        ("dispatch > failed app.Slow", "UNSET"),
-        ("dispatch > process app.Slow", "ERROR"),
         ("request", "UNSET"),
-        ("request > dispatch", "UNSET"),
+        ("request > send app.Charge", "UNSET"),
         (charged, "ERROR"),
         (charged, "UNSET"),
-        (f"{charged} > dispatch", "UNSET"),
-        (f"{charged} > dispatch > process app.Receipt", "UNSET"),
-        (f"{charged} > dispatch > process app.Receipt > render", "UNSET"),
+        (f"{charged} > send app.Receipt", "UNSET"),
+        (f"{charged} > send app.Receipt > process app.Receipt", "UNSET"),
+        (f"{charged} > send app.Receipt > process app.Receipt > render", "UNSET"),
+        ("send app.Slow", "UNSET"),
+        ("send app.Slow > failed app.Slow", "UNSET"),
+        ("send app.Slow > process app.Slow", "ERROR"),
     ]
     assert len({span["context"]["trace_id"] for span in spans.values()}) == 2
     tries = [span["attributes"] for span in spans.values() if path(span) == charged]
@@ -88,9 +89,11 @@ def test_a_trace_runs_from_dispatch_through_each_try_and_on_to_further_jobs(proj
     ]
     for span in spans.values():
         if span["kind"] != "SpanKind.INTERNAL":
-            assert span["attributes"]["messaging.operation.name"] == span["name"].split()[0]
+            assert span["name"] == span["attributes"]["messaging.operation.name"] + " default"
             assert span["attributes"]["messaging.destination.name"] == "default"
-    [created] = [span for span in spans.values() if path(span) == "request > dispatch"]
+        if span["kind"] == "SpanKind.CONSUMER":
+            assert [link["context"]["span_id"] for link in span["links"]] == [span["parent_id"]]
+    [created] = [span for span in spans.values() if path(span) == "request > send app.Charge"]
     assert created["attributes"]["messaging.message.id"] == charge.id
     assert "refused **********" in written
     assert "s3cret" not in written

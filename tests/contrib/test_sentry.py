@@ -1,5 +1,6 @@
 import gzip
 import json
+from collections import defaultdict
 
 from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
@@ -95,3 +96,71 @@ def test_each_final_failure_arrives_once_with_its_job_and_without_secrets(projec
     assert error["stacktrace"]["frames"][-1]["function"] == "handle"
     assert not any(text in sent for text in ("s3cret", "hunter2", "a local value"))
     assert "neighbour" not in json.dumps([report.get("breadcrumbs") for report in reports])
+
+
+TRACED = """
+    class Report(Job):
+        backoff = 0
+
+        def handle(self):
+            assert self.attempt.number > 1
+            Mail().dispatch(queue="mail")
+
+    class Mail(Job):
+        tries = 1
+
+        async def handle(self):
+            raise OSError("refused")
+
+    class Idle(Job):
+        def handle(self): ...
+"""
+
+
+def spans_in(item):
+    """As (op, trace, data), from the transactions of sentry-sdk 2 or the batches of spans of 3."""
+    if item.get("type") == "transaction" and "contexts" in item:
+        for span in (item["contexts"]["trace"], *item["spans"]):
+            yield span["op"], span["trace_id"], span["data"]
+    for span in item.get("items", ()):
+        data = {name: each["value"] for name, each in span["attributes"].items()}
+        yield data.get("sentry.op"), span["trace_id"], data
+
+
+def test_a_trace_goes_on_through_jobs_and_schedules_check_in(project, service):
+    app, client = project.app(TRACED), project.client
+    options = SENTRY.replace("include_payload=True", "check_ins=lambda name: name != 'quiet'")
+    project.write(options.replace("auto_", "traces_sample_rate=1.0, auto_"), "monitoring")
+    client.set_schedule("Nightly report", app.Report(), cron="0 3 * * *", tz="Europe/Oslo")
+    client.set_schedule("mail", app.Mail(), every="2h", queue="other")
+    client.set_schedule("quiet", app.Idle(), every="2h", queue="other")
+    report, *_ = map(client.run_schedule, ("Nightly report", "mail", "quiet"))
+
+    project.drain("monitoring", DSN=f"http://key@{service.address}/1")
+
+    sent = b"\n".join(gzip.decompress(body) for _, body, _ in service.requests).decode()
+    items = list(map(json.loads, filter(None, sent.split("\n"))))
+    spans = [span for item in items for span in spans_in(item)]
+    tries = [span for span in spans if span[2].get("messaging.message.id") == report.id]
+    assert sorted(data["messaging.message.retry.count"] for *_, data in tries) == [0, 1]
+    assert all(0 <= data["messaging.message.receive.latency"] < 60_000 for *_, data in tries)
+    mail = [span[:2] for span in spans if span[2].get("messaging.destination.name") == "mail"]
+    [error] = [i for i in items if "level" in i and i["tags"]["jobqueue.queue"] == "mail"]
+    trace = error["contexts"]["trace"]["trace_id"]
+    assert sorted(mail) == [("queue.process", trace), ("queue.publish", trace)]
+    assert trace in {span[1] for span in tries}
+
+    by_monitor = defaultdict(list)
+    for item in items:
+        if "monitor_slug" in item:
+            by_monitor[item["monitor_slug"][:14]].append(item)
+    assert {slug: [each["status"] for each in found] for slug, found in by_monitor.items()} == {
+        "nightly-report": ["in_progress", "in_progress", "ok"],
+        "mail": ["in_progress", "error"],
+    }
+    assert len({each["check_in_id"] for each in by_monitor["nightly-report"]}) == 1
+    assert by_monitor["nightly-report"][0]["monitor_config"] == {
+        "schedule": {"type": "crontab", "value": "0 3 * * *"},
+        "timezone": "Europe/Oslo",
+    }
+    assert by_monitor["mail"][0]["monitor_config"]["schedule"]["value"] == 120

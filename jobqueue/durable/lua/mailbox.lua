@@ -37,10 +37,11 @@ end
 -- The job's run has ended at the wait {number, key}, having read the first `seen` signals.
 function mailbox.park(job, wait)
   local key = notes.key_of(job.id)
+  local gate, due = unpack(redis.call('HMGET', key, 'wait:' .. wait.number, 'due:' .. wait.number))
+  notes.add_pause(job, {kind = 'waited', detail = gate or 'wait'})
   for number = wait.seen + 1, count(job.id, 'signals') do
     if records.read(key, 'signal:' .. number).key == wait.key then return moves.make_ready(job) end
   end
-  local gate, due = unpack(redis.call('HMGET', key, 'wait:' .. wait.number, 'due:' .. wait.number))
   -- After a rollback of Redis the wait may be unknown, and the next run begins it again.
   if not gate or (tonumber(due) or math.huge) <= call.now then return moves.make_ready(job) end
   if require('core.cancelling').end_if_called_off(job) then return end

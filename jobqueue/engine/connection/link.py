@@ -76,6 +76,8 @@ class Link:
     ) -> None:
         self.label = str(url)
         self.is_cluster = url.kind == "cluster"
+        self.failures = 0
+        """How often a request has had to be sent again. Redis may have lost writes each time."""
         self._url = url
         self._is_hurried = False
         self._silent_at: dict[Address, float] = {}
@@ -205,6 +207,7 @@ class Link:
                 may_have_run = True  # The refusal may have come while replicas were being asked.
             except Transient as error:
                 failure = error
+            self.failures += 1
             # What broke one connection has most likely broken its idle siblings.
             self._close_idle()
             self._topology.forget(self._slot, failure)

@@ -11,13 +11,14 @@ from pydantic_core import to_json
 from jobqueue.engine import fanout
 from jobqueue.engine.bodies import fetch, whole
 from jobqueue.engine.cipher import Cipher, cipher_of
+from jobqueue.engine.queries.note_queries import progress_in
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
 from jobqueue.model.errors import NotFound, Undecryptable
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.masking import Secrets, masked_by_name
-from jobqueue.model.records import JobEvent, JobRecord, PastError, State, WorkflowRecord
+from jobqueue.model.records import JobEvent, JobRecord, PastError, Pause, State, WorkflowRecord
 from jobqueue.model.text import mask_urls
 
 UNKNOWN = "?"
@@ -121,6 +122,21 @@ def read_result(store: Store, id: str) -> bytes | None:
     return None if stored is None else cipher_of(store).open(stored)
 
 
+def shown_result(store: Store, id: str) -> str | None:
+    """As JSON for people to read, with its secrets masked, or else why it cannot be shown."""
+    try:
+        if (stored := read_result(store, id)) is None:
+            return None
+    except Undecryptable as error:
+        return f"Not shown: it is {error.why}."
+    header, _, data = stored.partition(b"\n")
+    name, _, secrets = header.partition(b"\t")
+    if name and not secrets:
+        return "Not shown: an earlier release has stored it, and did not mark its secrets."
+    body = b'[1,"result","result"]\n{"secrets":%s}\n%s' % (secrets or b"[]", data)
+    return to_json(shown_payload(body)[0].get("value"), indent=2).decode()
+
+
 @fanout.where_found
 def has_result(store: Store, id: str) -> bool:
     """Needs no encryption key."""
@@ -177,8 +193,8 @@ def ids_with_journals(store: Store) -> Iterator[str]:
 
 def record_of(store: Store, id: str, body: bytes, past: dict[str, Any]) -> JobRecord:
     """The record of a job that has ended, from what history has kept of it."""
-    notes = [b"errors", past.get("errors", "[]").encode()]
-    notes += [b"errors_dropped", b"%d" % past.get("errors_dropped", 0)]
+    kept = (name for name in ("errors", "errors_dropped", "pauses", "progress") if name in past)
+    notes = [str(part).encode() for name in kept for part in (name, past[name])]
     record = to_json(past | {"state": State.UNKNOWN})
     return _job(store, id, True, _Stored(record, body, notes=notes))
 
@@ -208,6 +224,8 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
     payload, unreadable = shown_payload(stored.body) if detail else ({}, None)
     lock_kind, _, lock_key = record.get("lock", "").partition(":")
     is_ordered = lock_kind == "order"
+    keeps_key = is_ordered and bool(failure) and "skip_failed" not in record
+    progress = progress_in(store, notes[b"progress"]) if b"progress" in notes else None
     return JobRecord(
         id=id,
         job=failure.get("job", name),
@@ -219,7 +237,10 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         errors=[_past_error(error, cipher) for error in errors],
         errors_dropped=int(notes.get(b"errors_dropped", 0)),
         steps=_step_names(notes, cipher),
-        progress=tuple(loads(notes[b"progress"])) if b"progress" in notes else None,
+        progress=progress[:2] if progress else None,
+        progress_text=progress.text if progress else None,
+        pauses=[_pause(pause, cipher) for pause in loads(notes.get(b"pauses", b"[]"))],
+        skipped=cipher.show(record["skipped"]) if "skipped" in record else None,
         due_at=_time(record.get("timer")),
         # A job in a line waits for whatever holds that line up.
         waiting_for=line.get("guard") or line.get("reason") or _gate(record, cipher),
@@ -238,7 +259,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         tenant=record.get("tenant"),
         ordering_key=lock_key if is_ordered else None,
         start_by=_time(record.get("start_by")),
-        blocks_key=is_ordered and bool(failure) and "skip_failed" not in record,
+        blocks_key=keeps_key or "is_blocking" in record,
         since=_time(record.get("since")),
         dispatched_at=_time(record.get("dispatched_at")),
         events=[
@@ -246,6 +267,8 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
             for event in record.get("events", ())
         ],
         place=position["ahead"] + 1 if "ahead" in position else None,
+        keeps_last_try=position.get("keeps_last_try", False),
+        last_try_at=_time(position.get("last_try_at")),
         held_up_by=position.get("held_up_by"),
         is_blocked=position.get("is_blocked", False),
     )
@@ -275,6 +298,13 @@ def _past_error(error: dict[str, Any], cipher: Cipher) -> PastError:
     message = cipher.show(error["message"])
     at, started_at = moment(error["at"]), _time(error.get("started_at"))
     return PastError(error["attempt"], at, error["type"], message, started_at, error.get("worker"))
+
+
+def _pause(pause: dict[str, Any], cipher: Cipher) -> Pause:
+    at, started_at = moment(pause["at"]), _time(pause.get("started_at"))
+    kind, colon, name = pause.get("detail", "").partition(":")
+    detail = f"{kind} {cipher.show(name)}" if pause["kind"] == "waited" else kind + colon + name
+    return Pause(pause["kind"], at, started_at, pause.get("worker"), detail)
 
 
 def _time(milliseconds: float | None) -> datetime | None:

@@ -7,13 +7,15 @@ from jobqueue.engine.store import Store
 from jobqueue.history import statistics
 from jobqueue.model.records import JobRecord, State
 
+_POSITION = ("place", "held_up_by", "is_blocked", "keeps_last_try", "last_try_at")
+
 
 def with_position(store: Store, job: JobRecord) -> JobRecord:
     """The record with its `place` and `starts_in`, or its `held_up_by`, where those apply."""
     if job.state not in (State.READY, State.WAITING):
         return job
     found = job_queries.read_job(store, job.id, with_position=True) or job
-    job = replace(job, place=found.place, held_up_by=found.held_up_by, is_blocked=found.is_blocked)
+    job = replace(job, **{name: getattr(found, name) for name in _POSITION})
     queue = fleet_queries.overview(store).queues.get(job.queue) if job.place else None
     if not (job.place and queue and queue.running):
         return job

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from itertools import groupby, repeat
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import to_json
+
 from jobqueue.engine import sealing
 from jobqueue.engine.bodies import fetch
 from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.queries.job_queries import read_note, steps_in
+from jobqueue.engine.queries.note_queries import TIME_DIGITS
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.engine.transitions.outcomes import history_of, outcome_of
@@ -52,6 +55,7 @@ class Note(NamedTuple):
         "wait",
         "spent",
         "throttled",
+        "lines",
     ]
     value: bytes = b""
     name: str = ""
@@ -120,6 +124,8 @@ class Reply:
     """The jobs whose notes were not stored, as they are no longer this holder's."""
     unsent_notes: Sequence[bytes] = ()
     """The jobs whose notes wait for a store that is down. A later reply answers for them."""
+    watched: Sequence[bytes] = ()
+    """Of the jobs whose progress was in the report, those that someone is watching."""
     cancelling: Sequence[bytes] = ()
     """The jobs, of any holder, that are to be stopped."""
     probes: Sequence[Probe] = ()
@@ -320,6 +326,7 @@ class Holder:
                 reply.in_step, self.calls = False, max(self.calls, out_of_step["last_call"])
             reply.admitted = [id.encode() for id in rare.get("admitted", ())]
             reply.refused_notes = [id.encode() for id in rare.get("refused_notes", ())]
+            reply.watched = [id.encode() for id in rare.get("watched", ())]
             reply.cancelling = [id.encode() for id in rare.get("cancelling", ())]
             reply.bodiless = [id.encode() for id in rare.get("bodiless", ())]
             reply.probes = [Probe(*probe) for probe in rare.get("probes", ())]
@@ -356,5 +363,14 @@ def _note(note: Note, cipher: Cipher) -> Request:
 
 
 def _note_value(note: Note, cipher: Cipher) -> bytes:
-    """Progress is two numbers, which the tools show without a key. Scripts read a wait."""
-    return note.value if note.kind in ("progress", "wait") else cipher.seal(note.value)
+    """Scripts read a wait and count lines. The numbers of progress are shown without a key."""
+    if not cipher or note.kind == "wait":
+        return note.value
+    seal = cipher.seal_text
+    if note.kind == "progress":
+        done, total, *text = loads(note.value)
+        return to_json((done, total, *map(seal, text)))
+    if note.kind == "lines":
+        lines = loads(note.value)
+        return to_json([line[:TIME_DIGITS] + seal(line[TIME_DIGITS:]) for line in lines])
+    return cipher.seal(note.value)

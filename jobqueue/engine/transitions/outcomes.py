@@ -37,7 +37,7 @@ def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
     if isinstance(decision, Expired):
         return {"id": id, "action": "expire"}
     if not isinstance(decision, Errored):
-        return {"id": id, "action": "skip"}
+        return {"id": id, "action": "skip", "why": cipher.seal_text(decision.why)}
     outcome = {
         "id": id,
         "action": "error",

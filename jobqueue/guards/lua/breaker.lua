@@ -67,8 +67,11 @@ function breaker.last_tries(guard)
   return cleared_up_to(guard), math.huge, patience_ends(guard)
 end
 
-local function is_held_back(guard, job)
-  return job.tries_left == 1 and (job.failed_call_at or 0) > cleared_up_to(guard)
+-- When the job's last try goes out if nothing shows sooner that the service works. Nil if it is
+-- not held back for that, and infinite if only the `probe` function can release it.
+function breaker.last_try_at(guard, job)
+  local is_kept = job.tries_left == 1 and (job.failed_call_at or 0) > cleared_up_to(guard)
+  return is_kept and patience_ends(guard) or nil
 end
 
 local function advance_ramp(guard)
@@ -86,13 +89,13 @@ end
 
 function breaker.room(guard, job)
   local room, more_at = room_by_state(guard)
-  if not is_held_back(guard, job) then return room, more_at end
+  if not breaker.last_try_at(guard, job) then return room, more_at end
   if call.now >= patience_ends(guard) then return math.min(room, 1), more_at end
   return 0, patience_ends(guard)
 end
 
 function breaker.take(guard, job)
-  if is_held_back(guard, job) then guard.tried_at = call.now end
+  if breaker.last_try_at(guard, job) then guard.tried_at = call.now end
   if guard.state == 'open' then guard.probing = job.id end
   -- A job that has failed before has less to spare, so such jobs go at half the ramp's pace.
   if guard.state == 'recovering' then

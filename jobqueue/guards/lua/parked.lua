@@ -15,6 +15,7 @@
 local call = require('base.call')
 local guards = require('guards.guards')
 local jobs = require('core.jobs')
+local keys = require('base.keys')
 local lines = require('ready.lines')
 local records = require('base.records')
 local visits = require('base.visits')
@@ -101,6 +102,10 @@ function parked.park(job, specs, refusing)
     rank = MANY_TRIES - math.min(job.tries_left or MANY_TRIES, MANY_TRIES)
   end
   parked.join(line, job, rank)
+  if is_last_try and job.failed_call_at and string.find(job.lock or '', '^order:') then
+    require('watching.holdups').set_blocking(job, true)
+    jobs.save(job)
+  end
 end
 
 -- Parks a job to wait for a process of its own. There it asks its guards as usual.
@@ -109,6 +114,15 @@ function parked.park_suspect(job)
   local line = lines.for_job('parked', job, reason)
   line.guards, line.reason, line.offered, line.alone = {}, reason, true, true
   parked.join(line, job, 0)
+end
+
+-- The breaker, as it is stored, that keeps this job's last try; and until when at the latest.
+function parked.keeper_of_last_try(job)
+  local line = job.gate and records.read(keys.lines, job.gate) or {}
+  local is_at_breaker = line.is_last_try and string.find(line.guard or '', '^breaker:')
+  local guard = is_at_breaker and records.read(keys.guards, line.guard)
+  local until_time = guard and require('guards.breaker').last_try_at(guard, job)
+  return until_time and guard, until_time
 end
 
 -- Counts the line's jobs afresh, and lists it where it belongs. Only a group has a timer.

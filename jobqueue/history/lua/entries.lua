@@ -18,6 +18,8 @@ local SECRET_WORDS = {
   api = 'api%A*key', access = 'access%A*key', private = 'private%A*key',
 }
 
+local NOTES_KEPT = {'errors', 'errors_dropped', 'pauses', 'progress'}
+
 local entries = {}
 
 -- Whether text, or a list or a dict, follows such a name. The context's `secrets` is one of them.
@@ -53,17 +55,29 @@ local function pack(ended)
   return table.concat(ids), '\0' .. table.concat(bodies, '\0')
 end
 
+-- One job's lines may not push the others out of a small history.
+local function newest_lines(job)
+  local lines, last = require('watching.lines').after(job.id, 0)
+  if not lines then return nil end
+  local room, first = segments.bounds().size / 8, #lines
+  while first > 1 and room > 0 do
+    room, call.budget.bytes = room - #lines[first], call.budget.bytes - #lines[first]
+    first = first - 1
+  end
+  return {unpack(lines, first)}, last
+end
+
 local function past_of(job)
   local has_failed = job.state == 'failed'
   local past = {
     tries = job.tries, flow = job.flow, dispatched_at = job.dispatched_at, events = job.events,
-    priority = job.priority, failed = has_failed or nil,
+    priority = job.priority, failed = has_failed or nil, skipped = job.skipped,
   }
-  if job.tries or job.events or has_failed then
-    local key = require('core.notes').key_of(job.id)
-    local errors, dropped = unpack(redis.call('HMGET', key, 'errors', 'errors_dropped'))
-    past.errors, past.errors_dropped = errors or nil, tonumber(dropped)
+  if job.has_run or job.tries or job.events or has_failed then
+    local notes = redis.call('HMGET', require('core.notes').key_of(job.id), unpack(NOTES_KEPT))
+    for i, name in ipairs(NOTES_KEPT) do past[name] = notes[i] or nil end
   end
+  if job.has_lines then past.lines, past.last_line = newest_lines(job) end
   return next(past) and past or nil
 end
 

@@ -60,7 +60,7 @@ end
 -- It stays with its holder, whose lease has run out. So the first worker recovers it as usual.
 function queues.running_job(id, holder_and_queue)
   convert_body(id)
-  redis.call('HSET', keys.running, id, holder_and_queue .. ' ' .. call.digits(call.now))
+  redis.call('HSET', keys.running, id, holder_and_queue .. ' ' .. call.digits(call.now) .. ' 0')
   counters.add(string.match(holder_and_queue, ' (.*)'), 'running', 1)
   progress.count_job()
 end

@@ -19,6 +19,9 @@ function timetable.save(schedule, due)
   records.write(keys.timetable, schedule.name, schedule)
   redis.call('ZADD', keys['ticks:' .. schedule.owner], due, schedule.name)
   redis.call('SADD', keys.schedule_owners, schedule.owner)
+  if schedule.skipping_since and not schedule.paused then
+    redis.call('ZADD', keys.skipping_schedules, schedule.skipping_since, schedule.name)
+  end
 end
 
 -- Leaves its job, which the caller deletes or keeps.
@@ -26,6 +29,7 @@ function timetable.remove(schedule)
   local ticks = keys['ticks:' .. schedule.owner]
   redis.call('HDEL', keys.timetable, schedule.name)
   redis.call('ZREM', ticks, schedule.name)
+  redis.call('ZREM', keys.skipping_schedules, schedule.name)
   if redis.call('EXISTS', ticks) == 0 then
     redis.call('SREM', keys.schedule_owners, schedule.owner)
   end

@@ -35,6 +35,10 @@ class Group(Run):
     def journal(self) -> Journal:
         return self.in_call[0].journal()
 
+    def log(self, text: object) -> None:
+        for member in self.in_call:
+            member.log(text)
+
     def spent(self, units: float) -> None:
         """The true cost of the whole call."""
         for member in self.in_call:

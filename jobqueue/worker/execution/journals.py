@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -17,7 +17,9 @@ from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
 from jobqueue.jobs.journal import Journal
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.failure import storable
 from jobqueue.model.signals import Fail
+from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.children import Children
 from jobqueue.worker.execution.run import Run
@@ -25,6 +27,7 @@ from jobqueue.worker.execution.waiting import Waits, refuse_wrong_place
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _T = TypeVar("_T")
+_LONGEST_LINE, _LONGEST_TEXT = 16 * 1024, 1024
 
 
 class PastJournal(Journal):
@@ -79,6 +82,8 @@ class RunningJournal(PastJournal):
         super().__init__(run.id, run, holder, is_loaded=not run.history.has_journal)
         self._run = run
         self._loop = loop
+        self._has_progress = False
+        self._masks_received: int | None = None
         self._waits: Waits | None = None
 
     @property
@@ -115,8 +120,27 @@ class RunningJournal(PastJournal):
         id, position = self._run.history.workflow, self._run.history.position
         return WorkflowReader(self._holder.store, id, position, self.read) if id else None
 
-    def record_progress(self, done: float, total: float) -> None:
-        self._loop.notes.send_soon(self._run, Note(self._id, "progress", to_json((done, total))))
+    def record_progress(self, done: float, total: float, text: str | None) -> None:
+        progress = (done, total) if text is None else (done, total, self._safe(text, _LONGEST_TEXT))
+        # The answer to the first says whether anyone is watching.
+        is_watched = not self._has_progress or self._id in self._loop.notes.watched
+        self._has_progress = True
+        note = Note(self._id, "progress", to_json(progress))
+        self._loop.notes.send_soon(self._run, note, is_watched)
+
+    def record_line(self, text: str) -> None:
+        self._lines.add(self._safe(text, _LONGEST_LINE))
+        self._loop.notes.send_soon(self._run, self._lines, is_watched=True)
+
+    @cached_property
+    def _lines(self) -> UnsentLines:
+        return UnsentLines(self._id, self._run.plan.now)
+
+    def _safe(self, text: str, limit: int) -> str:
+        """Masked and shortened as an error's message is. A signal may bring more secrets."""
+        if self._masks_received != len(self.received):
+            self._mask, self._masks_received = self._run.masker(), len(self.received)
+        return storable(self._mask(text), limit)
 
     def record_spent(self, units: float) -> None:
         if note := guarding.note_for_limits(self._run, "spent", units=units):

@@ -21,9 +21,11 @@ from jobqueue.model.body import Body
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.masking import MASK, Secrets
 from jobqueue.model.outcomes import Decision, Errored, History, Parked, Policy
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
+from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution.spawned import Spawned
 
 NO_HISTORY = History()
@@ -139,7 +141,7 @@ class Run(Attempt):
         self.waits_for_redis: set[object] | None = None
         """The job's calls that are waiting for Redis. Its clock stands still meanwhile."""
 
-        self.unsent_notes: dict[str, Note] | None = None
+        self.unsent_notes: dict[str, Note | UnsentLines] | None = None
         """The newest of each kind and name."""
         self.has_notes_due = False
         self.is_cancelled = False
@@ -194,7 +196,7 @@ class Run(Attempt):
             self.spawned = Spawned()
         return self.spawned
 
-    def keep_note(self, note: Note) -> None:
+    def keep_note(self, note: Note | UnsentLines) -> None:
         if self.unsent_notes is None:
             self.unsent_notes = {}
         self.unsent_notes[note.kind + note.name] = note
@@ -202,7 +204,8 @@ class Run(Attempt):
     def take_notes(self) -> list[Note]:
         notes = []
         while self.unsent_notes:
-            notes.append(self.unsent_notes.popitem()[1])
+            note = self.unsent_notes.popitem()[1]
+            notes.append(note if isinstance(note, Note) else note.take())
         return notes
 
     def decode(self) -> None:
@@ -231,9 +234,17 @@ class Run(Attempt):
         _TRACEBACK.__set__(error, apps_frames(error))
         # Finding the secrets runs the app's code, and nothing may be stored without them.
         with suppress(BaseException):
-            secrets = self.group.all_secrets if self.group else self.own_secrets()
-            return ErrorInfo.capture(error, secrets)
+            return ErrorInfo.capture(error, self._secrets())
         return describe_by_type(error)
+
+    def masker(self) -> Callable[[str], str]:
+        """Masks the secrets that the job has so far. If those cannot be found, it masks all."""
+        with suppress(Exception):
+            return Secrets(self._secrets()).mask
+        return lambda _: MASK
+
+    def _secrets(self) -> list[str | bytes]:
+        return self.group.all_secrets if self.group else self.own_secrets()
 
     def own_secrets(self) -> list[str | bytes]:
         secrets = secrets_of(self.job)

@@ -11,12 +11,14 @@ from functools import partial
 from typing import Any, cast
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from jobqueue import settings
 from jobqueue.engine.transitions.holder import LeaseLost, Note
 from jobqueue.jobs import events
 from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError, Suspended
 from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.masking import may_have_secret_names
 from jobqueue.model.outcomes import Expired, Skipped, out_of_time
 from jobqueue.model.signals import Fail, Skip
 from jobqueue.worker import logs
@@ -157,10 +159,10 @@ async def handle(run: Run, runner: Runner) -> Any:
             result = await runner.acall(call, plan.policy.timeout)
         else:
             result = runner.call(call, plan.policy.timeout)
-    except Skip:
+    except Skip as skip:
         if run.job is None:
             raise  # From a validator.
-        run.decision = Skipped()
+        run.decision = Skipped(run.describe(skip).message)
         return None
     if run._journal and run.parked:
         raise Suspended  # The job has caught the first one.
@@ -176,7 +178,11 @@ def _journal(run: Run) -> RunningJournal:
 def _dump_result(run: Run, result: object) -> bytes:
     definition = run.plan.definition
     try:
-        data = definition.result_codec.dump(result, settings.current().max_payload)
+        limit = settings.current().max_payload
+        data, secrets = definition.result_codec.dump_with_secrets(result, limit)
     except PayloadError as error:
         raise Fail(str(error)) from None
-    return b"%s\n%s" % (definition.name.encode(), data)
+    # The screens mask these paths. By then they could not tell what is a secret of the payload.
+    if may_have_secret_names(run.body) and run.masker()(text := data.decode()) != text:
+        secrets = [["value"]]
+    return b"%s\t%s\n%s" % (definition.name.encode(), to_json(secrets), data)

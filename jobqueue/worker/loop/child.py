@@ -4,15 +4,18 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 import psutil
 
+from jobqueue import settings
+from jobqueue.admin import stalls
 from jobqueue.engine.connection.wire import while_waiting
 from jobqueue.engine.transitions.holder import Holder, Reply, Report
 from jobqueue.jobs import events
 from jobqueue.model import clock
-from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Released
 from jobqueue.worker import logs
@@ -26,7 +29,7 @@ from jobqueue.worker.loop.wakeups import POLL, AutoResetEvent, Wakeups
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.remaining import has_work
 from jobqueue.worker.protocol.shared_status import Phase, SharedStatus
-from jobqueue.worker.threads import start_thread
+from jobqueue.worker.threads import Chore, start_thread
 
 ALONE_LINGER, ALONE_POLL = 0.5, 0.02
 """A child for suspects waits this long for another, since a guard lets them out one by one."""
@@ -34,6 +37,7 @@ HAND_BACK_AFTER = 0.05
 """How long a claimed job may wait for a slot, and so keep a more urgent one from being claimed."""
 CLAIM_NOTHING_FOR = 0.15
 """After putting back a job that it cannot read, so that an idle worker with newer code gets it."""
+LOOK_FOR_STALLS_EVERY = 10.0
 DELAYS = Delays(success=CALL_EVERY, notes=0.5, statistics=1, cancellations=0.4)
 
 _T = TypeVar("_T")
@@ -65,6 +69,8 @@ class Child:
         start_thread(self._watch, "jobqueue-watchdog")
         start_thread(self._wakeups.run, "jobqueue-wakeups")
         self._fire("worker_started")
+        if events.listeners["stalled"]:
+            Chore(self._announce_stalls, "jobqueue-stalls").start()
         self._pool.remember_folder()
         self._status.phase = Phase.WORKING
 
@@ -231,7 +237,17 @@ class Child:
             log.warning(event.replace("_", " "), breaker=name)
             self._background.submit(self._fire, event, name)
 
-    def _fire(self, event: str, *arguments: str) -> None:
+    def _announce_stalls(self) -> float:
+        """Returns the seconds until it should look again."""
+        stall_after = settings.current().stall_after
+        if self._status.fires_schedules:  # One child does so for its worker.
+            with suppress(JobQueueError):
+                for stall in stalls.take_unannounced(self._holder.store, stall_after):
+                    log.warning("stalled", kind=stall.kind, name=stall.name)
+                    self._fire("stalled", stall)
+        return min(stall_after / 10, LOOK_FOR_STALLS_EVERY)
+
+    def _fire(self, event: str, *arguments: object) -> None:
         events.fire(event, *arguments, on_loop=self._pool.run_on_loop)
 
     def _now(self) -> float:

@@ -214,6 +214,8 @@ class ExchangeLoop:
         admitted = [exchange.asking.pop(id) for id in reply.admitted]
         self.held.difference_update(exchange.asking)  # These now wait at a guard.
         self.notes.answer(reply.refused_notes, reply.unsent_notes)
+        if exchange.report.notes:
+            self.notes.watched = {*reply.watched, *self.held.intersection(self.notes.watched)}
         now = clock.monotonic()
         if exchange.report.lists_cancelling or not self.held:
             self.cancelling = self.held.intersection(reply.cancelling)
@@ -318,8 +320,10 @@ class ExchangeLoop:
 
     def _add_last_notes(self, run: Run) -> None:
         for note in run.take_notes():
-            # Of a job that has succeeded only the result is kept. Its limits hear of its cost.
-            if run.decision is not None or note.kind in ("result", "spent"):
+            if run.decision is None and note.kind == "progress":
+                note = note._replace(name="last")
+            # A job that has succeeded will not be resumed.
+            if run.decision is not None or note.kind in ("result", "lines", "progress", "spent"):
                 self.current.report.notes.append(note)
                 self.current.size += len(note.value)
 

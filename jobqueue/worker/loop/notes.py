@@ -3,6 +3,7 @@
 - A step, and the mark of a job that must not be repeated, go within a millisecond, and the job
   waits for them.
 - Of its progress and its checkpoints only the newest counts, so they go now and then.
+- Its lines go within 40 ms, and so does progress that someone is watching.
 - A result goes with the job's outcome, as does whatever else is still unsent.
 """
 
@@ -12,6 +13,7 @@ from collections.abc import Callable, Collection
 
 from jobqueue.engine.transitions.holder import Note
 from jobqueue.model import clock
+from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution.run import Run
 
 Answer = Callable[[bool], object]
@@ -19,6 +21,7 @@ Answer = Callable[[bool], object]
 
 _MOST_AWAITED = 500
 _GATHER_FOR = 0.0005
+_WATCHERS_WAIT = 0.04
 _MOST_JOBS = 100
 """A call carries the progress of this many jobs at most, so that it holds up no other worker."""
 _MOST_BYTES = 4 * 1024 * 1024
@@ -30,13 +33,16 @@ class Notes:
     def __init__(self, wake: Callable[[], None], delay: float) -> None:
         self.gathers = 1
         """Awaited notes wait a moment, until there are this many to share a call."""
+        self.watched: Collection[bytes] = ()
+        """The held jobs that are known to have had a watcher."""
         self._gather_until = 0.0
         self._wake = wake
         self._delay = delay
         self._awaited: deque[tuple[Note, Answer]] = deque()
         self._unanswered: list[tuple[Note, Answer]] = []
-        self._due: deque[tuple[float, Run]] = deque()
-        """The runs that have unsent notes, and when those should go."""
+        self._due: deque[Run] = deque()
+        """The runs that have unsent notes, all of which go at `_due_at`."""
+        self._due_at = math.inf
 
     def send_now(self, note: Note, answer: Answer) -> None:
         if is_first := not self._awaited:
@@ -45,37 +51,41 @@ class Notes:
         if is_first or len(self._awaited) >= self.gathers:
             self._wake()
 
-    def send_soon(self, run: Run, note: Note) -> None:
+    def send_soon(self, run: Run, note: Note | UnsentLines, is_watched: bool = False) -> None:
         run.keep_note(note)
         if not run.has_notes_due:
             run.has_notes_due = True
-            self._due.append((clock.monotonic() + self._delay, run))
-            if len(self._due) == 1:
-                self._wake()
+            self._due.append(run)
+        delay = min(self._delay, _WATCHERS_WAIT) if is_watched else self._delay
+        if (due_at := clock.monotonic() + delay) < self._due_at:
+            self._due_at = due_at
+            self._wake()
 
     @property
     def due_at(self) -> float:
         if self._awaited:
             return 0 if len(self._awaited) >= self.gathers else self._gather_until
-        return self._due[0][0] if self._due else math.inf
+        return self._due_at
 
     def take(self) -> list[Note]:
         """Those for the next report."""
         notes: list[Note] = []
         size = jobs = 0
-        is_due = self._due and self._due[0][0] <= clock.monotonic()
+        if is_due := self._due_at <= clock.monotonic():
+            self._due_at = math.inf
         while self._awaited and len(notes) < _MOST_AWAITED and size < _MOST_BYTES:
             self._unanswered.append(awaited := self._awaited.popleft())
             notes.append(awaited[0])
             size += len(notes[-1].value)
-        # Once one is due, the others come along.
         while is_due and self._due and jobs < _MOST_JOBS and size < _MOST_BYTES:
-            _, run = self._due.popleft()
+            run = self._due.popleft()
             run.has_notes_due = False
             if unsent := run.take_notes():
                 notes += unsent
                 size += sum(len(note.value) for note in unsent)
                 jobs += 1
+        if is_due and self._due:
+            self._due_at = 0
         return notes
 
     def answer(self, refused: Collection[bytes], unsent: Collection[bytes] = ()) -> None:

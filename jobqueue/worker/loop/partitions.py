@@ -34,6 +34,7 @@ _JOINED = (
     "claims",
     "admitted",
     "refused_notes",
+    "watched",
     "cancelling",
     "probes",
     "events",

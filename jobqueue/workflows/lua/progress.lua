@@ -104,6 +104,10 @@ function progress.visit(name)
   local has_more = flow.stopped and require('workflows.stopping').sweep(flow)
   has_more = has_more or let_out(flow, room_in(flow))
   if not flow.forget_at then conclude(flow, outcome_of(flow)) end
+  if flow.inboxes then
+    local news = require('watching.news')
+    news.post(flow, news.of_workflow(flow))
+  end
 
   local has_lingered = flow.forget_at and call.now >= flow.forget_at
   if has_lingered and (flow.readers or 0) == 0 and not flow.watchers then

@@ -8,14 +8,14 @@ local keys = require('base.keys')
 
 local roster = {}
 
-local function state_of(flow)
+function roster.state_of(flow)
   if flow.stopped then return 'cancelled' end
   return flow.outcome or (flow.open and 'running' or 'waiting')
 end
 
 -- The caller saves the workflow.
 function roster.list(flow)
-  local state = state_of(flow)
+  local state = roster.state_of(flow)
   if flow.flow or flow.listed == state then return end
   if flow.listed then
     redis.call('ZREM', keys['workflows:' .. flow.listed], flow.id)

@@ -23,6 +23,9 @@ local function release(job, reason)
   if job.cancelling then redis.call('SREM', keys.cancelling, job.id) end
   release_keys(job, reason)
   if job.flow and not job.timer then require('workflows.flows').report(job, reason) end
+  if job.is_blocking then require('watching.holdups').set_blocking(job, false) end
+  if job.released_at then require('watching.holdups').end_releases(job) end
+  if job.inboxes and not job.timer then require('watching.news').post_ending(job, reason) end
   local is_outcome = reason ~= 'moved' and not job.timer
   if job.watchers and is_outcome then require('durable.children').tell(job, reason) end
   if reason == 'failed' then return end

@@ -76,7 +76,10 @@ function exchange.run()
   if request.history and call.now >= request.history.tidy_at then
     require('history.segments').tidy()
   end
-  if request.notes then add_rare('refused_notes', require('core.notes').write(request.notes)) end
+  if request.notes then
+    add_rare('refused_notes', require('core.notes').write(request.notes, request.call <= last_call))
+    add_rare('watched', call.recall('watched'))
+  end
   if request.call > last_call then
     if not receipt then
       redis.call('ZADD', keys.leases, call.now + request.lease, request.holder)

@@ -1,7 +1,7 @@
 -- Jobs pass to the calling holder, and leave it, by a few commands for a whole batch.
 --
--- The hash `running` maps each held job to its holder, its queue and the time at which it became
--- ready, with spaces between them.
+-- The hash `running` maps each held job to its holder, its queue, the time at which it became
+-- ready and how long it then waited, with spaces between them.
 --
 -- `call.memory.given` has what the holder has been given: each {queue, ids, bodies, records, ready
 -- times}. Since most jobs have no record, `records` alternates a position in `ids`, from 0, and
@@ -17,8 +17,8 @@ local SMALL_HASH, LONG_FIELD = 64, string.rep('-', 65)
 local holding = {}
 
 local function read_entry(entry)
-  local holder, queue, ready_at = string.match(entry or '', '^([^ ]+) ([^ ]+) (%d+)$')
-  return holder, queue, tonumber(ready_at)
+  local holder, queue, ready_at, waited = string.match(entry or '', '^([^ ]+) ([^ ]+) (%d+) (%S+)$')
+  return holder, queue, tonumber(ready_at), holder and ready_at + waited
 end
 
 -- Redis keeps a small hash as a list, and searches all of it for each field. One long field,
@@ -66,7 +66,8 @@ function holding.give(queue, ids)
       end
       local time = ready_at[id] or call.now
       if time ~= last_time then
-        last_time, entry = time, string.format('%s %s %d', call.request.holder, queue, time)
+        last_time = time
+        entry = string.format('%s %s %d %d', call.request.holder, queue, time, call.now - time)
       end
       count = count + 1
       given_ids[count], given_bodies[count], times[count] = id, bodies[i], time
@@ -87,14 +88,14 @@ function holding.held(ids)
   if #ids == 0 then return {} end
   local entries = redis.call('HMGET', keys.running, unpack(ids))
   local stored = redis.call('HMGET', keys.records, unpack(ids))
-  local held, last_entry, holder, queue, ready_at = {}, nil, nil, nil, nil
+  local held, last_entry, holder, queue, ready_at, since = {}, nil, nil, nil, nil, nil
   for i = 1, #ids do
     if entries[i] ~= last_entry then
-      last_entry, holder, queue, ready_at = entries[i], read_entry(entries[i])
+      last_entry, holder, queue, ready_at, since = entries[i], read_entry(entries[i])
     end
     if holder == call.request.holder then
       held[#held + 1] = stored[i] and cjson.decode(stored[i])
-        or jobs.bare(ids[i], queue, 'running', ready_at)
+        or jobs.bare(ids[i], queue, 'running', ready_at, since)
     end
   end
   return held
@@ -102,8 +103,8 @@ end
 
 -- A job that has no record, if any holder has it.
 function holding.find_bare(id)
-  local holder, queue, ready_at = read_entry(redis.call('HGET', keys.running, id))
-  return holder and jobs.bare(id, queue, 'running', ready_at)
+  local holder, queue, ready_at, since = read_entry(redis.call('HGET', keys.running, id))
+  return holder and jobs.bare(id, queue, 'running', ready_at, since)
 end
 
 -- Takes held jobs from the holder. The caller moves each one on, or ends it.

@@ -26,8 +26,11 @@ function jobs.new_id(other_id)
   return id
 end
 
-function jobs.bare(id, queue, state, dispatched_at)
-  return {id = id, queue = queue, state = state, dispatched_at = dispatched_at, is_bare = true}
+function jobs.bare(id, queue, state, dispatched_at, since)
+  return {
+    id = id, queue = queue, state = state, dispatched_at = dispatched_at, since = since,
+    is_bare = true,
+  }
 end
 
 -- The job's stored record, or nil.
@@ -60,6 +63,8 @@ end
 -- The caller has put the job where that state says, and saves it.
 function jobs.enter(job, state)
   job.state, job.since = state, call.now
+  if job.is_blocking then require('watching.holdups').set_blocking(job, false) end
+  if job.inboxes then require('watching.news').post(job, {}) end
 end
 
 -- Whether its next run follows a failed one, rather than a dispatch or an operator's retry.

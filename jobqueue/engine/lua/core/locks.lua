@@ -41,6 +41,7 @@ function locks.release(lock, id)
   if redis.call('HGET', keys.locks, lock) ~= id then return end
   if redis.call('HEXISTS', keys.overruns, id) == 1 then return end
   local following = waits.wake(lock)
+  require('watching.holdups').note_key(lock, true)
   if not following then return redis.call('HDEL', keys.locks, lock) end
   give(following, following.due)
 end

@@ -6,7 +6,7 @@ local jobs = require('core.jobs')
 local keys = require('base.keys')
 local records = require('base.records')
 
-local ERRORS_KEPT = 20
+local ERRORS_KEPT, PAUSES_KEPT = 20, 20
 
 local notes = {}
 
@@ -28,6 +28,16 @@ function notes.add_error(job, error, try)
   redis.call('HSET', key, 'errors', cjson.encode(errors), 'traceback', error.traceback or '')
 end
 
+-- For a run that has ended neither the job nor a try. `Pause` in model/records.py has the fields.
+function notes.add_pause(job, pause)
+  local key = notes.key_of(job.id)
+  local pauses = records.read(key, 'pauses') or {}
+  pause.at, pause.started_at, pause.worker = call.now, job.since, call.request.holder
+  job.has_run, pauses[#pauses + 1] = true, pause
+  if #pauses > PAUSES_KEPT then table.remove(pauses, 1) end
+  records.write(key, 'pauses', pauses)
+end
+
 -- What a running job can note about itself. Writing a note twice changes nothing. A job that
 -- `has_run` may have notes, and one that `has_journal` has some that its next run has to read.
 local writers = {}
@@ -45,7 +55,8 @@ end
 function writers.step(job, note, result)
   local key = notes.key_of(job.id)
   job.has_run, job.has_journal = true, true
-  local at = string.format('%d %d', redis.call('HLEN', key), call.now)
+  local dropped_lines = job.has_lines and (records.read(key, 'lines') or {}).first or 0
+  local at = string.format('%d %d', redis.call('HLEN', key) + dropped_lines, call.now)
   redis.call('HSET', key, 'step:' .. note.name, result, 'at:' .. note.name, at)
 end
 
@@ -61,9 +72,23 @@ function writers.throttled(job, note)
   require('guards.feedback').throttled(job, note)
 end
 
-function writers.progress(job, _, progress)
-  job.has_run = true
-  redis.call('HSET', notes.key_of(job.id), 'progress', progress)
+-- The last progress of a job that has succeeded is stored only in place of an earlier one.
+function writers.progress(job, note, progress)
+  job.has_run = job.has_run or note.name ~= 'last' or nil
+  if job.has_run then redis.call('HSET', notes.key_of(job.id), 'progress', progress) end
+  if job.inboxes then
+    require('watching.news').post(job, {progress = progress})
+    table.insert(call.memory.watched, job.id)
+  end
+end
+
+-- Unlike other notes, lines would be added again by a call that is repeated.
+function writers.lines(job, _, json, is_repeat)
+  local lines = cjson.decode(json)
+  if is_repeat or not lines[1] then return end
+  job.has_run, job.has_lines = true, true
+  local last = require('watching.lines').add(job, lines)
+  if job.inboxes then require('watching.news').post(job, {lines = lines, last_line = last}) end
 end
 
 function writers.checkpoint(job, _, cursor)
@@ -85,7 +110,7 @@ end
 
 -- Stores a holder's notes. The Nth note's value is argument N + 1.
 -- Returns the ids of the jobs that are no longer that holder's, or may no longer start.
-function notes.write(list)
+function notes.write(list, is_repeat)
   local ids, held, refused, changed = {}, {}, {}, {}
   for _, note in ipairs(list) do
     if held[note.id] == nil then ids[#ids + 1], held[note.id] = note.id, false end
@@ -96,7 +121,7 @@ function notes.write(list)
     local job = held[note.id]
     local is_start = note.kind == 'started' or note.kind == 'unrepeatable'
     if job and not (is_start and jobs.is_too_late(job)) then
-      writers[note.kind](job, note, call.arguments[i + 1])
+      writers[note.kind](job, note, call.arguments[i + 1], is_repeat)
     else
       refused[#refused + 1] = note.id
     end

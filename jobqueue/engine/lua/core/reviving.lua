@@ -45,6 +45,7 @@ end
 function reviving.give_up(job)
   deadlines.clear_timer(job)
   flows.report(job, 'failed')
+  if job.inboxes then require('watching.news').post_ending(job, 'failed') end
   if job.watchers then require('durable.children').tell(job, 'failed') end
   local hook_job = failures.new_hook_job(job, records.read(keys.failed, job.id))
   jobs.save(job)

@@ -28,7 +28,12 @@ local function note_start(job)
 end
 
 -- The run came to its end, so what earlier interruptions left no longer counts against the job.
-local function note_whole_run(job)
+local function note_whole_run(job, is_release)
+  if is_release then
+    require('watching.holdups').note_release(job)
+  elseif job.released_at then
+    require('watching.holdups').end_releases(job)
+  end
   job.has_run, job.unrepeatable, job.timed_out, job.turn = true, nil, nil, nil
   job.crashes, job.losses = nil, nil
 end
@@ -64,9 +69,10 @@ function settle.release(job, outcome)
     free_guards(job)
     note_start(job)
     job.unreadable = nil
+    notes.add_pause(job, {kind = outcome.keeps_place and 'put back' or 'released'})
   end
   local turn = job.turn
-  note_whole_run(job)
+  note_whole_run(job, not outcome.keeps_place)
   if not outcome.keeps_place then return moves.run_at(job, call.after(outcome.wait)) end
   job.turn = turn
   moves.make_ready(job, 'front')
@@ -89,8 +95,9 @@ function settle.cancel(job, outcome)
 end
 
 -- The job succeeded without calling its service, so its guards learn nothing from it.
-function settle.skip(job)
+function settle.skip(job, outcome)
   free_guards(job)
+  job.skipped, job.is_bare = outcome.why, nil
   ending.finish({job}, 'succeeded')
 end
 
@@ -148,6 +155,7 @@ function settle.interruption(job, blame, cause)
   end
   -- A unique job may have started, which decides what a later dispatch does.
   if blame or job.debounce_until or job.unique_until_started then job.has_run = true end
+  if blame or job.has_run then notes.add_pause(job, {kind = 'interrupted', detail = cause}) end
   if blame then activity.log_job('interrupted', job, {error = cause}) end
   moves.make_ready(job, 'front')
 end

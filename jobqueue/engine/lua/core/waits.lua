@@ -46,6 +46,7 @@ function waits.park(job, gate, rank, until_time)
   if gate then
     job.gate, job.rank = gate, rank
     redis.call('ZADD', keys.waiting, 0, waits.member(gate, rank, job.id))
+    if gate == job.lock then require('watching.holdups').note_key(gate) end
     until_time = math.min(until_time or math.huge, deadlines.of(job))
   end
   if until_time < math.huge then deadlines.set_timer(job, until_time) end

@@ -17,9 +17,7 @@ end
 local function bare_in(queue, id)
   local score = queue and redis.call('ZSCORE', fifo.key_of(queue), id)
   if not score then return nil end
-  local job = jobs.bare(id, queue, 'ready', fifo.time_of(score))
-  job.since = job.dispatched_at
-  return job
+  return jobs.bare(id, queue, 'ready', fifo.time_of(score), fifo.time_of(score))
 end
 
 -- A ready job that has no record, or nil. Its body names its queue, unless that is corrupt.
@@ -34,7 +32,8 @@ function measuring.find_bare(id)
   return job
 end
 
--- Since when the queue's longest-waiting job has been ready, or parked at a guard.
+-- Since when the queue's longest-waiting job has been ready, parked at a guard or looping on
+-- `Release`.
 function measuring.waiting_since(queue)
   local of_lines = redis.call('ZRANGE', keys['oldest:' .. queue], 0, 0, 'WITHSCORES')[2]
   return math.min(fifo.first_since(queue) or math.huge, tonumber(of_lines) or math.huge)

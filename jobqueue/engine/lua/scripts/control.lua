@@ -52,9 +52,15 @@ function actions.remove(queue)
   return true
 end
 
+-- A last try that a breaker keeps may go too, unless that breaker is open.
 function actions.run(id)
   local job = jobs.load(id)
-  if not job or job.state ~= 'delayed' then return false end
+  local keeper = job and require('guards.parked').keeper_of_last_try(job)
+  if keeper and keeper.state ~= 'open' then
+    job.failed_call_at = nil
+  elseif not job or job.state ~= 'delayed' then
+    return false
+  end
   require('core.waits').leave(job)
   jobs.add_event(job, 'hurried')
   require('core.moves').make_ready(job)

@@ -13,7 +13,8 @@ local keys = require('base.keys')
 local notes = require('core.notes')
 
 -- The notes that a listing or `show` needs, beside the order of the steps.
-local SHOWN = {errors = true, errors_dropped = true, traceback = true, progress = true}
+local SHOWN = {
+  errors = true, errors_dropped = true, traceback = true, progress = true, pauses = true}
 
 local request, budget = call.request, call.budget
 
@@ -34,9 +35,14 @@ local function read_notes(job)
   return found
 end
 
--- For a ready job {ahead}, and for one that waits for a lock {held_up_by, is_blocked}.
+-- For a ready job {ahead}, for a last try that a breaker keeps {keeps_last_try, last_try_at}, and
+-- for one that waits for a lock {held_up_by, is_blocked}.
 local function position_of(job)
   if job.state == 'ready' then return {ahead = require('ready.measuring').jobs_ahead(job)} end
+  local keeper, until_time = require('guards.parked').keeper_of_last_try(job)
+  if keeper then
+    return {keeps_last_try = true, last_try_at = until_time < math.huge and until_time}
+  end
   local holder = job.gate and job.gate == job.lock and redis.call('HGET', keys.locks, job.lock)
   if not holder then return {} end
   local is_failed = (jobs.load(holder) or {}).state == 'failed'

@@ -6,6 +6,7 @@
 
 local call = require('base.call')
 local frame = require('base.frame')
+local keys = require('base.keys')
 local outcomes = require('schedules.outcomes')
 local timetable = require('schedules.timetable')
 
@@ -22,6 +23,12 @@ local function finish(tick)
     outcomes.note_skip(tick.name, tick.skipped)
   else
     schedule.last = call.now
+  end
+  if tick.skipped == 'unfinished' then
+    schedule.skipping_since = schedule.skipping_since or call.now
+  elseif schedule.skipping_since then
+    schedule.skipping_since = nil
+    redis.call('ZREM', keys.skipping_schedules, schedule.name)
   end
   schedule.next = tick.next or schedule.next
   timetable.save(schedule)

@@ -1,0 +1,64 @@
+-- Finds what is held up, or chooses the one worker that announces each stall.
+--
+-- request  before   for `find`: a time
+--          stalled  for `announce`: the names of the present stalls
+--          lasting  each stall that is not over -> true, if the caller has seen every store
+
+local call = require('base.call')
+local frame = require('base.frame')
+local jobs = require('core.jobs')
+local keys = require('base.keys')
+local waits = require('core.waits')
+
+local MOST = 500
+
+local request = call.request
+
+local function oldest_in(key)
+  local flat = redis.call('ZRANGEBYSCORE', key, 0, request.before, 'WITHSCORES', 'LIMIT', 0, MOST)
+  local position = -1
+  return function()
+    position = position + 2
+    return flat[position], flat[position + 1]
+  end
+end
+
+-- A key whose job is ready only waits for a worker, and it is the queue that has stalled.
+local function is_key_held_up(lock)
+  local holder = jobs.load(redis.call('HGET', keys.locks, lock) or '')
+  return holder and holder.state ~= 'ready' and waits.length(lock) > 0
+end
+
+-- Returns each as {kind, name, since}.
+local function find()
+  local found = {}
+  for lock, since in oldest_in(keys.held_up_keys) do
+    local key = string.sub(lock, #'order:' + 1)
+    if is_key_held_up(lock) then found[#found + 1] = {'key', key, since} end
+  end
+  for name, since in oldest_in(keys.skipping_schedules) do
+    found[#found + 1] = {'skipping', name, since}
+  end
+  for _, owner in ipairs(redis.call('SMEMBERS', keys.schedule_owners)) do
+    for name, due in oldest_in(keys['ticks:' .. owner]) do
+      found[#found + 1] = {'schedule', name, due}
+    end
+  end
+  return found
+end
+
+-- The set `stalls` has those that have been announced. Returns each new one -> true.
+local function announce()
+  frame.even_when_full()
+  for _, name in ipairs(request.lasting and redis.call('SMEMBERS', keys.stalls) or {}) do
+    if not request.lasting[name] then redis.call('SREM', keys.stalls, name) end
+  end
+  local new = {}
+  for _, name in ipairs(request.stalled) do
+    new[name] = redis.call('SADD', keys.stalls, name) == 1 or nil
+  end
+  return new
+end
+
+if request.before then return frame.run(find) end
+return frame.once(announce)

@@ -40,7 +40,7 @@ class Receipt(Job):
 """
 # Copy n is n milliseconds older than the failure that it copies. The causes are of unequal size.
 COPY = """
-local jobs, states, failed, index, causes, counts = unpack(KEYS)
+local jobs, records, failed, index, causes, counts, notes = unpack(KEYS)
 for n = tonumber(ARGV[1]), tonumber(ARGV[2]) do
   local model = ARGV[3 + math.floor((n * 0.6180339887 % 1) ^ 3 * (#ARGV - 2))]
   local id = string.sub(redis.sha1hex(tostring(n)), 1, 14)
@@ -48,7 +48,10 @@ for n = tonumber(ARGV[1]), tonumber(ARGV[2]) do
   record.failed_at = record.failed_at - n
   redis.call('HSET', failed, id, cjson.encode(record))
   redis.call('HSET', jobs, id, redis.call('HGET', jobs, model))
-  redis.call('HSET', states, id, redis.call('HGET', states, model))
+  local job = cjson.decode(redis.call('HGET', records, model))
+  job.id, job.since = job.id and id, record.failed_at
+  redis.call('HSET', records, id, cjson.encode(job))
+  redis.call('HSET', notes .. id, 'errors', redis.call('HGET', notes .. model, 'errors'))
   local at = string.format('\\n%013.0f%s', record.failed_at, id)
   redis.call('ZADD', index, 0, 'all' .. at, 0, string.sub(record.cause, 1, 12) .. at)
   redis.call('ZINCRBY', causes, 1, record.cause)
@@ -72,7 +75,8 @@ def fill(project: Project, total: int, causes: int) -> str:
     client.dispatch_many(receipts(0.1))
     project.drain("--log-level", "error")
     names = ("jobs", "records", "failed", "failed_index", "causes", "counts")
-    keys, copies = [store.keys[name] for name in names], total // 2 - causes
+    keys = [*(store.keys[name] for name in names), store.keys.notes("")]
+    copies = total // 2 - causes
     for first in range(1, copies + 1, 2000):
         store.call("EVAL", COPY, len(keys), *keys, first, min(first + 1999, copies), *models)
     assert client.count_failed() == total // 2
@@ -104,10 +108,11 @@ def pages(client: Client, batch: str) -> dict[str, str]:
         "By cause": f"/failed?cause={client.causes(limit=1)[0].id}",
         "By queue": "/failed?queue=mail",
         "By class and time": "/failed?job=Deliver&since=10m",
-        "Text that all have": "/failed?text=refused",
-        "A search step, text": "/failed?text=nowhere",
-        "A search step, payload": "/jobs?state=ready&payload=order_id%3D1",
-        "A search step, history": "/jobs?state=succeeded&text=nowhere",
+        "Text that all have": "/failed?q=refused",
+        "A search step, text": "/failed?q=nowhere",
+        "A search step, payload": "/jobs?state=ready&q=order_id%3D1",
+        "A search step, history": "/jobs?state=succeeded&q=nowhere",
+        "A search step, bare number": "/jobs?state=ready&q=7777",
         "Confirm retry all": "/failed/retry",
         "Confirm cancel all": "/jobs/cancel?state=ready",
         "A failed job": f"/show?id={newest.id}",
@@ -115,6 +120,7 @@ def pages(client: Client, batch: str) -> dict[str, str]:
         "Workflows": "/workflows",
         "A large batch": f"/show?id={batch}",
         "Classes": "/classes",
+        **{name: f"/{name.lower()}" for name in ("Schedules", "Workers", "Guards")},
         "Metrics": "/metrics",
     }
 

@@ -16,6 +16,7 @@ from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog
+from jobqueue.history import history_queries
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody, key_id_in
 from jobqueue.model.durations import format_duration
@@ -39,6 +40,7 @@ class DoctorActions(FleetActions):
             *_check_nodes(self.store),
             *_check_queues(status),
             *_check_stalls(self.store),
+            _check_history(self.store),
             *_check_outboxes(self.store),
             *(_check_payloads(self.store, progress) if payloads else ()),
         ]
@@ -95,6 +97,11 @@ def _check_stalls(store: Store) -> Iterator[Finding]:
     yield from (Finding("stalls", "warning", str(stall)) for stall in found[:_KINDS_SHOWN])
     if (more := len(found) - _KINDS_SHOWN) > 0:
         yield Finding("stalls", "warning", f"{more:,} more are held up.")
+
+
+def _check_history(store: Store) -> Finding:
+    reach = history_queries.reach(store)
+    return Finding("history", "warning" if reach.is_full else "ok", reach.sentence)
 
 
 def _check_outboxes(store: Store) -> list[Finding]:

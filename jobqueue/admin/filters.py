@@ -2,21 +2,25 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 from pydantic_core import to_json, to_jsonable_python
 
+from jobqueue.admin.grammar import Term, terms_in
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store, milliseconds
-from jobqueue.model.durations import Duration, to_seconds
-from jobqueue.model.errors import ConfigError
+from jobqueue.history import history_queries
+from jobqueue.model.body import key_id_in
+from jobqueue.model.durations import Duration, to_seconds, unambiguous
+from jobqueue.model.errors import ConfigError, NotFound, Unavailable
 from jobqueue.model.failure import Reason
-from jobqueue.model.masking import leaves
+from jobqueue.model.masking import leaves, may_have_secret_names
 from jobqueue.model.names import to_id, to_queue
+from jobqueue.model.on_demand import json
 from jobqueue.model.records import JobRecord, State
 from jobqueue.payload.untyped import plain
 
@@ -30,6 +34,8 @@ PENDING = (State.WAITING, State.DELAYED, State.READY)
 UNFINISHED = (*PENDING, State.RUNNING)
 
 _IMPLIED_STATES = {"cause": State.FAILED, "reason": State.FAILED, "waiting_for": State.WAITING}
+_CUT = "..."
+"""What `_fold` makes of the ellipsis with which a row ends a long value."""
 _CLOCK_DIFFERENCE = 300
 """Seconds by which a caller's "now" may be ahead of Redis's."""
 
@@ -37,6 +43,8 @@ _CLOCK_DIFFERENCE = 300
 class Filters(TypedDict, total=False):
     """Text is compared in any letter case and Unicode form."""
 
+    search: str | None
+    """Terms as in the search box, such as `order_id=7 queue:mail refused`."""
     state: State | str | Sequence[State | str] | None
     ids: Sequence[str] | None
     """Only these jobs. An empty list selects none."""
@@ -61,23 +69,27 @@ class Filters(TypedDict, total=False):
     worker: str | None
 
 
-def to_age_or_time(text: str) -> float | datetime:
+def to_moment(text: str) -> datetime:
+    """A time without a zone is local."""
+    try:
+        return datetime.fromisoformat(text.upper()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ConfigError(f"{text!r:.40} is not a time. Write it like 2027-01-31T09:00Z.") from None
+
+
+def _to_age_or_time(text: str) -> float | datetime:
     """Reads `since` or `older_than` as typed. It refuses what could be meant in two ways."""
     text = text.strip()
     # The time comes first, since 20270131 is a date.
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.upper()).astimezone(UTC)
+    with suppress(ConfigError):
+        return to_moment(text)
     age = re.sub(r"\s*ago$", "", text, flags=re.IGNORECASE)
     if re.fullmatch(r"[\d.]+", age) and age.strip("0."):
         raise ConfigError(
             f"{text!r:.80} has no unit. Write {age:.20}d for days, {age:.20}h for hours "
             f"or {age:.20}s for seconds, or a date such as 2027-01-31."
         )
-    if number := re.fullmatch(r"([\d.]+)\s*M", age):
-        raise ConfigError(
-            f"{text!r:.80} could be minutes or months. Write {number[1]:.20}min for minutes, "
-            "and months as days, such as 30d."
-        )
+    unambiguous(age)
     try:
         return to_seconds(age)
     except ConfigError:
@@ -106,27 +118,61 @@ def to_reason(text: str) -> Reason:
         raise ConfigError(f"{text!r:.80} is not a reason. Use {', '.join(Reason)}.") from None
 
 
-def to_fields(pairs: Iterable[str]) -> dict[str, str | None]:
-    """Reads each FIELD=VALUE, as typed for the `payload` filter or for `retry --set`."""
-    fields: dict[str, str | None] = {}
-    for pair in pairs:
-        name, found, value = (part.strip() for part in pair.partition("="))
-        if not (name and found):
-            raise ConfigError("Write a field, = and a value, as in order_id=7.")
-        if name in fields:
-            raise ConfigError(f"{name!r:.80} is given twice. Give each field once.")
-        fields[name] = None if value == "null" else value
-    return fields
+def unpacked(filters: Filters) -> Filters:
+    """Those that are set, with the filters that `search` names taken out of it."""
+    _check(filters)
+    given = {name: value for name, value in filters.items() if value not in (None, {})}
+    terms = list(terms_in(str(given.pop("search", ""))))
+    if filters.get("search") and not terms:
+        raise ConfigError("The search is empty. Give it some text, or leave it out.")
+    for term in terms:
+        if term.kind == "filter" and not term.value.strip():
+            raise ConfigError(f"{term.name} is empty. Give it a value, or leave it out.")
+        if term.kind == "filter" and given.setdefault(term.name, term.value) != term.value:
+            raise ConfigError(f"{term.name} is given twice. Give it once.")
+    rest = " ".join(term.typed for term in terms if term.kind != "filter")
+    return cast(Filters, given | ({"search": rest} if rest else {}))
+
+
+class _Field(NamedTuple):
+    """A value that a payload must have. All but `path` is in lower case."""
+
+    path: str
+    value: str
+    typed: str = ""
+    """In a search, the whole term. An error that quotes it is a match too."""
+    following: str = ""
+    """The value with the words after it, since people leave out the quotes of `name=Ann Lee`."""
+
+    def is_in(self, payload: dict[str, Any]) -> bool:
+        found = (text for value in _values_at(payload, self.path) for text in _spellings(value))
+        if self.typed and self.value.endswith(_CUT):
+            return any(text.startswith(self.value.removesuffix(_CUT)) for text in found)
+        return any(text == self.value or self.following.startswith(f"{text} ") for text in found)
+
+    def is_quoted_by(self, job: JobRecord) -> bool:
+        whole = re.compile(rf"(?<![\w.]){re.escape(self.typed)}(?![\w-]|[.@]\w)")
+        texts = (*_texts_of(job), json.dumps(job.payload, ensure_ascii=False))
+        return bool(self.typed) and any(whole.search(_fold(str(text))) for text in texts)
 
 
 class Query:
     """Filters, checked and ready to be applied."""
 
-    def __init__(self, store: Store, filters: Filters, as_of: datetime | None) -> None:
-        _check(filters)
-        given: dict[str, Any] = {name: v for name, v in filters.items() if v not in (None, {})}
+    def __init__(
+        self, store: Store, filters: Filters, as_of: datetime | None, unseen: set[str]
+    ) -> None:
+        given: dict[str, Any] = dict(filters)
+        terms = list(terms_in(given.get("search", "")))
+        # Whoever pastes a whole row means its job, whatever else the row says.
+        if "ids" not in given and (ids := _ids_among(store, terms)):
+            given["ids"], terms = ids, []
+        if "ids" in given and "cause" in given:
+            raise ConfigError("ids and cause were both given. Give one of the two.")
         self.given = given.keys()
         """The names of the filters that are set."""
+        self.unseen = unseen
+        """The kinds of payload that it has met and could not look at."""
         self._as_of = as_of
         self.now = as_of.timestamp() if as_of else store.now()
         # Like `now`, these are seconds since 1970 on Redis's clock.
@@ -143,17 +189,25 @@ class Query:
         self.reason = to_reason(given["reason"]) if "reason" in given else None
         self.queue = to_queue(given["queue"]) if "queue" in given else None
         self.cause = given.get("cause", "").strip().lower() or None
+        if self.cause and not re.fullmatch(r"[0-9a-f]{12}(-[0-9a-f]{12})*", self.cause):
+            raise ConfigError(f"{self.cause!r:.80} is no cause. Copy one from `failed --by-cause`.")
         self._workflow = to_id(given["workflow"]) if "workflow" in given else ""
         self._is_within = job_queries.within_workflow(store, self._workflow)
         self._job, self._text, self._error, self._waiting_for, self._worker = (
             _fold(given.get(name, "").strip())
             for name in ("job", "text", "error", "waiting_for", "worker")
         )
-        self._payload = {
-            field: _as_text(to_jsonable_python(value, fallback=str))
-            for field, value in given.get("payload", {}).items()
-        }
-        self.reads_payloads = bool(self._text or self._error or self._payload)
+        self._phrases = [_fold(term.value) for term in terms if term.kind == "text"]
+        self._fields = [
+            _Field(path, _as_text(to_jsonable_python(value, fallback=str)))
+            for path, value in given.get("payload", {}).items()
+        ]
+        for position, term in enumerate(terms):
+            if term.kind == "field":
+                following = "".join(f"{_as_text(each.value)} " for each in terms[position:])
+                typed = _fold(term.typed).strip("{},; ")
+                self._fields.append(_Field(term.name, _as_text(term.value), typed, following))
+        self.reads_payloads = bool(self._text or self._error or self._fields or self._phrases)
         self.states = to_states(given.get("state", SEARCHED))
         for name, only in _IMPLIED_STATES.items():
             if name in given:
@@ -161,21 +215,40 @@ class Query:
         self.follows_jobs = set(PENDING) <= set(self.states)
         """Whether a job stays a match as it is parked, delayed and made ready again."""
         # JSON escapes no letter or digit, so a match has these words in its stored text.
-        wanted = (self._job, self._text, self._error, *self._payload.values())
+        wanted = (self._job, self._text, self._error, *(field.value for field in self._fields))
+        wanted += tuple(phrase for phrase in self._phrases if phrase not in SEARCHED)
         words = (max(re.findall(r"\w+", text), key=len, default="") for text in wanted)
-        self.words = [word for word in words if word]
+        self._words = [word for word in words if word]
+        self.sifts = bool(self._words) or self.reads_payloads
 
     def could_match(self, id: str, body: bytes, rest: bytes) -> bool:
         """A quick look at what is stored, which spares most jobs from being read in full."""
-        if not self.words:
+        if not self.sifts:
+            return True
+        if self.reads_payloads and body:
+            self._note_unseen(body)
+        # Encrypted errors may hold the words, and a value with its type may be written otherwise.
+        if b"encrypted:" in rest or (self._fields and b'"$type"' in body):
             return True
         stored = id + _fold((body + rest).decode(errors="replace"))
-        # Encrypted errors may hold the words, and a value with its type may be written otherwise.
-        is_plain = b"encrypted:" not in rest and not (self._payload and b'"$type"' in body)
-        if is_plain and not all(word in stored for word in self.words):
+        if not all(word in stored for word in self._words):
             return False
         # A value as short as 7 is somewhere in the text of nearly every job.
-        return not self._payload or self._fits(job_queries.shown_payload(body)[0])
+        payload = job_queries.shown_payload(body)[0] if self._fields else {}
+        return all(
+            field.is_in(payload)
+            or (field.typed and stored.count(_fold(field.path)) > (field.path in payload))
+            for field in self._fields
+        )
+
+    def _note_unseen(self, body: bytes) -> None:
+        """It must not depend on the words, or it would confirm a guess at a secret."""
+        if key_id_in(body):
+            self.unseen.add("sealed")
+        elif b"\n" not in body.rstrip(b"\n"):
+            self.unseen.add("dropped")
+        elif "masked" not in self.unseen and (b"***" in body or may_have_secret_names(body)):
+            self.unseen.add("masked")
 
     def matches(self, job: JobRecord) -> bool:
         """Whether it passes the filters on other things than its state, which a walk sees to.
@@ -192,18 +265,15 @@ class Query:
             and _fold(job.worker or "").startswith(self._worker)
             and _is_among(self._error, _error_texts(errors))
             and _is_among(self._text, _texts_of(job))
-            and self._fits(job.payload)
+            and all(
+                phrase == job.state or _is_among(phrase, _row_of(job)) for phrase in self._phrases
+            )
+            and all(field.is_in(job.payload) or field.is_quoted_by(job) for field in self._fields)
         )
 
     def includes(self, queue: str, job: str) -> bool:
         is_job = not self._job or f".{_fold(job)}".endswith(f".{self._job}")
         return is_job and self.queue in (None, queue)
-
-    def _fits(self, payload: dict[str, Any]) -> bool:
-        return all(
-            any(value in _spellings(found) for found in _values_at(payload, field))
-            for field, value in self._payload.items()
-        )
 
     def _is_in_time(self, job: JobRecord) -> bool:
         # A running job counts as new.
@@ -222,7 +292,7 @@ def _check(filters: Filters) -> None:
         raise ConfigError(
             f"There is no filter {min(unknown)!r}. Use {', '.join(Filters.__annotations__)}."
         )
-    for name in ("job", "text", "error", "cause", "waiting_for", "worker"):
+    for name in ("search", "job", "text", "error", "cause", "waiting_for", "worker"):
         value = filters.get(name)
         if value is not None and not isinstance(value, str):
             raise ConfigError(f"The {name} filter is {value!r:.80}. Give it as text.")
@@ -230,10 +300,20 @@ def _check(filters: Filters) -> None:
             raise ConfigError(f"The {name} filter is empty. Give it some text, or leave it out.")
     if isinstance(ids := filters.get("ids"), str):
         raise ConfigError(f"ids is {ids!r:.80}. Pass a list of ids.")
-    if ids is not None and filters.get("cause"):
-        raise ConfigError("ids and cause were both given. Give one of the two.")
     if not isinstance(payload := filters.get("payload") or {}, Mapping):
         raise ConfigError(f'payload is {payload!r:.80}. Pass fields, as in {{"order_id": 7}}.')
+
+
+def _ids_among(store: Store, terms: list[Term]) -> list[str]:
+    """Of jobs that are kept. In quotes an id is text, as when one job's payload names another."""
+    ids = []
+    for term in terms:
+        with suppress(NotFound, Unavailable):
+            id = to_id(term.typed)
+            is_bare = term.typed.lower().startswith(id)
+            if is_bare and (job_queries.is_stored(store, id) or history_queries.find(store, id)):
+                ids.append(id)
+    return ids
 
 
 def _fold(text: str) -> str:
@@ -261,8 +341,8 @@ def _values_at(data: object, path: str) -> Iterator[object]:
             yield from _values_at(item, path)
     elif isinstance(data, dict) and path:
         field, _, rest = (path, "", "") if path in data else path.partition(".")
-        if field in data:
-            yield from _values_at(data[field], rest)
+        for name in [field] if field in data else (n for n in data if _fold(n) == _fold(field)):
+            yield from _values_at(data[name], rest)
 
 
 def _is_among(wanted: str, texts: Iterator[object]) -> bool:
@@ -273,6 +353,10 @@ def _texts_of(job: JobRecord) -> Iterator[object]:
     yield from (job.id, job.job)
     yield from leaves(job.payload)
     yield from _error_texts([job.error, *job.errors] if job.error else job.errors)
+
+
+def _row_of(job: JobRecord) -> Iterator[object]:
+    yield from (job.queue, job.ordering_key or "", *_texts_of(job))
 
 
 def _error_texts(errors: list[Any]) -> Iterator[str]:
@@ -286,7 +370,7 @@ def _stamp(time: datetime | None) -> int:
 
 def _moment(value: Duration | datetime | None, now: float, what: str) -> float | None:
     if isinstance(value, str):
-        value = to_age_or_time(value)
+        value = _to_age_or_time(value)
     if not isinstance(value, datetime):
         return None if value is None else now - to_seconds(value, what)
     if value.utcoffset() is None:

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from jobqueue.admin import consequences
-from jobqueue.admin.filters import Filters
+from jobqueue.admin.filters import Filters, unpacked
+from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.search import Progress
 from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.mending import mended
 from jobqueue.durable import mailbox, timeline
-from jobqueue.engine.queries import fleet_queries, job_queries
+from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.position import with_position
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
@@ -19,7 +20,7 @@ from jobqueue.model.durations import Rate
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.findings import Page
 from jobqueue.model.names import to_id
-from jobqueue.model.overview import Cause
+from jobqueue.model.overview import Cause, Status
 from jobqueue.model.records import JobRecord, Line, Stage, State, WorkflowRecord
 from jobqueue.watching.watch import kept_lines
 
@@ -29,7 +30,7 @@ class SelectionActions:
 
     def select(self, **filters: Unpack[Filters]) -> Selection:
         """The jobs in any state that match all of the filters."""
-        return Selection(self.store, filters)
+        return Selection(self.store, unpacked(filters))
 
     def jobs(
         self,
@@ -80,8 +81,7 @@ class SelectionActions:
         return self.select(**filters).cancel(progress).count
 
 
-class JobActions:
-    store: Store
+class JobActions(FleetActions):
     max_payload: int
 
     def show(self, id: str) -> JobRecord | WorkflowRecord:
@@ -97,7 +97,7 @@ class JobActions:
             raise NotFound(f"The job {id} has succeeded, and only its result is kept.")
         raise NotFound(
             f"There is no job {id} at {self.store.link.label}. "
-            "One that has ended is kept only as long as history has room, if its class allows it."
+            + history_queries.reach(self.store).sentence
         )
 
     def checkpoint(self, id: str) -> str | None:
@@ -116,21 +116,21 @@ class JobActions:
         """The steps, waits, children and unread signals of a job that is still stored, in order."""
         return timeline.read(self.store, to_id(id))
 
-    def explain(self, job: JobRecord) -> str:
-        """Why the job is, or is not, running."""
-        overview = fleet_queries.overview(self.store)
-        queue = overview.queues.get(job.queue)
-        workers = fleet_queries.workers(self.store, overview.now)
-        # A job is abandoned if any workflow around it has been cancelled.
-        workflow = job.workflow and job_queries.read_workflow(self.store, job.workflow)
-        while workflow and workflow.workflow and workflow.state is not State.CANCELLED:
-            workflow = job_queries.read_workflow(self.store, workflow.workflow)
+    def explain(self, job: JobRecord, status: Status | None = None) -> str:
+        """Why the job is, or is not, running. Pass `status` to explain many jobs."""
+        status = status or self.status()
+        queue = status.queues.get(job.queue)
         return job.explain(
-            overview.now,
+            status.now,
             paused=bool(queue and queue.paused),
-            served=any(worker.serves(job.queue) for worker in workers),
-            abandoned=bool(workflow and workflow.state is State.CANCELLED),
+            served=any(worker.serves(job.queue) for worker in status.workers),
+            abandoned=self.is_abandoned(job),
         )
+
+    def is_abandoned(self, member: JobRecord | WorkflowRecord) -> bool:
+        """Whether a workflow around it has been cancelled, so that it cannot be retried."""
+        flow = job_queries.read_workflow(self.store, member.workflow) if member.workflow else None
+        return flow is not None and (flow.state is State.CANCELLED or self.is_abandoned(flow))
 
     def consequences(self, record: JobRecord | WorkflowRecord) -> list[str]:
         """What else goes if it is deleted or cancelled, in sentences."""

@@ -1,8 +1,8 @@
 """The one search, over jobs in any state.
 
 It walks through sources, each of which is a key that lists one state's jobs in one store.
-Failed and ended jobs are merged over the stores by time, so each such state is one source. A
-cursor is a source and a position in it, so any process can go on from there.
+Delayed, failed and ended jobs are merged by time, so each such state is one source. A cursor has a
+source, a position in it and the tally so far, so any process can go on from there.
 """
 
 import base64
@@ -23,6 +23,7 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.findings import Page
 from jobqueue.model.overview import COUNTED_STATES
 from jobqueue.model.records import JobRecord, State
+from jobqueue.model.wording import describe_missing
 
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
@@ -30,6 +31,12 @@ Progress = Callable[[int], object]
 _SIFTED_AT_ONCE, _READ_AT_ONCE = 500, 100
 """Sifting looks for the query's words in a job's stored text. Only what passes is read."""
 _EXAMINED_IN_A_STEP, _READ_IN_A_STEP = 4000, 500
+_AT_THE_START = (None, 0, 0, ())
+_UNSEEN = {
+    "sealed": "Some jobs were not searched, as their key is not in JOBQUEUE_ENCRYPTION_KEYS here.",
+    "dropped": "History has kept some jobs without their payload, so that was not searched.",
+    "masked": "Secrets are masked, and no search finds them.",
+}
 
 
 class _Source(NamedTuple):
@@ -89,13 +96,16 @@ def step(
     jobs: list[JobRecord] = []
     examined, read, following = 0, 0, None
     try:
-        start = from_json(base64.urlsafe_b64decode(cursor + "==")) if cursor else None
+        tally: Any = from_json(base64.urlsafe_b64decode(cursor + "==")) if cursor else _AT_THE_START
+        start, found_before, examined_before = tally[0], int(tally[1]), int(tally[2])
+        query.unseen.update(tally[3])
         for source, position, job in _walk(store, query, start, detail):
             is_match = job is not None and query.matches(job)
             # A full page goes on to the next match, so that the last page has no cursor.
             is_spent = examined >= _EXAMINED_IN_A_STEP or read >= _READ_IN_A_STEP
             if is_spent or (is_match and len(jobs) >= max(1, most)):
-                following = base64.urlsafe_b64encode(to_json(start)).decode().rstrip("=")
+                tally = start, found_before + len(jobs), examined_before + examined, query.unseen
+                following = base64.urlsafe_b64encode(to_json(tally)).decode().rstrip("=")
                 break
             start, examined, read = (source, position), examined + 1, read + (job is not None)
             if job and is_match:
@@ -104,7 +114,16 @@ def step(
         if examined or not cursor:
             raise
         raise ConfigError(f"{cursor!r:.40} is no cursor. Start from the first page.") from None
-    return Page(jobs, len(jobs), following, examined, estimate(store, query))
+    found, examined = found_before + len(jobs), examined_before + examined
+    return Page(jobs, found, following, examined, estimate(store, query), unseen(store, query))
+
+
+def unseen(store: Store, query: Query) -> list[str]:
+    """What the search so far could not look at, in sentences."""
+    sentences = [sentence for kind, sentence in _UNSEEN.items() if kind in query.unseen]
+    if not set(query.states) <= set(COUNTED_STATES):
+        sentences.append(history_queries.reach(store).sentence)
+    return sentences + ([describe_missing(list(store.missing))] if store.missing else [])
 
 
 def _walk(
@@ -123,6 +142,9 @@ def _walk(
         if state is State.FAILED:
             found = FailureIndex.of(store, query).positions(store, newest_first, position)
             listed = ((each, failure_queries.id_at(each)) for each in found)
+            jobs = _read(store, query, [state], listed, detail)
+        elif state is State.DELAYED:
+            listed = listing.soonest_first(store, query.queue or "", position)
             jobs = _read(store, query, [state], listed, detail)
         elif state in COUNTED_STATES:
             listed = listing.walk(each, state, source.key, position)
@@ -144,7 +166,7 @@ def _named(
 
 def _sources(store: Store, query: Query, first: tuple[Any, ...]) -> Iterator[tuple[_Source, Store]]:
     for state in query.states:
-        is_listed = state in COUNTED_STATES and state is not State.FAILED
+        is_listed = state in (State.WAITING, State.READY, State.RUNNING)
         for each in store.every() if is_listed else [store]:
             for name in listing.keys_of(each, state, query.queue or "") if is_listed else [""]:
                 source = _Source(SEARCHED.index(state), each.number, name)
@@ -176,9 +198,9 @@ def _read(
     listed: Iterator[listing.Listed],
     detail: bool,
 ) -> Iterator[tuple[Any, JobRecord | None]]:
-    while page := list(islice(listed, _SIFTED_AT_ONCE if query.words else _READ_AT_ONCE)):
+    while page := list(islice(listed, _SIFTED_AT_ONCE if query.sifts else _READ_AT_ONCE)):
         ids = [id for _, id in page]
-        if query.words:
+        if query.sifts:
             sifted = {
                 id
                 for each in store.every()

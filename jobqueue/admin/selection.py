@@ -19,13 +19,15 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
 from jobqueue.history import history_queries
 from jobqueue.model import clock
-from jobqueue.model.durations import Rate, to_rate
+from jobqueue.model.durations import Rate, format_duration, to_rate
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import Reason
 from jobqueue.model.findings import Page
 from jobqueue.model.overview import Cause
 from jobqueue.model.records import JobRecord, State
+from jobqueue.model.wording import counted
 
+_IDS_TOLD = 5
 _WAIT_FOR_WORKERS, _LOOK_EVERY = 2.0, 0.02
 """In seconds."""
 
@@ -47,6 +49,17 @@ class Retried:
     seconds: float = 0
     """The time over which the jobs are spread."""
 
+    def __str__(self) -> str:
+        spread = f", spread over {format_duration(self.seconds)}" if self.seconds >= 1 else ""
+        return f"Retried {counted(self.count, 'job')}{spread}."
+
+    def refusals(self) -> Iterator[str]:
+        """A sentence for each reason for which jobs have stayed failed."""
+        for reason in dict.fromkeys(self.blocked.values()):
+            ids = [id for id, why in self.blocked.items() if why == reason]
+            some = ", ".join(ids[:_IDS_TOLD]) + (", …" if ids[_IDS_TOLD:] else "")
+            yield f"{counted(len(ids), 'job')} stayed failed ({some}): {reason}."
+
 
 @dataclass
 class Cancelled:
@@ -61,6 +74,8 @@ class Selection:
     filters: Filters
     as_of: datetime | None = None
     """Jobs that arrive or fail after this time are not in it, and durations count back from it."""
+    _unseen: set[str] = field(default_factory=set, compare=False, repr=False)
+    """Shared with the selections that are made from this one."""
 
     def pinned(self) -> "Selection":
         """As it is now, so that an action takes no more than was counted, and comes to an end."""
@@ -85,7 +100,7 @@ class Selection:
         return islice(search.find(self.store, self._query, progress, detail), limit)
 
     def count(self, progress: Progress | None = None) -> int:
-        if search.is_counted(self.store, self._query):
+        if self.is_counted():
             return self.estimate()
         return sum(1 for _ in self.jobs(progress=progress, detail=False))
 
@@ -99,10 +114,18 @@ class Selection:
 
     def count_page(self, cursor: str | None = None) -> Page:
         """The same for `count`."""
-        if cursor is None and search.is_counted(self.store, self._query):
+        if cursor is None and self.is_counted():
             total = self.estimate()
-            return Page([], total, None, total, total)
+            return Page([], total, None, total, total, self.unseen())
         return replace(search.step(self.store, self._query, cursor, detail=False), jobs=[])
+
+    def unseen(self) -> list[str]:
+        """What its searches so far could not look at, in sentences."""
+        return search.unseen(self.store, self._query)
+
+    def is_counted(self) -> bool:
+        """Whether `count` and `causes` need not read each job."""
+        return search.is_counted(self.store, self._query)
 
     def causes(self, limit: int | None = None) -> list[Cause]:
         """Its failed jobs grouped by cause, the most common first."""
@@ -176,7 +199,7 @@ class Selection:
 
     @cached_property
     def _query(self) -> Query:
-        return Query(self.store, self.filters, self.as_of)
+        return Query(self.store, self.filters, self.as_of, self._unseen)
 
     def _within(self, states: Sequence[State], remedy: str) -> "Selection":
         named = to_states(self.filters.get("state") or states)

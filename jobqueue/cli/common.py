@@ -13,7 +13,7 @@ import click
 from jobqueue import settings
 from jobqueue.cli.output import say, warn
 from jobqueue.jobs.app import load_app
-from jobqueue.model.durations import to_seconds
+from jobqueue.model.durations import to_seconds, unambiguous
 from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, WrongState
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.text import mask_urls, printable
@@ -182,7 +182,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # It is generic only s
             self.fail(printable(str(error)), option, context)
 
 
-DURATION = Parsed("duration", to_seconds)
+DURATION = Parsed("duration", lambda text: to_seconds(unambiguous(text)))
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 

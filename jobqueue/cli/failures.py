@@ -7,112 +7,62 @@ from typing import Unpack
 import click
 
 from jobqueue.admin.filters import Filters
-from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
+from jobqueue.admin.selection import WHY_NOT_RETRIED, Selection
 from jobqueue.cli import output
-from jobqueue.cli.asking import (
-    ask_about_many,
-    ask_about_others,
-    should_ask,
-    yes_option,
-)
+from jobqueue.cli.asking import ask_about_many, ask_about_others, yes_option
 from jobqueue.cli.common import (
     Parsed,
     connect,
     connection_options,
     for_each,
     json_option,
-    location,
     split_targets,
 )
-from jobqueue.cli.filters import any_given, fields_option, filter_options
-from jobqueue.cli.jobs import TABLE_ROWS, limit_option
-from jobqueue.cli.output import Column, say, warn
+from jobqueue.cli.filters import any_given, fields_option, filter_options, with_terms
+from jobqueue.cli.listings import TABLE_ROWS, limit_option, list_causes, list_jobs, sum_up
+from jobqueue.cli.output import say, warn
 from jobqueue.client import Client
 from jobqueue.model.durations import Rate, format_duration, to_rate, to_seconds
 from jobqueue.model.errors import ConfigError, WrongState
-from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.failure import Reason
 from jobqueue.model.names import to_id
 from jobqueue.model.records import JobRecord, State
-from jobqueue.model.wording import counted, relative, short_name
+from jobqueue.model.wording import counted, short_name
 
 _DEFAULT_RATE = Rate(100, 1)
 _SLOWEST_RATE = Rate(1, 86400)
-_BLOCKED_SHOWN = 5
-_CAUSES_ASKED_ABOUT = 5
 _AFTER_JOBS = "`show ID` has the whole error, and `failed --by-cause` groups alike ones."
 _AFTER_CAUSES = "`failed`, `retry all` and `flush` take --cause CAUSE."
 _HOURS = Parsed("number", lambda text: to_seconds(f"{text.strip().lower().removesuffix('h')}h"))
 
-_JOB, _QUEUE = Column("JOB", 16), Column("QUEUE", 8)
-
 
 @click.command()
+@click.argument("terms", nargs=-1)
 @filter_options
 @click.option("--by-cause", is_flag=True, help="Group alike failures, the most common first.")
 @limit_option
 @json_option
 @connection_options
-def failed(by_cause: bool, limit: int | None, as_json: bool, **filters: Unpack[Filters]) -> None:
-    """List failed jobs, newest first."""
+def failed(
+    terms: tuple[str, ...],
+    by_cause: bool,
+    limit: int | None,
+    as_json: bool,
+    **filters: Unpack[Filters],
+) -> None:
+    """List failed jobs, newest first. TERMS are as for `jobs`."""
     client = connect()
-    chosen = client.select(**filters).failed()
+    chosen = client.select(**with_terms(filters, terms)).failed()
     if as_json:
         listed = output.show_json_lines(chosen.causes(limit) if by_cause else chosen.jobs(limit))
     elif by_cause:
-        listed = _list_causes(chosen, limit or TABLE_ROWS)
+        listed = list_causes(chosen, limit or TABLE_ROWS)
     else:
-        listed = _list_jobs(client, chosen, limit or TABLE_ROWS)
-    if not listed:
-        output.remark(_nothing(client, filters), as_json)
-    elif sys.stdout.isatty() and not as_json:
+        listed = list_jobs(client, chosen, limit or TABLE_ROWS)
+    sum_up(client, chosen, listed, "failed job", as_json)
+    if listed and sys.stdout.isatty() and not as_json:
         say()
         say(_AFTER_CAUSES if by_cause else _AFTER_JOBS)
-
-
-def _list_jobs(client: Client, chosen: Selection, limit: int) -> int:
-    """Returns how many match, listed or not."""
-    with output.progress("Searching", counts=False):
-        jobs = list(chosen.jobs(limit, detail=False))
-        total = max(limit, chosen.count()) if len(jobs) == limit else len(jobs)
-    now = client.now()
-    rows = [
-        (
-            job.id,
-            short_name(job.job),
-            job.queue,
-            relative(job.failed_at or now, now),
-            str(job.error).partition("\n")[0],
-        )
-        for job in jobs
-    ]
-    if rows:
-        columns = [Column("ID"), _JOB, _QUEUE, Column("FAILED", right=True), Column("ERROR", 24)]
-        output.show_lines(output.table(columns, rows))
-    if total > len(jobs):
-        say(f"… and {total - len(jobs):,} more. To see them, filter or use `failed --json`.")
-    return total
-
-
-def _list_causes(chosen: Selection, limit: int) -> int:
-    with output.progress("Searching", counts=False):
-        causes = chosen.causes(limit + 1)
-    if shown := causes[:limit]:
-        head, *rows = output.table(
-            [Column("CAUSE"), Column("JOBS", right=True), _JOB, _QUEUE],
-            ((c.id, f"{c.count:,}", short_name(c.job), c.queue) for c in shown),
-        )
-        output.show_lines([head])
-        # The error is what tells causes apart, so it gets a line of its own and is never cut.
-        for row, cause in zip(rows, shown, strict=True):
-            error = str(ErrorInfo(cause.type, cause.message))
-            output.show_lines([row, *output.fields([("", error)], indent=2)])
-    if len(causes) > limit:
-        say("… and rarer causes. To see them, filter or use --json.")
-    return len(causes)
-
-
-def _nothing(client: Client, filters: Filters) -> str:
-    return f"No failed jobs {'match ' if any_given(filters) else ''}at {location(client)}."
 
 
 def _rate(text: str) -> Rate:
@@ -155,30 +105,39 @@ def retry(
     if rate and now:
         raise click.UsageError("Give either --rate or --now.")
     client = connect(to_change=not dry_run)
-    pace = None if now else rate or _DEFAULT_RATE
-    if not everything:
-        for_each(
-            targets,
-            lambda id: _rehearse_one(client, id) if dry_run else _retry_one(client, id, set),
-        )
-    elif not dry_run:
-        with output.progress("Retrying") as advance:
-            retried = client.retry_all(rate=pace, progress=advance, **filters)
-        _report(retried, pace, _nothing(client, filters))
+    if everything:
+        chosen = client.select(**filters).failed().pinned()
+        act = _rehearse_all if dry_run else _retry_all
+        act(client, chosen, None if now else rate or _DEFAULT_RATE)
+    elif dry_run:
+        for_each(targets, lambda id: _rehearse_one(client, id))
     else:
-        _rehearse_all(client, filters, pace)
+        for_each(targets, lambda id: _retry_one(client, id, set))
 
 
-def _rehearse_all(client: Client, filters: Filters, pace: Rate | None) -> None:
-    chosen = client.select(**filters).failed().pinned()
-    if not (total := _list_jobs(client, chosen, TABLE_ROWS)):
-        say(_nothing(client, filters))
-        return
-    unknown = replace(chosen, filters={**chosen.filters, "reason": Reason.OUTCOME_UNKNOWN})
-    left = 0 if filters["reason"] else unknown.count()
-    say(f"Would retry {counted(total - left, 'job')}{_spread(total - left, pace)}.")
-    if left:
-        say(f"{counted(left, 'job')} would stay failed: {WHY_NOT_RETRIED['outcome_unknown']}.")
+def _retry_all(client: Client, chosen: Selection, pace: Rate | None) -> None:
+    with output.progress("Retrying") as advance:
+        retried = chosen.retry(pace, advance)
+    if retried.count:
+        say(str(retried))
+    sum_up(client, chosen, retried.count + len(retried.blocked), "failed job")
+    for sentence in retried.refusals():
+        warn(f"Error: {sentence}")
+    if retried.blocked:
+        sys.exit(1)
+
+
+def _rehearse_all(client: Client, chosen: Selection, pace: Rate | None) -> None:
+    if listed := list_jobs(client, chosen):
+        unknown = replace(chosen, filters={**chosen.filters, "reason": Reason.OUTCOME_UNKNOWN})
+        left = 0 if "reason" in chosen.filters else unknown.count()
+        jobs, spread = chosen.count() - left, ""
+        if pace and jobs > 1:
+            spread = f", spread over {format_duration((jobs - 1) / pace.per_second)} at {pace}"
+        say(f"Would retry {counted(jobs, 'job')}{spread}.")
+        if left:
+            say(f"{counted(left, 'job')} would stay failed: {WHY_NOT_RETRIED['outcome_unknown']}.")
+    sum_up(client, chosen, listed, "failed job")
 
 
 def _retry_one(client: Client, id: str, changes: dict[str, str] | None) -> str:
@@ -191,25 +150,6 @@ def _rehearse_one(client: Client, id: str) -> str:
     if not isinstance(job, JobRecord) or job.state is not State.FAILED:
         raise WrongState(f"{job.id} is not a failed job, so it would not be retried.")
     return f"Would retry {job.id} ({short_name(job.job)})."
-
-
-def _spread(jobs: int, pace: Rate | None) -> str:
-    if pace is None or jobs < 2:
-        return ""
-    return f", spread over {format_duration((jobs - 1) / pace.per_second)} at {pace}"
-
-
-def _report(retried: Retried, pace: Rate | None, nothing: str) -> None:
-    if retried.count:
-        say(f"Retried {counted(retried.count, 'job')}{_spread(retried.count, pace)}.")
-    for reason in dict.fromkeys(retried.blocked.values()):
-        blocked = [id for id, why in retried.blocked.items() if why == reason]
-        ids = ", ".join(blocked[:_BLOCKED_SHOWN]) + (", …" if blocked[_BLOCKED_SHOWN:] else "")
-        warn(f"Error: {counted(len(blocked), 'job')} stayed failed ({ids}): {reason}.")
-    if retried.blocked:
-        sys.exit(1)
-    if not retried.count:
-        say(nothing)
 
 
 @click.command()
@@ -250,15 +190,10 @@ def flush(hours: float | None, dry_run: bool, yes: bool, **filters: Unpack[Filte
             raise click.UsageError("Give either --hours or --older-than.")
         filters["older_than"] = hours
     client = connect(to_change=not dry_run)
-    chosen, total = client.select(**filters).failed().pinned(), None
-    if dry_run or should_ask(yes):
-        if not (total := chosen.count()):
-            say(_nothing(client, filters))
-            return
-        _list_causes(chosen, _CAUSES_ASKED_ABOUT)
-        ask_about_many(client, chosen, "Delete", counted(total, "failed job"), dry_run)
-    if dry_run:
-        return
-    with output.progress("Deleting", total) as advance:
-        deleted = chosen.delete(advance)
-    say(f"Deleted {counted(deleted, 'failed job')}." if deleted else _nothing(client, filters))
+    chosen = client.select(**filters).failed().pinned()
+    if ask_about_many(client, chosen, "Delete", "failed job", dry_run=dry_run, yes=yes):
+        with output.progress("Deleting") as advance:
+            deleted = chosen.delete(advance)
+        if deleted:
+            say(f"Deleted {counted(deleted, 'failed job')}.")
+        sum_up(client, chosen, deleted, "failed job")

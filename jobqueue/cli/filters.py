@@ -1,35 +1,14 @@
-"""The options that select jobs."""
+"""The options that select jobs. admin/filters.py checks their values."""
 
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from jobqueue.admin.filters import (
-    SEARCHED,
-    Filters,
-    to_age_or_time,
-    to_fields,
-    to_reason,
-    to_states,
-)
-from jobqueue.cli.common import Parsed
-from jobqueue.model.errors import ConfigError
+from jobqueue.admin.filters import SEARCHED, Filters
 from jobqueue.model.failure import Reason
-from jobqueue.model.names import to_queue
-from jobqueue.model.text import printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-
-
-def _cause(text: str) -> str:
-    if not re.fullmatch(r"[0-9a-f]{12}", cause := text.strip().lower()):
-        raise ConfigError(f"{text!r:.80} is not a cause's id. Copy it from `failed --by-cause`.")
-    return cause
-
-
-_WHEN = Parsed("when", to_age_or_time)
 
 
 def _once(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
@@ -39,24 +18,28 @@ def _once(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) ->
     return values[0] if values else None
 
 
+def _filter(*names: str, metavar: str, help: str) -> Callable[[_Command], _Command]:
+    return click.option(*names, metavar=metavar, help=help, multiple=True, callback=_once)
+
+
 def filter_options(command: _Command) -> _Command:
-    for names, type, help in (
-        (["--older-than"], _WHEN, "In its state for this long, or since before this time."),
-        (["--since"], _WHEN, "Entered its state within this duration, or since this ISO time."),
-        (["--cause"], Parsed("id", _cause), "A cause's id, from `failed --by-cause`."),
-        (["--reason"], Parsed("reason", to_reason), f"Why it failed: {', '.join(Reason)}."),
-        (["--error"], str, "Text in the error's type or message."),
-        (["--text"], str, "Text in a payload value, the id, the class or an error."),
-        (["--job"], str, "A job class, with or without its module."),
-        (["-q", "--queue"], Parsed("name", to_queue), "Only this queue."),
+    for names, metavar, help in (
+        (["--older-than"], "WHEN", "In its state for this long, or since before this time."),
+        (["--since"], "WHEN", "Entered its state within this duration, or since this ISO time."),
+        (["--cause"], "ID", "A cause's id, from `failed --by-cause`."),
+        (["--reason"], "REASON", f"Why it failed: {', '.join(Reason)}."),
+        (["--error"], "TEXT", "Text in the error's type or message."),
+        (["--text"], "TEXT", "Text in a payload value, the id, the class or an error."),
+        (["--job"], "NAME", "A job class, with or without its module."),
+        (["-q", "--queue"], "NAME", "Only this queue."),
+        (["-s", "--search"], "TERMS", "As in the dashboard: 'order_id=7 queue:mail refused'."),
     ):
-        command = click.option(*names, type=type, help=help, multiple=True, callback=_once)(command)
+        command = _filter(*names, metavar=metavar, help=help)(command)
     return fields_option("--payload", "A payload field's whole value, as in order_id=7.")(command)
 
 
 def state_option(command: _Command) -> _Command:
-    type, help = Parsed("states", to_states), f"Any of {', '.join(SEARCHED)}."
-    return click.option("--state", type=type, help=help, multiple=True, callback=_once)(command)
+    return _filter("--state", metavar="STATES", help=f"Any of {', '.join(SEARCHED)}.")(command)
 
 
 def fields_option(name: str, help: str) -> Callable[[_Command], _Command]:
@@ -64,10 +47,20 @@ def fields_option(name: str, help: str) -> Callable[[_Command], _Command]:
 
 
 def _fields(_: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
-    try:
-        return to_fields(pairs) or None
-    except ConfigError as error:
-        raise click.BadParameter(printable(str(error))) from None
+    fields: dict[str, str | None] = {}
+    for pair in pairs:
+        name, found, value = (part.strip() for part in pair.partition("="))
+        if not (name and found):
+            raise click.BadParameter("Write a field, = and a value, as in order_id=7.")
+        if name in fields:
+            raise click.BadParameter(f"{name!r:.80} is given twice. Give each field once.")
+        fields[name] = None if value == "null" else value
+    return fields or None
+
+
+def with_terms(filters: Filters, terms: tuple[str, ...]) -> Filters:
+    """The commands that only look take a search as their arguments too."""
+    return {**filters, "search": " ".join([filters["search"] or "", *terms])} if terms else filters
 
 
 def any_given(filters: Filters) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from jobqueue.admin.grammar import preview
 from jobqueue.cli import output
 from jobqueue.cli.asking import confirm, should_ask, yes_option
 from jobqueue.cli.common import connect, connection_options, json_option, location
@@ -44,18 +45,22 @@ def schedules(text: str, limit: int | None, as_json: bool) -> None:
         output.show_json_lines(found[:limit])
     else:
         columns = [Column("NAME"), Column("JOB", 16), Column("QUEUE", 8), Column("WHEN", 24)]
-        rows = (_row(status, now) for status in found[:limit])
-        output.show_lines(table([*columns, Column("NEXT"), Column("LAST")], rows))
+        rows = (_row(client, status, now) for status in found[:limit])
+        output.show_lines(
+            table([*columns, Column("NEXT"), Column("LAST"), Column("PAYLOAD", 8)], rows)
+        )
     if limit and len(found) > limit:
         warn(f"These are the first {limit:,}. Give part of a name, or raise --limit.")
 
 
-def _row(status: ScheduleStatus, now: datetime) -> list[str]:
+def _row(client: Client, status: ScheduleStatus, now: datetime) -> list[str]:
     last = relative(status.last_at, now) if status.last_at else "never"
     if status.skipped_at:
         last += f"; skipped {relative(status.skipped_at, now)}"
     next_run = "paused" if status.paused else relative(status.next_at, now)
-    return [status.name, short_name(status.job), status.queue, status.when, next_run, last]
+    payload, unreadable = client.schedule_payload(status.name)
+    about = status.name, short_name(status.job), status.queue, status.when
+    return [*about, next_run, last, unreadable or preview(payload)]
 
 
 @click.group()

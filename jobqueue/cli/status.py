@@ -1,8 +1,6 @@
 """`jobqueue status`."""
 
-import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 import click
@@ -11,7 +9,6 @@ from jobqueue.admin.doctor import unserved_queues
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import Column, table
-from jobqueue.client import Client
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
@@ -33,11 +30,15 @@ def status(as_json: bool, watch: bool) -> None:
         _print(client.status(), as_json)
         return
     with suppress(KeyboardInterrupt):
-        if sys.stdout.isatty() and not as_json:
-            _redraw(client)
-        else:
-            for reading in _readings(client):
-                _print(reading, as_json)
+        while True:
+            try:
+                reading: Status | Unavailable = client.status()
+            except Unavailable as error:  # An outage is when someone most wants to keep watching.
+                reading = error
+            if not as_json:
+                click.clear()  # It does nothing to a pipe.
+            _print(reading, as_json)
+            time.sleep(_WATCH_PERIOD)
 
 
 def _print(reading: Status | Unavailable, as_json: bool) -> None:
@@ -47,23 +48,6 @@ def _print(reading: Status | Unavailable, as_json: bool) -> None:
         output.show_json(reading)
     else:
         output.show_lines(_describe(reading))
-
-
-def _readings(client: Client) -> Iterator[Status | Unavailable]:
-    """Never ends: an outage is when someone most wants to keep watching."""
-    while True:
-        try:
-            yield client.status()
-        except Unavailable as error:
-            yield error
-        time.sleep(_WATCH_PERIOD)
-
-
-def _redraw(client: Client) -> None:
-    for reading in _readings(client):
-        lines = _describe(reading) if isinstance(reading, Status) else [printable(str(reading))]
-        click.clear()
-        output.show_lines(lines)
 
 
 def _describe(status: Status) -> list[str]:

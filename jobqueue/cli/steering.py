@@ -6,13 +6,7 @@ import click
 
 from jobqueue.admin.filters import PENDING, UNFINISHED, Filters
 from jobqueue.cli import output
-from jobqueue.cli.asking import (
-    ask_about_many,
-    ask_about_others,
-    confirm,
-    should_ask,
-    yes_option,
-)
+from jobqueue.cli.asking import ask_about_many, ask_about_others, confirm, should_ask, yes_option
 from jobqueue.cli.common import (
     DURATION,
     connect,
@@ -22,13 +16,11 @@ from jobqueue.cli.common import (
     split_targets,
 )
 from jobqueue.cli.filters import any_given, filter_options, state_option
-from jobqueue.cli.jobs import show_jobs
+from jobqueue.cli.listings import sum_up
 from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.model.names import to_id
 from jobqueue.model.wording import counted, describe_running
-
-_JOBS_ASKED_ABOUT = 5
 
 
 @click.command()
@@ -127,23 +119,13 @@ def cancel(
 
 
 def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> None:
-    chosen, total = client.select(**filters).pending().pinned(), None
-    nothing = f"No ready, delayed or waiting jobs match at {location(client)}."
-    if dry_run or should_ask(yes):
-        with output.progress("Searching") as advance:
-            total = chosen.count(advance)
-        if not total:
-            client.store.require_all()
-            say(nothing)
-            return
-        show_jobs(chosen.jobs(_JOBS_ASKED_ABOUT), client.now())
-        ask_about_many(client, chosen, "Cancel", counted(total, "job"), dry_run)
-    if dry_run:
-        return
-    with output.progress("Cancelling", total) as advance:
-        done = chosen.cancel(advance)
-    told = f"Cancelled {counted(done.count, 'job')}." if done.count else nothing
-    say(told + describe_running(done.running))
+    chosen = client.select(**filters).pending().pinned()
+    if ask_about_many(client, chosen, "Cancel", "job", dry_run=dry_run, yes=yes):
+        with output.progress("Cancelling") as advance:
+            done = chosen.cancel(advance)
+        if found := done.count + done.running:
+            say(f"Cancelled {counted(done.count, 'job')}.{describe_running(done.running)}")
+        sum_up(client, chosen, found, "ready, delayed or waiting job")
 
 
 @click.command()

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from jobqueue.client import Client
 from jobqueue.dashboard import editing
+from jobqueue.dashboard.questions import schedule_form
 from jobqueue.dashboard.visit import Visit
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.signalling import parse_value
@@ -65,28 +66,22 @@ def _run_schedule(visit: Visit, name: str) -> str:
     return f"The schedule {name} has queued the job {job.id}."
 
 
-def _set_schedule(visit: Visit, name: str) -> str:
-    client, given = visit.client, {key: text.strip() or None for key, text in visit.form.items()}
-    cron, tz, every = given.get("cron"), given.get("tz"), given.get("every")
-    if every and not cron:
+def _set_schedule(visit: Visit, target: str) -> str:
+    client, typed = visit.client, {key: text.strip() for key, text in visit.form.items()}
+    name, shown = target or typed.get("name", ""), schedule_form(client, target) if target else {}
+    if not target and any(each.name == name for each in client.schedules(text=name)):
+        raise ConfigError(f"name is {name!r}, which a schedule has already. Edit that one.")
+    changed = {key for key, text in typed.items() if text != shown.get(key, "")}
+    job, queue = None, typed["queue"] or None if "queue" in changed else None
+    if changed & {"job", "payload"} or not target:
+        payload = typed.get("payload") or "{}"
+        editing.refuse_mask("payload", payload, shown.get("payload", ""))
+        job = job_named(client.store, typed.get("job", ""), payload.encode())
+    cron, tz, every = (typed.get(key) or None for key in ("cron", "tz", "every"))
+    if every and not cron and "tz" not in changed:
         tz = None  # The form keeps the zone of the cron that the interval replaces.
-    if name:
-        client.set_schedule(name, cron=cron, tz=tz, every=every)
-        return f"The schedule {name} is changed."
-    name = given.get("name") or ""
-    if _has_schedule(client, name):
-        raise ConfigError(f"There is a schedule {name!r} already. Edit it, or pick another name.")
-    job = job_named(client.store, given.get("job") or "", (given.get("payload") or "{}").encode())
-    client.set_schedule(name, job, cron=cron, tz=tz, every=every)
+    client.set_schedule(name, job, cron=cron, tz=tz, every=every, queue=queue)
     return f"The schedule {name} is set."
-
-
-def _has_schedule(client: Client, name: str) -> bool:
-    try:
-        client.schedule(name)
-    except NotFound:
-        return False
-    return True
 
 
 def _signal(visit: Visit, id: str) -> str:

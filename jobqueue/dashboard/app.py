@@ -1,6 +1,7 @@
 """Puts the pages, the actions and the gate together."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -22,10 +23,9 @@ _View = Callable[[Visit], Response]
 
 _PAGES: dict[str, _View] = {
     "/": pages.overview,
-    "/failed": pages.failed,
+    "/failed": partial(pages.jobs, tab="failed"),
     "/failed/{action}": bulk_actions.confirm,
     "/jobs/{action}": bulk_actions.confirm,
-    "/find": pages.find,
     "/classes": pages.classes,
     "/ask/{action}": questions.ask,
     "/jobs": pages.jobs,
@@ -48,7 +48,8 @@ _REFUSALS = {
     NotFound: (404, "Nothing here"),
     WrongState: (409, "Nothing was changed"),
 }
-_LARGEST_FORM = 256 * 1024
+_LARGEST_FORM = 32 * 2**20
+"""It has room for the largest payload that is allowed by default, quoted."""
 
 
 def create_app(
@@ -80,11 +81,13 @@ def assemble(console: Console) -> Starlette:
 
 def _endpoint(console: Console, view: _View) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        body = b""
+        body = bytearray()
         async for chunk in request.stream():
-            if len(body := body + chunk) > _LARGEST_FORM:
+            body += chunk
+            if len(body) > _LARGEST_FORM:
                 return Response("The form is too large.", 413, media_type="text/plain")
-        form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+        form = {name: text.replace("\r\n", "\n") for name, text in fields}
         return await run_in_threadpool(_answer, view, Visit(console, request, form))
 
     return endpoint
@@ -95,4 +98,6 @@ def _answer(view: _View, visit: Visit) -> Response:
         return view(visit)
     except JobQueueError as error:
         status, title = _REFUSALS.get(type(error), (503, "Redis cannot be used"))
-        return visit.say(title, str(error), status)
+        # Other refusals of a value begin with its name.
+        fields = (*error.fields, "payload") if isinstance(error, PayloadError) else ()
+        return visit.say(title, str(error), status, fields or str(error).split()[:1])

@@ -4,21 +4,20 @@ The question pins the selection, and its address carries that time to the answer
 arrives or fails in between is left alone.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
 from starlette.responses import Response
 
+from jobqueue.admin.filters import to_moment
 from jobqueue.admin.search import Progress
-from jobqueue.admin.selection import Retried, Selection
+from jobqueue.admin.selection import Selection
 from jobqueue.dashboard.bulk import BulkRun
 from jobqueue.dashboard.rendering import bulk_path
-from jobqueue.dashboard.search import PAGE, Search, unfinished_after
+from jobqueue.dashboard.search import MOST_TICKED, Search
 from jobqueue.dashboard.visit import Visit
-from jobqueue.model.durations import Rate, format_duration, to_rate
+from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError, NotFound
-from jobqueue.model.records import State
 from jobqueue.model.wording import counted, describe_running
 
 _DOING = {"retry": "Retrying", "delete": "Deleting", "cancel": "Cancelling"}
@@ -40,13 +39,11 @@ class _Choice:
     def of(cls, visit: Visit) -> "_Choice":
         if (action := visit.request.path_params["action"]) not in _DOING:
             raise NotFound(f"There is no action {action!r:.40}. Use retry, delete or cancel.")
-        search, ticked = Search.of(visit), _ticked(visit)
+        search, ticked = Search.of(visit, "" if action == "cancel" else "failed"), _ticked(visit)
         chosen = search.selection if ticked is None else visit.client.select(ids=ticked)
         chosen = chosen.pending() if action == "cancel" else chosen.failed()
-        chosen = replace(chosen, as_of=visit.time("until")).pinned()
-        if action != "cancel":
-            search = Search(visit, State.FAILED)
-        return cls(action, search, ticked, chosen)
+        until = to_moment(visit.text("until")) if visit.text("until") else None
+        return cls(action, search, ticked, replace(chosen, as_of=until).pinned())
 
     @property
     def noun(self) -> str:
@@ -54,27 +51,26 @@ class _Choice:
 
     def address(self, **more: object) -> str:
         where = {"state": self.search.state, "id": self.ticked, "until": self.selection.as_of}
-        return self.search.visit.url(bulk_path(self.action), **self.search.terms, **where, **more)
+        return self.search.visit.url(bulk_path(self.action), q=self.search.text(), **where, **more)
 
 
 def confirm(visit: Visit) -> Response:
     choice = _Choice.of(visit)
     step = choice.selection.count_page(visit.text("cursor") or None)
-    count = (visit.number("count") or 0) + step.count
     if step.cursor:
-        unfinished = unfinished_after(visit, step, choice.address, count=count)
-        return visit.page("counting", choice=choice, count=count, unfinished=unfinished)
+        return visit.page("counting", choice=choice, step=step)
     causes = [] if choice.ticked else choice.search.causes(_EXAMPLES)
-    jobs = [] if causes else choice.selection.page(most=PAGE if choice.ticked else _EXAMPLES).jobs
+    jobs = [] if causes else choice.selection.page(most=len(choice.ticked or ()) or _EXAMPLES).jobs
     return visit.page(
         "confirm",
         choice=choice,
-        count=count,
+        count=step.count,
+        unseen=step.unseen,
         causes=causes,
         jobs=jobs,
         consequences=[] if choice.action == "retry" else choice.selection.consequences(),
-        rates={rate: count / to_rate(rate).per_second for rate in _RATES},
-        target=choice.address(count=count),
+        rates={rate: step.count / to_rate(rate).per_second for rate in _RATES},
+        target=choice.address(count=step.count),
     )
 
 
@@ -93,7 +89,8 @@ def apply(visit: Visit) -> Response:
 
 def _perform(choice: _Choice, rate: Rate | None, progress: Progress) -> str:
     if choice.action == "retry":
-        return _tell(choice.selection.retry(rate, progress))
+        retried = choice.selection.retry(rate, progress)
+        return " ".join([str(retried), *retried.refusals()])
     if choice.action == "delete":
         return f"Deleted {counted(choice.selection.delete(progress), 'failed job')}."
     done = choice.selection.cancel(progress)
@@ -105,14 +102,6 @@ def _ticked(visit: Visit) -> list[str] | None:
     ids = visit.request.query_params.getlist("id")
     if not ids and not visit.text("ticked"):
         return None
-    if not 0 < len(ids) <= PAGE:
-        raise ConfigError(f"{len(ids)} jobs are selected. Tick from 1 to {PAGE}, or use a filter.")
+    if not 0 < len(ids) <= MOST_TICKED:
+        raise ConfigError(f"{len(ids)} jobs are selected. Tick 1 to {MOST_TICKED}, or search.")
     return ids
-
-
-def _tell(retried: Retried) -> str:
-    spread = f", spread over {format_duration(retried.seconds)}" if retried.seconds >= 1 else ""
-    told = f"Retried {counted(retried.count, 'job')}{spread}."
-    for reason, jobs in Counter(retried.blocked.values()).items():
-        told += f" {jobs:,} stayed failed: {reason}."
-    return told

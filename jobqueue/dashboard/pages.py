@@ -5,21 +5,18 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from jobqueue.admin.filters import PENDING
+from jobqueue.admin.doctor import unserved_queues
 from jobqueue.dashboard import chart, drawing, timeline
-from jobqueue.dashboard.search import PAGE, STATES, Search
+from jobqueue.dashboard.search import MOST_TICKED, PAGE, Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.history.statistics import ClassStats
-from jobqueue.model.errors import ConfigError, NotFound
-from jobqueue.model.failure import Reason
-from jobqueue.model.overview import COUNTED_STATES
+from jobqueue.model.errors import ConfigError, NotFound, Unavailable
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 
 _SCHEDULES_SHOWN = 100
 _NEWEST_FAILURES = 8
 _TOP_ROWS = range(6, 11)
 """The overview's top cards are as tall as the table of queues, within these bounds."""
-_WORKFLOW_STATES = (State.RUNNING, State.WAITING, State.FAILED, State.SUCCEEDED, State.CANCELLED)
 _CLASS_ORDERS: dict[str, Callable[[ClassStats], float]] = {
     "busy": lambda stats: stats.seconds,
     "runs": lambda stats: stats.runs,
@@ -31,11 +28,9 @@ _CLASS_ORDERS: dict[str, Callable[[ClassStats], float]] = {
 
 def overview(visit: Visit) -> Response:
     client, status = visit.client, visit.status
-    unserved = (name for name in status.queues if not any(w.serves(name) for w in status.workers))
     return visit.page(
         "overview",
-        stranded=[name for name in unserved if status.queues[name].ready],
-        paused=[name for name, queue in status.queues.items() if queue.paused],
+        stranded=unserved_queues(status),
         chart=chart.of_outcomes(
             client.throughput(), status.now, step=60 if visit.text("chart") == "1h" else 10, bars=60
         ),
@@ -46,47 +41,24 @@ def overview(visit: Visit) -> Response:
     )
 
 
-def failed(visit: Visit) -> Response:
-    return _job_list(visit, Search(visit, State.FAILED))
-
-
-def jobs(visit: Visit) -> Response:
-    return _job_list(visit, Search.of(visit))
-
-
-def _job_list(visit: Visit, search: Search) -> Response:
+def jobs(visit: Visit, tab: str = "") -> Response:
+    """A search for nothing but an id leads to its job or workflow."""
+    with suppress(NotFound, Unavailable):
+        return RedirectResponse(visit.url("/show", id=visit.client.show(visit.text("q")).id), 303)
+    search = Search.of(visit, tab)
+    step = search.step()
+    # Ticked rows stay, even if new ones have pushed them off the page.
+    on_page = {job.id for job in step.jobs}
+    ticked = [id for id in visit.text("ticked").split()[:MOST_TICKED] if id not in on_page]
     return visit.page(
         "jobs",
         search=search,
-        listing=search.listing(),
+        step=step,
+        jobs=[*step.jobs, *visit.client.jobs(ids=ticked, state=search.state)],
+        is_unfinished=step.cursor and len(step.jobs) < PAGE,
+        count=search.count() if step.cursor else step.count,
         causes=search.causes(20 if visit.text("causes") else 5),
-        all_causes=bool(visit.text("causes")),
-        counts=_counts(visit, search),
-        pending=PENDING,
-        reasons=list(Reason),
-        page=visit.number("page") or 1,
-        is_continued=bool(visit.text("cursor")),
     )
-
-
-def _counts(visit: Visit, search: Search) -> dict[State, int | None]:
-    """For the tabs. A count that would ignore one of the filters is left out."""
-    counts: dict[State, int | None] = dict.fromkeys(STATES)
-    if search.terms.keys() - {"queue"}:
-        return counts
-    chosen = search.terms.get("queue", "").lower()
-    queues = [queue for name, queue in visit.status.queues.items() if chosen in ("", name)]
-    for state in COUNTED_STATES:
-        counts[State(state)] = sum(getattr(queue, state) for queue in queues)
-    return counts if chosen else {**counts, **visit.client.history_counts()}
-
-
-def find(visit: Visit) -> Response:
-    """The field in the top bar takes an id or any text."""
-    address = visit.url("/jobs", text=visit.text("text"))
-    with suppress(NotFound):
-        address = visit.url("/show", id=visit.client.show(visit.text("text")).id)
-    return RedirectResponse(address, 303)
 
 
 def show(visit: Visit) -> Response:
@@ -104,19 +76,10 @@ def show(visit: Visit) -> Response:
 
 
 def workflows(visit: Visit) -> Response:
-    text, page = visit.text("state").lower(), visit.number("page") or 1
-    if text and text not in _WORKFLOW_STATES:
-        raise ConfigError(f"state is {text!r:.40}. Use {', '.join(_WORKFLOW_STATES)}.")
-    state = State(text) if text else None
+    state, page = visit.text("state").lower() or None, visit.number("page") or 1
     flows = visit.client.workflows(state=state, offset=(page - 1) * PAGE, limit=PAGE + 1)
-    return visit.page(
-        "workflows",
-        flows=flows[:PAGE],
-        states=_WORKFLOW_STATES,
-        state=state,
-        page=page,
-        has_more=len(flows) > PAGE,
-    )
+    has_more = len(flows) > PAGE
+    return visit.page("workflows", flows=flows[:PAGE], state=state, page=page, has_more=has_more)
 
 
 def classes(visit: Visit) -> Response:

@@ -78,12 +78,12 @@ def _edit_and_retry(client: Client, id: str) -> Question:
     job = client.show(id)
     if isinstance(job, WorkflowRecord) or job.state is not State.FAILED:
         raise WrongState(f"{job.id} is not a failed job: it is {job.state}.")
-    texts = editing.texts_of(job.payload)
-    fields = [Field(editing.PREFIX + name, name, text) for name, text in texts.items()]
+    fields = [Field(editing.PREFIX + n, n, editing.text_of(v)) for n, v in job.payload.items()]
     fields += [Field(editing.NEW_NAME, "Another field"), Field(editing.NEW_VALUE, "Its value")]
     return Question(
         f"Edit and retry {short_name(job.job)} {job.id}",
-        "Only the fields that you change are written, after a check against the job's class.",
+        "Only the fields that you change are written, after a check against the job's class. "
+        "null clears a field.",
         "Retry",
         fields=fields,
         is_destructive=False,
@@ -149,26 +149,32 @@ def _delete_schedule(client: Client, name: str) -> Question:
 
 
 def _set_schedule(client: Client, name: str) -> Question:
-    cron = zone = every = ""
-    if name:
-        schedule = client.schedule(name)
-        cron, zone = schedule.cron or "", schedule.tz or ""
-        every = _exactly(schedule.every) if schedule.every else ""
+    now = schedule_form(client, name) if name else {}
     fields = [
-        Field("cron", "Cron", cron, example="30 2 * * mon-fri"),
-        Field("tz", "Time zone of the cron", zone, example="UTC"),
-        Field("every", "Or an interval", every, example="15m"),
+        Field(key, label, now.get(key, ""), example)
+        for key, label, example in (
+            ("name", "Name", "digest:customer-42"),
+            ("cron", "Cron", "30 2 * * mon-fri"),
+            ("tz", "Time zone of the cron", "UTC"),
+            ("every", "Or an interval", "15m"),
+            ("job", "Job class", "SendDigest"),
+            ("payload", "Payload, as JSON", '{"customer_id": 42}'),
+            ("queue", "Queue", "that of the class"),
+        )
+        if key in now or not name
     ]
-    if name:
-        title, text = f"Change the schedule {name}", f"Now it is: {schedule.when}."
-    else:
-        title, text = "New schedule", "The job is one of the classes that the workers run."
-        fields[:0] = [
-            Field("name", "Name", example="digest:customer-42"),
-            Field("job", "Job class", example="SendDigest"),
-            Field("payload", "Payload", example='{"customer_id": 42}'),
-        ]
+    title = f"Change the schedule {name}" if name else "New schedule"
+    text = "The job is one of the classes that the workers run."
     return Question(title, text, "Save", fields=fields, is_destructive=False)
+
+
+def schedule_form(client: Client, name: str) -> dict[str, str]:
+    """A payload that cannot be read here is left out, and so stays as it is."""
+    schedule, (payload, unreadable) = client.schedule(name), client.schedule_payload(name)
+    every = _exactly(schedule.every) if schedule.every else ""
+    form = {"cron": schedule.cron or "", "tz": schedule.tz or "", "every": every}
+    job = {} if unreadable else {"job": schedule.job, "payload": editing.text_of(payload)}
+    return form | job | {"queue": schedule.queue}
 
 
 def _exactly(seconds: float) -> str:

@@ -1,35 +1,18 @@
 """The templates, and the ways in which they write values."""
 
 from collections.abc import Mapping
-from itertools import islice
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic_core import to_json
 
+from jobqueue.admin.grammar import preview
 from jobqueue.dashboard.chart import format_time
 from jobqueue.model.durations import format_duration
 from jobqueue.model.text import mask_urls, printable
 from jobqueue.model.wording import amount, counted, describe_missing, relative, short_name
 
-FILTER_LABELS = {
-    "text": "Text",
-    "payload": "Payload",
-    "job": "Class",
-    "queue": "Queue",
-    "since": "Since",
-    "older_than": "Older than",
-    "error": "Error",
-    "cause": "Cause",
-    "reason": "Reason",
-    "waiting_for": "Waiting for",
-    "workflow": "Workflow",
-    "worker": "Worker",
-}
-"""By the filters' names in a URL."""
-
 _PAYLOAD_SHOWN = 20_000
-_PREVIEW_FIELDS, _PREVIEW_VALUE = 12, 60
 
 
 def _harmless(value: object) -> object:
@@ -52,16 +35,6 @@ def bulk_path(action: str) -> str:
     return "/jobs/cancel" if action == "cancel" else f"/failed/{action}"
 
 
-def _preview(payload: Mapping[str, object]) -> str:
-    """One line. Each value is cut by itself, so that a long one does not hide the others."""
-    fields = []
-    for name, value in islice(payload.items(), _PREVIEW_FIELDS):
-        text = mask_urls(to_json(value).decode())
-        cut = "…" if len(text) > _PREVIEW_VALUE else ""
-        fields.append(f"{name}={text[:_PREVIEW_VALUE]}{cut}")
-    return " ".join(fields)
-
-
 templates = Environment(
     loader=PackageLoader("jobqueue.dashboard"),
     autoescape=True,
@@ -71,7 +44,7 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.globals.update(labels=FILTER_LABELS, bulk_path=bulk_path)
+templates.globals.update(bulk_path=bulk_path)
 templates.filters.update(
     counted=counted,
     describe_missing=describe_missing,
@@ -82,5 +55,5 @@ templates.filters.update(
     relative=relative,
     short=short_name,
     payload=_payload,
-    preview=_preview,
+    preview=preview,
 )

@@ -1,9 +1,8 @@
 """What a view is given: the dashboard's own state, and one request."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -17,7 +16,6 @@ from jobqueue.dashboard.gate import Rules
 from jobqueue.dashboard.rendering import templates
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.overview import Status
-from jobqueue.model.records import JobRecord
 
 _PLAIN_PATH = re.compile(r"(/[\w~%-][\w.~%-]*)+", re.ASCII)
 
@@ -67,14 +65,6 @@ class Visit:
             raise ConfigError(f"{name} is {text!r:.40}. Use a whole number of up to 13 digits.")
         return int(text)
 
-    def time(self, name: str) -> datetime | None:
-        if not (text := self.text(name)):
-            return None
-        try:
-            return datetime.fromisoformat(text).astimezone(UTC)
-        except (ValueError, OverflowError):
-            raise ConfigError(f"{name} is {text!r:.40}. Write it like 2027-01-31T09:00Z.") from None
-
     def url(self, path: str, **query: object) -> str:
         """The address of one of the dashboard's paths, wherever the dashboard is mounted."""
         given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
@@ -90,26 +80,24 @@ class Visit:
         return mounted or (".." if self.request.scope["path"].count("/") > 1 else ".")
 
     def page(self, template: str, **values: Any) -> Response:
+        return self._render(template, 200, status=self.status, now=self.status.now, **values)
+
+    def say(
+        self, title: str, message: str, code: int = 200, fields: Sequence[str] = ()
+    ) -> Response:
+        """A page that needs no Redis. After an action, the script shows just its message.
+
+        In a form, it puts that beside the first of `fields` that the form has.
+        """
         return self._render(
-            template, 200, status=self.status, now=self.status.now, why=self._why, **values
-        )
-
-    def say(self, title: str, message: str, code: int = 200) -> Response:
-        """A page that needs no Redis. After an action, the script shows just its message."""
-        return self._render("message", code, status=None, title=title, message=message)
-
-    def _why(self, job: JobRecord) -> str:
-        queue = self.status.queues.get(job.queue)
-        return job.explain(
-            self.status.now,
-            paused=bool(queue and queue.paused),
-            served=any(worker.serves(job.queue) for worker in self.status.workers),
+            "message", code, status=None, title=title, message=message, fields=fields
         )
 
     def _render(self, template: str, code: int, **values: Any) -> Response:
         html = templates.get_template(f"{template}.html").render(
             values,
             url=self.url,
+            visit=self,
             code=code,
             is_live=self.request.method == "GET",
             may_change=not self.console.rules.read_only,

@@ -80,10 +80,12 @@ def _refusal(job_class: type[Job], found: list[Problem]) -> PayloadError:
             problems.append(f"there is no field {place!r:.200}{guess}")
         else:
             problems.append(f"{place:.200}: {message}")
-    return PayloadError(
+    error = PayloadError(
         f"The payload does not fit {job_class.__definition__.name}: {'; '.join(problems)}. "
         f"Its fields are: {', '.join(fields) or 'none'}."
     )
+    error.fields = tuple(".".join(map(str, steps)) for steps, _ in found)
+    return error
 
 
 def _check_keys(job: Job) -> None:
@@ -94,7 +96,7 @@ def _check_keys(job: Job) -> None:
     keys = [key for option in _KEY_OPTIONS if (key := definition.option(option))]
     used = [field for key in keys if key is not True for field in Template(key, "A key").fields]
     for place in _left_to_the_worker(vars(job)):
-        if True in keys or any(_overlap(place, field) for field in used):
+        if True in keys or any(overlap(place, field) for field in used):
             raise PayloadError(
                 f"A key of {definition.name} is made from {place!r}, whose default only a "
                 "worker knows. Give that field a value."
@@ -108,7 +110,7 @@ def _left_to_the_worker(value: Any, within: str = "") -> Iterator[str]:
         yield from _left_to_the_worker(part, f"{within}{name}.")
 
 
-def _overlap(one: str, other: str) -> bool:
+def overlap(one: str, other: str) -> bool:
     """Whether they name the same field, or a field and a part of it."""
     return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from jobqueue.dispatch.by_name import job_named, key_uses
+from jobqueue.dispatch.by_name import job_named, key_uses, overlap
 from jobqueue.dispatch.envelopes import make_envelope, placement_of
 from jobqueue.engine import sealing
 from jobqueue.engine.store import Store
@@ -32,7 +32,8 @@ def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
     """The job with new values, checked against its class. It keeps its context.
 
     Dots reach nested fields, so that the secrets beside them need not be typed again.
-    Text for a field that holds no text is tried as JSON first, since people type it.
+    Text for a field that holds no text is tried as JSON first, since people type it, and as text
+    if the class refuses that.
     """
     try:
         old = Body.read(stored)
@@ -47,19 +48,25 @@ def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
         raise PayloadError("A field and a part of it were both given. Set one of the two.")
     unset = _still_unset(unset, values)
 
-    def payload_with(*, parse_text: bool) -> bytes:
+    def payload_with(parsed: Collection[str]) -> bytes:
         payload = deepcopy(old.payload)
-        for (*steps, last), value in values.items():
+        for name, ((*steps, last), value) in zip(changes, values.items(), strict=False):
             container = reduce(getitem, steps, payload)
             before = container.get(last) if isinstance(container, dict) else container[last]
             value = _with_type_of(before, value)
-            container[last] = _parsed(value, before) if parse_text else value
+            container[last] = _parsed(value, before) if name in parsed else value
         return with_unset(to_json(payload), unset) if unset else to_json(payload)
 
-    try:
-        job = job_named(store, old.name, payload_with(parse_text=True))
-    except PayloadError:
-        job = job_named(store, old.name, payload_with(parse_text=False))
+    parsed, job = set(changes), None
+    while job is None:
+        try:
+            job = job_named(store, old.name, payload_with(parsed))
+        except PayloadError as error:
+            # A refusal of the whole payload, as by a validator, may be due to any of the fields.
+            refused = {n for n in parsed if any(not f or overlap(n, f) for f in error.fields)}
+            if not refused:
+                raise
+            parsed -= refused
     for option in ("ordered_by", "partition_by"):
         key = job.__definition__.option(option)
         if used := [name for name, *_ in values if key and key_uses(key, name)]:

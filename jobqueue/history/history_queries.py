@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobqueue.engine import fanout
 from jobqueue.engine.bodies import whole
@@ -10,6 +10,7 @@ from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import loads, moment
 from jobqueue.engine.store import Store
 from jobqueue.history import packing as history
+from jobqueue.model.durations import format_duration
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, State
 
@@ -54,6 +55,27 @@ def counts(store: Store) -> dict[State, int]:
     rows = store.run("history", {"action": "list"})
     succeeded, cancelled = sum(row[1] for row in rows), sum(row[2] for row in rows)
     return {State.SUCCEEDED: succeeded, State.CANCELLED: cancelled}
+
+
+class Reach(NamedTuple):
+    sentence: str
+    is_full: bool
+
+
+def reach(store: Store) -> Reach:
+    """How far back history has every job."""
+    rows = [each.run("history", {"action": "reach"}) for each in store.every()]
+    if not (starts := [start for start, _, _ in rows if start]):
+        return Reach("History is empty or off, so no job that has ended can be found.", False)
+    start = max((start for start, has_dropped, _ in rows if has_dropped), default=min(starts))
+    age = format_duration(store.now() - start / 1000)
+    is_full = any(is_full for _, _, is_full in rows)
+    why = ", as it is full (history_size)" if is_full else ""
+    return Reach(
+        f"History reaches back {age}{why}. It lacks jobs that ended earlier, "
+        "and those of a class with `history = False`.",
+        is_full,
+    )
 
 
 def walk(

@@ -45,6 +45,16 @@ def to_seconds(value: Duration, what: str = "duration") -> float:
     return float(seconds)
 
 
+def unambiguous(text: str, what: str = "duration") -> str:
+    """For a duration that an operator types, where months are as likely as minutes."""
+    if number := re.fullmatch(rf"\s*({_NUMBER})\s*M\s*", text):
+        raise ConfigError(
+            f"{what} {text!r:.80} could be minutes or months. Write {number[1]:.20}min for "
+            "minutes, and months as days, such as 30d."
+        )
+    return text
+
+
 def _read(value: object) -> float:
     if isinstance(value, timedelta):
         return value.total_seconds()

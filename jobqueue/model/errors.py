@@ -18,6 +18,9 @@ class ConfigError(JobQueueError, ValueError):
 class PayloadError(JobQueueError, ValueError):
     """A value is too large, or would not come back from Redis as it was sent."""
 
+    fields: tuple[str, ...] = ()
+    """The dotted names of those that do not fit the job's class, if that is what is wrong."""
+
 
 class Unavailable(JobQueueError):
     """Redis is out of reach, or cannot take the request now."""

@@ -11,12 +11,14 @@ class Page:
 
     jobs: list[JobRecord]
     count: int
-    """How many jobs this step has found."""
+    """How many jobs the search has found, in this step and those before it."""
     cursor: str | None
     """Where the next step begins. None once the search has looked at everything."""
     examined: int
     total: int
     """About how many jobs the whole search examines."""
+    unseen: list[str]
+    """What it could not look at, in sentences."""
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from zoneinfo import ZoneInfo
 from pydantic_core import to_json
 
 from jobqueue.dispatch.refs import JobRef
-from jobqueue.engine.queries import fleet_queries
+from jobqueue.engine import sealing
+from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.reading import moment, server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
 from jobqueue.jobs.job import Job
-from jobqueue.model.durations import Duration
+from jobqueue.model.durations import Duration, unambiguous
 from jobqueue.model.errors import ConfigError, NotFound, WrongState
 from jobqueue.model.names import to_queue
 from jobqueue.schedules import outcomes, timetable
@@ -81,6 +82,13 @@ class ScheduleActions:
     def schedule(self, name: str) -> ScheduleStatus:
         return self._statuses([self._find(name)])[0]
 
+    def schedule_payload(self, name: str) -> tuple[dict[str, Any], str | None]:
+        """Its job's payload with the secrets masked, or else why that cannot be shown."""
+        if not (job := timetable.job_of(self.store, to_schedule_name(name))):
+            return {}, "Redis has no job for it"
+        body = sealing.opened_body(self.store, timetable.unpacked(job).body)
+        return job_queries.shown_payload(body)
+
     def set_schedule(
         self,
         name: str,
@@ -101,6 +109,7 @@ class ScheduleActions:
             raise WrongState(
                 f"The schedule {name!r} is declared in code. Change it there, or pick another name."
             )
+        every = unambiguous(every, "every") if isinstance(every, str) else every
         timing = changed_timing(earlier.timing if earlier else None, cron, tz, every)
         now = self.store.now()
         fields: dict[str, Any] = {"timing": timing}

@@ -34,7 +34,7 @@ def test_health_needs_a_recent_heartbeat_from_this_host(app, cli, project, serve
 
 def test_doctor_fails_on_a_problem_but_not_on_a_warning(cli, server):
     assert verdicts(cli) == {
-        **dict.fromkeys(("version", "eviction", "memory", "queues"), "ok"),
+        **dict.fromkeys(("version", "eviction", "memory", "queues", "history"), "ok"),
         "persistence": "warning",
         "payloads": "unchecked",
     }

@@ -13,7 +13,9 @@ from starlette.responses import PlainTextResponse
 import jobqueue
 from jobqueue.admin import search
 from jobqueue.dashboard import create_app
-from tests.dashboard.conftest import serving
+from tests.dashboard.conftest import APP, serving
+from tests.support.project import Project
+from tests.support.topologies import Cluster
 from tests.support.waiting import wait_until
 
 expect.set_options(timeout=30_000)
@@ -110,7 +112,7 @@ def test_a_filtered_selection_is_deleted_and_an_outage_is_outlived(
     page.keyboard.press("/")
     page.keyboard.type("Refused\n")
     expect(page.get_by_role("heading", name="2 matching jobs")).to_be_visible()
-    assert "/ops/jobs/failed?text=Refused" in page.url
+    assert "/ops/jobs/failed?q=Refused" in page.url
     page.wait_for_load_state()
     page.get_by_label("Select every job").check()
     page.get_by_role("button", name="Delete selected").click()
@@ -228,13 +230,13 @@ def test_a_long_search_shows_progress_stops_and_goes_on(project, app, open_page,
     monkeypatch.setattr(search, "_EXAMINED_IN_A_STEP", 2)
     project.client.dispatch_many(app.Mail(order_id=number % 5) for number in range(10))
     page, held = open_page("jobs"), []
-    third_step = re.compile("payload=order.*examined=4")
-    page.route(third_step, lambda route: route.continue_() if held else held.append(route))
-    page.get_by_label("Payload", exact=True).fill("order_id=4")
+    later_steps = re.compile("q=order.*cursor=")
+    page.route(later_steps, lambda route: held.append(route) or len(held) == 2 or route.continue_())
+    page.get_by_label("Find jobs").fill("order_id=4")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Looked at 4 of about 10")).to_be_visible()
     page.get_by_role("button", name="Stop").click()
-    held[0].continue_()
+    held[1].continue_()
     expect(page.get_by_text("Looked at 6 of about 10")).to_be_visible()
     page.get_by_role("link", name="Keep searching").click()
     expect(page.get_by_role("heading", name="2 matching jobs")).to_be_visible()
@@ -242,7 +244,7 @@ def test_a_long_search_shows_progress_stops_and_goes_on(project, app, open_page,
     page.get_by_role("button", name="Cancel 2 jobs").click()
     expect(page.get_by_role("status")).to_have_text("Cancelled 2 jobs.")
     page.go_back()
-    expect(page.get_by_label("Payload", exact=True)).to_have_value("")
+    expect(page.get_by_label("Find jobs")).to_have_value("")
 
 
 def test_no_screen_is_wider_than_a_phone_or_a_tablet(project, app, open_page):
@@ -260,3 +262,93 @@ def test_no_screen_is_wider_than_a_phone_or_a_tablet(project, app, open_page):
         for path in (*SCREENS, f"show?id={flow.id}", f"show?id={failed.id}"):
             page.goto(path)
             assert page.evaluate(TOO_WIDE) == [], (width, path)
+
+
+def test_a_finished_long_search_stays_live(project, app, open_page, monkeypatch):
+    monkeypatch.setattr(search, "_EXAMINED_IN_A_STEP", 2)
+    project.client.dispatch_many(app.Mail(order_id=number) for number in range(5))
+    page = open_page()
+    page.keyboard.press("/")
+    page.keyboard.type("order_id=4 queue:mail\n")
+    expect(page.get_by_role("heading", name="1 matching job")).to_be_visible()
+    app.Mail(order_id=4).dispatch()
+    expect(page.get_by_role("heading", name="2 matching jobs")).to_be_visible()
+
+
+def test_by_keyboard_a_tick_outlasts_its_page_and_the_focus_a_dialog(
+    project, app, fail, open_page, monkeypatch
+):
+    monkeypatch.setattr("jobqueue.dashboard.search.PAGE", 2)
+    monkeypatch.setattr("jobqueue.dashboard.pages.PAGE", 2)
+    [id] = fail(app.Mail(problem="down"))
+    page = open_page("failed")
+    page.get_by_label(f"Select {id}").press("Space")
+    later = fail(*(app.Charge(problem="declined") for _ in range(3)))
+    page.get_by_role("button", name="2 new failures").click()
+    expect(page.locator("tr[id^=failed-]")).to_have_count(3)
+    page.reload()
+    expect(page.get_by_label(f"Select {id}")).to_be_checked()
+    project.open_gate("mended")
+    page.get_by_label(f"Select {id}").press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Retry 1 failed job?")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
+    expect(page.locator("#matches :focus")).to_have_count(1)
+    assert {job.id for job in project.client.failed()} == set(later)
+
+
+def test_on_a_phone_an_error_is_beside_its_field_and_a_finger_fits(project, app, fail, open_page):
+    [id] = fail(app.Mail(problem="down " * 300))
+    page = open_page("failed", **PHONE)
+    fail(app.Charge(problem="declined"))
+    news = page.get_by_role("button", name="1 new failure")
+    tabs = page.get_by_role("navigation", name="State").bounding_box()
+    assert news.bounding_box()["y"] > tabs["y"] + tabs["height"]
+    for control in page.locator(":is(button, .button, nav a):visible").all():
+        assert control.bounding_box()["height"] >= 44, control.inner_text()
+
+    page.goto(f"show?id={id}")
+    page.get_by_role("link", name="Edit and retry").tap()
+    page.get_by_label("order_id").select_text()
+    page.keyboard.type("seven")
+    page.get_by_label("Its value").press("Enter")
+    expect(page.get_by_label("order_id")).to_be_focused()
+    expect(page.locator("label:has([aria-invalid]) + [role=alert]")).to_be_in_viewport()
+
+
+def test_an_outage_shows_while_updates_are_paused(server, app, fail, page):
+    fail(app.Mail())
+    expect(page.get_by_text("Keeping up")).to_be_visible()
+    page.get_by_role("button", name="Live").click()
+    expect(page.get_by_text("Keeping up")).to_be_hidden()
+    server.stop()
+    expect(page.get_by_role("alert")).to_contain_text("is unavailable")
+    server.start()
+    expect(page.locator("#live")).to_have_text("Paused")
+
+
+def test_with_a_partition_down_a_search_says_so_and_recovers(tmp_path, browser, monkeypatch):
+    monkeypatch.setattr("jobqueue.partitions.partition.TRUST_FOR", 0)
+    config = ("--cluster-require-full-coverage", "no", "--appendonly", "yes")
+    with (
+        Cluster(tmp_path, config=config) as cluster,
+        Project(tmp_path, cluster.url) as project,
+        serving(create_app(project.client, auth=lambda _: True)) as address,
+        browser.new_page(base_url=address) as page,
+    ):
+        project.client.set_partitions(3)
+        app = project.app(APP)
+        for _ in range(6):
+            app.Mail(order_id=7).dispatch()
+        node = cluster.node_for(project.client.store.partitions[1].keys.prefix)
+        node.stop()
+        wait_until(lambda: project.client.status().missing_partitions)
+        for path in SCREENS:
+            assert page.goto(path).ok, path
+            expect(page.locator("#runs")).to_contain_text("1 partition cannot be reached")
+        page.keyboard.press("/")
+        page.keyboard.type("order_id=7\n")
+        expect(page.get_by_role("heading", name="4 matching jobs")).to_be_visible()
+        expect(page.get_by_label("What was not searched")).to_contain_text("cannot be reached")
+        node.start()
+        expect(page.get_by_role("heading", name="6 matching jobs")).to_be_visible()

@@ -95,17 +95,17 @@ def test_a_job_is_found_by_what_its_row_shows_in_any_state(project, app, fail, w
     ]:
         assert listed(web.get("/jobs", params=query)) == expected
     assert "order_id=4711" in web.get("/jobs?state=delayed").text
-    assert "Succeeded on try 1" in web.get(f"/find?text={done}").text
-    assert listed(web.get("/find?text=Charge")) == [delayed]
+    assert "Succeeded on try 1" in web.get(f"/jobs?q={done}").text
+    assert listed(web.get("/jobs?q=Charge")) == [delayed]
 
 
-def test_every_filter_in_force_is_shown_and_can_be_removed(project, app, fail, web):
-    fail(app.Mail(problem="refused"), app.Charge(problem="declined"))
+def test_the_box_shows_every_filter_that_a_link_has_set(project, app, fail, web):
+    id, _ = fail(app.Mail(problem="no luck"), app.Charge(problem="declined"))
     [cause] = project.client.causes(queue="mail")
-    page = web.get(f"/failed?cause={cause.id}&text=declined")
-    assert "Text declined" in text_of(page)
-    assert f"Cause {cause.id}" in text_of(page)
-    assert "Cause OSError refused" in text_of(web.get(address_in(page, 'badge chip" href')))
+    page = web.get(f"/failed?cause={cause.id}&text=no+luck&payload=order_id%3D0")
+    shown = address_in(page, 'name="q" value')
+    assert shown == f'text:"no luck" cause:{cause.id} order_id=0'
+    assert listed(page) == listed(web.get("/failed", params={"q": shown})) == [id]
 
 
 def test_cancelling_by_filter_spares_other_jobs_and_later_ones(project, app, web):
@@ -162,7 +162,7 @@ def test_a_bulk_retry_leaves_a_job_of_unknown_outcome_and_says_so(project, web):
     project.client.pause("default")
     for query in ("", f"id={ref.id}"):
         answer = text_of(web.post(confirmed(web.get(f"/failed/retry?{query}"))))
-        assert "1 stayed failed: the outcome is unknown" in answer
+        assert f"1 job stayed failed ({ref.id}): the outcome is unknown" in answer
     answer = web.post(confirmed(web.get("/failed/retry?reason=outcome_unknown")))
     assert "Retried 1 job." in answer.text
 

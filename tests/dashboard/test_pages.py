@@ -35,7 +35,7 @@ def test_bad_input_gets_a_short_reason(web):
         ("/failed?since=yesterday", 400, "neither a duration"),
         ("/failed?queue=a+b", 400, "is not a queue name"),
         ("/failed?cursor=x", 400, "no cursor"),
-        ("/jobs?payload=4711", 400, "order_id=7"),
+        ("/jobs?q=queue:a+queue:b", 400, "given twice"),
         ("/jobs?page=-1", 400, "whole number"),
         ("/jobs?state=gone", 400, "is not a state"),
         ("/show?id=nope", 404, "is not a job id"),
@@ -139,7 +139,9 @@ def test_workflows_and_schedules_are_shown(project, app, web):
     wait_until(lambda: "succeeded 1 failed 1" in text_of(web.get(f"/show?id={flow.id}")))
     assert flow.id in web.get("/workflows").text
     assert flow.id in web.get(f"/show?id={next(project.client.failed()).id}").text
-    wait_until(lambda: "30 2 29 2 * Europe/Berlin never" in text_of(web.get("/schedules")))
+    wait_until(
+        lambda: re.search(r"30 2 29 2 \* Europe/Berlin .* never", text_of(web.get("/schedules")))
+    )
     web.post(f"/do/cancel?target={flow.id}")
     assert flow.status() == "cancelled"
     assert "cannot be retried" in web.get(f"/show?id={flow.id}").text
@@ -175,7 +177,7 @@ def test_a_schedule_is_set_changed_paused_run_and_deleted(project, app, fail, we
 def test_a_job_is_mended_on_its_page_and_its_timeline_tells_all(project, app, fail, web):
     [id] = fail(app.Stubborn(problem="no luck"))
     form = web.get(f"/ask/retry?target={id}")
-    shown = dict(re.findall(r'name="(field:\w+)" value="([^"]*)"', form.text))
+    shown = dict(re.findall(r'name="(field:\w+)"[^>]* value="([^"]*)"', form.text))
     assert "hunter2" not in form.text
     assert web.post(confirmed(form), data=shown | {"field:order_id": "x"}).status_code == 400
     answer = web.post(confirmed(form), data=shown | {"field:problem": "", "field:order_id": "7"})

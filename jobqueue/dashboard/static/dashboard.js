@@ -3,7 +3,7 @@
 // A link or form marked `data-confirm` leads to a question, which is shown in the dialog.
 // A link marked `data-more` leads to the next step of a long search, and is followed until Stop.
 
-import { shield, shielding, tick, update } from "./steady.js";
+import { restoreTicks, shield, shielding, tick, tickedIds, update } from "./steady.js";
 import { localize, switchZone } from "./times.js";
 
 const PERIOD = 1000;
@@ -13,7 +13,8 @@ const [dialog, toast, trouble, live, news] = ["#dialog", "#toast", "#trouble", "
 let isPaused = false;
 let isSending = false;
 let isStopped = false;
-let address = location.href;
+// The step at which a long search stands. Once that has ended, it begins again out of sight.
+let nextStep = null;
 let newest = 0;
 let refreshTimer, toastTimer;
 
@@ -40,39 +41,59 @@ async function refresh(mode = "hold") {
   clearTimeout(refreshTimer);
   const turn = ++newest;
   const began = performance.now();
-  if (mode !== "hold" || !(isPaused || document.hidden)) {
-    const reply = await ask(address);
-    if (turn !== newest) return;
+  let steps = 0;
+  if (mode !== "hold" || !document.hidden) {
+    let [reply, address] = [null, nextStep ?? location.href];
+    while (address) {
+      reply = await ask(withTicks(address));
+      if (turn !== newest) return;
+      steps++;
+      const more = !nextStep && !isPaused && reply.isOk && $("main [data-more]", reply.page);
+      address = more && new URL(more.getAttribute("href"), reply.url);
+    }
+    // While updates are paused it still asks, so that an outage shows.
     showLink(reply);
-    if (reply.isUp) show(reply.page, mode);
+    if (reply.isUp && (mode !== "hold" || !isPaused)) show(reply.page, mode);
     if (reply.isOk && searchOn()) return;
   }
   // A page that is slow to make is asked for less often.
   const pause = Math.max(PERIOD, 5 * (performance.now() - began));
-  refreshTimer = setTimeout(refresh, Math.min(pause, 3 * PERIOD));
+  refreshTimer = setTimeout(refresh, Math.min(pause, (steps > 1 ? 30 : 3) * PERIOD));
+}
+
+function withTicks(address) {
+  const url = new URL(address);
+  if (tickedIds().length) url.searchParams.set("ticked", tickedIds().join(" "));
+  return url;
 }
 
 // Takes the search's next step, if it has one, and returns whether it did.
 function searchOn() {
-  const more = !isStopped && $("main [data-more]");
-  document.body.classList.toggle("searching", Boolean(more));
-  if (!more) return false;
-  address = more.href;
+  const more = $("main [data-more]");
+  document.body.classList.toggle("searching", Boolean(more) && !isStopped);
+  if (!more) nextStep = null;
+  if (!more || isStopped) return false;
+  nextStep = more.href;
   // What it finds is added at the end of the list, and so moves nothing.
   refresh("release");
   return true;
 }
 
 function show(page, mode) {
-  const row = document.activeElement.closest("tr:has(button:focus-visible)");
+  const focused = document.activeElement;
+  const row = focused.closest("tr");
   const neighbour = row?.nextElementSibling ?? row?.previousElementSibling;
   document.title = page.title;
   news.textContent = update(["#nav", "#main", "#footer"].map((id) => [$(id), $(id, page)]), mode);
-  const successor = row && !row.isConnected && neighbour && $("button", neighbour);
-  if (successor) {
-    shield(successor);
-    successor.focus();
-  }
+  restoreTicks();
+  if (!focused.isConnected) refocus(neighbour);
+}
+
+// The element that had the focus is gone. The keyboard goes on from nearby, and not from the top.
+function refocus(row) {
+  const successor = row?.isConnected && $(".actions :is(button, a)", row);
+  if (successor) shield(successor);
+  (successor || $("main td [type=checkbox]") || $("#main")).focus({ preventScroll: !successor });
 }
 
 function showLink({ isUp, notice }) {
@@ -125,18 +146,32 @@ async function send(form) {
   document.body.ariaBusy = "true";
   const reply = await ask(form.action, { method: "POST", body: fieldsOf(form) });
   if (!reply.isOk && $("#refusal", form)) {
-    // What was typed stays, so that it can be corrected.
-    $("#refusal", form).textContent = reply.notice;
+    refuse(form, reply);
   } else {
     if (dialog.contains(form)) tick(() => false);
     closeDialog();
     tell(reply);
     await refresh("prune");
+    if (!document.activeElement.matches("main, main *") || !document.activeElement.checkVisibility()) refocus();
     // A later refresh may have taken that one's place, and left the button where it was.
     for (const button of form.querySelectorAll("button")) shield(button);
   }
   document.body.ariaBusy = null;
   isSending = false;
+}
+
+// What was typed stays, so that it can be corrected, and the reason goes beside its field.
+function refuse(form, { page, notice }) {
+  const names = ((page && $("#notice", page)?.dataset.fields) ?? "").split(" ");
+  const named = (name) => form.elements.namedItem(`field:${name.split(".")[0]}`) ?? form.elements.namedItem(name);
+  const field = names.map(named).find(Boolean);
+  const refusal = $("#refusal", form);
+  for (const each of form.elements) each.ariaInvalid = each === field ? "true" : null;
+  if (field) field.closest("label").after(refusal);
+  else $(".choices", form).before(refusal);
+  refusal.textContent = notice;
+  field?.focus();
+  refusal.scrollIntoView({ block: "nearest" });
 }
 
 const fieldsOf = (form) => new URLSearchParams(new FormData(form));
@@ -168,13 +203,15 @@ function listen() {
     const isTyping = dialog.open || event.target.matches("input:not([type=checkbox]), textarea, select");
     if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    ($("main input[type=search]") ?? $(".find input")).focus();
+    const box = $("main input[type=search]") ?? $("#find input");
+    box.focus();
+    box.select();
   });
   document.addEventListener("visibilitychange", () => refresh());
   news.addEventListener("click", () => refresh("release"));
   live.addEventListener("click", () => {
     isPaused = !isPaused;
-    showLink({ isUp: true });
+    if (document.body.dataset.link !== "Offline") showLink({ isUp: true });
     refresh();
   });
 }
@@ -185,5 +222,6 @@ if ("live" in document.body.dataset) {
   live.hidden = false;
   listen();
   showLink({ isUp: $("[data-down]") === null });
-  if (!searchOn()) refreshTimer = setTimeout(refresh, PERIOD);
+  // After Back, rows that were ticked may have moved to the next page.
+  if (!searchOn()) refreshTimer = tickedIds().length ? setTimeout(refresh, 0, "release") : setTimeout(refresh, PERIOD);
 }

@@ -36,7 +36,7 @@ export function update(pairs, mode) {
     const ids = [...freshRows.keys()];
     const arrived = staying.length ? ids.findIndex((id) => known.has(id)) : ids.length;
     // New rows push the last ones onto the next page, which is not the same as gone.
-    const lastStaying = arrived ? rows.indexOf(staying.at(-1)) : rows.length;
+    const lastStaying = arrived ? rows.indexOf(staying.findLast((row) => !row.matches(":has(:checked)"))) : rows.length;
     rows.forEach((row, index) => {
       if (freshRows.has(row.id)) morph(row, freshRows.get(row.id), keepsRows);
       else if (mode === "prune") row.remove();
@@ -96,9 +96,17 @@ export function tick(isTicked) {
   rememberTicks();
 }
 
+// A row's id is its state and its job's id.
+const tickedRows = () => history.state?.ticked ?? [];
+export const tickedIds = () => tickedRows().map((id) => id.split("-")[1]);
+
+export function restoreTicks() {
+  tick((box) => tickedRows().includes(box.closest("tr").id));
+}
+
 function rememberTicks() {
-  const ticked = all("[form=ticked]:checked").map((box) => box.value);
-  history.replaceState({ ticked }, "");
+  const ticked = all("[form=ticked]:checked").map((box) => box.closest("tr").id);
+  if (ticked.join() !== tickedRows().join()) history.replaceState({ ticked }, "");
   for (const box of all("#tick-all")) box.checked = ticked.length === all("[form=ticked]").length;
 }
 
@@ -112,10 +120,12 @@ addEventListener("change", ({ target }) => {
   else if (target.matches("[form=ticked]")) rememberTicks();
 });
 addEventListener("pageshow", () => {
-  const ticked = history.state?.ticked;
   // On a first visit, what was ticked while the page loaded stays ticked.
-  if (!ticked) return tick((box) => box.checked || all("#tick-all:checked").length > 0);
+  if (!history.state) {
+    history.replaceState({ ticked: [] }, "");
+    return tick((box) => box.checked || all("#tick-all:checked").length > 0);
+  }
   // After Back, the fields must say what the page shows, not what was typed last.
   for (const form of all("form[role=search]")) form.reset();
-  tick((box) => ticked.includes(box.value));
+  for (const box of all("[form=ticked]")) box.checked = tickedRows().includes(box.closest("tr").id);
 });

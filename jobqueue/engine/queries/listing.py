@@ -4,6 +4,7 @@ Jobs move while they are listed, so read each job before relying on its state or
 stays where it is does not get missed.
 """
 
+import heapq
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ from jobqueue.model.records import State
 Listed = tuple[Any, str]
 """A position, and the id there."""
 
-_PAGE = 500
+_PAGE, _SMALLEST_PAGE = 500, 20
 
 
 def ids_in(store: Store, state: State, offset: int, most: int, queue: str = "") -> list[str]:
@@ -71,6 +72,15 @@ def walk(store: Store, state: State, name: str, after: Any = None) -> Iterator[L
     return walkers.get(state, _running)(store, name, after)
 
 
+def soonest_first(store: Store, queue: str = "", after: Any = None) -> Iterator[Listed]:
+    """Delayed jobs, merged over the queues and the stores."""
+    keys = [(each, name) for each in store.every() for name in keys_of(each, State.DELAYED, queue)]
+    # Merging reads a page of every key before it gives its first job.
+    most = max(_SMALLEST_PAGE, _PAGE // max(1, len(keys)))
+    walks = (_delayed(each, name, after, most) for each, name in keys)
+    return heapq.merge(*walks, key=lambda listed: (float(listed[0][0]), listed[1]))
+
+
 def texts(store: Store, ids: Sequence[str]) -> Iterator[tuple[str, bytes, bytes]]:
     """Each id with its job's body and other stored text, unparsed."""
     while ids:
@@ -89,9 +99,9 @@ def _ready(store: Store, name: str, after: Any) -> Iterator[Listed]:
             yield after, id.decode()
 
 
-def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
+def _delayed(store: Store, name: str, after: Any, most: int = _PAGE) -> Iterator[Listed]:
     """The soonest first. Waiting and failed jobs have timers here too."""
-    request = {"action": "timers", "name": name, "most": _PAGE}
+    request = {"action": "timers", "name": name, "most": most}
     while page := store.run("listing", request | ({"after": after} if after else {})):
         for id, due in zip(page[::2], page[1::2], strict=True):
             after = (due.decode(), id.decode())
@@ -99,7 +109,7 @@ def _delayed(store: Store, name: str, after: Any) -> Iterator[Listed]:
 
 
 def _waiting(store: Store, name: str, after: Any) -> Iterator[Listed]:
-    """Gate by gate. Nested workflows wait here too."""
+    """Grouped by what they wait for. Nested workflows wait here too."""
     key = store.keys[name]
     while page := store.call("ZRANGEBYLEX", key, f"({after or ''}", "+", "LIMIT", 0, _PAGE):
         for after in map(bytes.decode, page):

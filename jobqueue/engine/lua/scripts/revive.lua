@@ -37,6 +37,13 @@ local function store_edit(job, unedited)
   bodies.replace(job.id, edit.id, 2)
 end
 
+-- The edit may have been checked only against a schema. If the class refuses it, no deploy is about
+-- to change that, so the job fails again at once, as one that has long been unreadable.
+local function allow_no_wait_for_a_reader(job)
+  job.unreadable = {why = '', since = 1}
+  jobs.save(job)
+end
+
 local function obstacle(job)
   local found = reviving.obstacle(job, request.named)
   if found or request.named or request.repeats then return found end
@@ -58,6 +65,7 @@ return frame.once(function()
         if edit then store_edit(job, stored) end
         local due = (request.start or call.now) + revived * (request.interval or 0)
         reviving.revive(job, math.floor(due))
+        if edit then allow_no_wait_for_a_reader(job) end
         revived = revived + 1
         if #request.ids == 1 then activity.log_job('revived', job, {}) end
       end

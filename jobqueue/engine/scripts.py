@@ -2,7 +2,7 @@
 
 Redis has no `require`, so the text begins with one of our own, which holds each module's source and
 runs it on first use. Under `EVAL` that is in every call, so rare paths require their modules where
-they use them. The two scripts that every job needs are also offered as Redis functions, whose
+they use them. The scripts that callers wait for most are also offered as Redis functions, whose
 modules stay loaded from call to call. That halves their cost.
 """
 
@@ -52,7 +52,7 @@ _FEATURES = (
     "workflows",
 )
 """The packages that have a `lua` folder of their own. All other Lua is in `engine/lua`."""
-_FUNCTION_FLAGS = {"dispatch": (), "exchange": ("allow-oom",)}
+_FUNCTION_FLAGS = {"dispatch": (), "exchange": ("allow-oom",), "watch": ("allow-oom",)}
 """A full Redis refuses a function unless it has this flag."""
 
 

@@ -19,7 +19,7 @@ from jobqueue.model.names import new_id
 
 _BLOCK = 2
 _AFTER_AN_ERROR = 0.5
-_MOST_PER_READ = 1000
+_MOST_PER_READ, _DELETED_TOGETHER = 1000, 32
 
 
 class News(NamedTuple):
@@ -54,6 +54,7 @@ class Inbox:
         self._readers: defaultdict[str, list[Reader]] = defaultdict(list)
         self._lock = threading.Lock()
         self._is_read = False
+        self._handled: list[bytes] = []
 
     def join(self, id: str, reader: Reader) -> None:
         with self._lock:
@@ -84,6 +85,7 @@ class Inbox:
                     is_in_doubt = link.failures != failures
                 except JobQueueError:
                     is_in_doubt = True
+                    self._handled.clear()  # Watchers can tell news that comes twice.
                     clock.sleep(_AFTER_AN_ERROR)
                 if is_in_doubt:
                     for id in list(self._readers):
@@ -91,18 +93,21 @@ class Inbox:
 
     def _is_wanted(self) -> bool:
         with self._lock:
-            self._is_read = bool(self._readers)
+            self._is_read = bool(self._readers or self._handled)
             return self._is_read
 
     def _read(self, link: Link) -> None:
-        """An item is deleted only once it has arrived, so a lost reply loses none."""
-        options = ("COUNT", _MOST_PER_READ, "BLOCK", _BLOCK * 1000, "STREAMS", self._key, 0)
+        """Items are deleted only once they have arrived, so a lost reply loses none."""
+        after = self._handled[-1] if self._handled else 0
+        options = ("COUNT", _MOST_PER_READ, "BLOCK", _BLOCK * 1000, "STREAMS", self._key, after)
         reply: Any = link.call("XREAD", *options, blocks=_BLOCK)
-        if entries := reply and reply[0][1]:
-            for _, fields in entries:
-                news = News.read(*fields)
-                self._tell(news.id, news)
-            link.call("XDEL", self._key, *(entry for entry, _ in entries))
+        for entry, fields in reply[0][1] if reply else ():
+            news = News.read(*fields)
+            self._tell(news.id, news)
+            self._handled.append(entry)
+        if len(self._handled) >= (_DELETED_TOGETHER if reply else 1):
+            link.call("XDEL", self._key, *self._handled)
+            self._handled.clear()
 
     def _tell(self, id: str, news: News | None) -> None:
         for reader in list(self._readers.get(id, ())):

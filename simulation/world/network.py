@@ -139,29 +139,34 @@ class Network:
 
     def pop_blocking(self, link, keys, seconds):
         """BZPOPMIN, which must block in simulated time."""
+        popped = self._block(link, ("ZMPOP", len(keys), *keys, "MIN"), ("EXISTS", *keys), seconds)
+        return popped and [popped[0], *popped[1][0]]
+
+    def read_blocking(self, link, key, after, seconds):
+        """The same for XREAD of one stream."""
+        read = ("XREAD", "STREAMS", key, after)
+        return self._block(link, read, read, seconds)
+
+    def _block(self, link, command, probe, seconds):
+        """`probe` is a command that tells whether `command` would now find something."""
         deadline, waiters = kernel.now + seconds, Waiters()
-        pop = partial(self.call, "ZMPOP", len(keys), *keys, "MIN")
-        while not (popped := self.send(link, pop)):
-            self._blocked[kernel.thread] = link.prefix, keys
-            is_woken = waiters.wait_for(
+        while not (reply := self.send(link, partial(self.call, *command))):
+            self._blocked[kernel.thread] = link.prefix, probe
+            # What was written while the empty reply was on its way has woken nobody.
+            is_woken = self.redis.call(*probe) or waiters.wait_for(
                 lambda: kernel.thread not in self._blocked, deadline - kernel.now
             )
+            self._blocked.pop(kernel.thread, None)
             if not is_woken:
-                del self._blocked[kernel.thread]
                 return None
-        return [popped[0], *popped[1][0]]
+        return reply
 
     def fall_behind(self, prefix):
         self.replicas[prefix] = Replica(self.redis.dump(prefix), kernel.now)
 
     def _wake_the_blocked(self, prefix):
-        blocked = {
-            thread: keys
-            for thread, (where, keys) in self._blocked.items()
-            if where == prefix and thread.process.is_alive
-        }
-        if blocked and self.call("EXISTS", *(key for keys in blocked.values() for key in keys)):
-            for thread in blocked:
+        for thread, (where, probe) in list(self._blocked.items()):
+            if where == prefix and thread.process.is_alive and self.redis.call(*probe):
                 del self._blocked[thread]
                 kernel.wake(thread)
 
@@ -173,6 +178,7 @@ class Network:
                 may_have_run = True
                 if answer := self._exchange(perform, what, seconds):
                     return answer()
+            link.failures += 1
             if link.fails_fast and not may_have_run:
                 raise NotSent("Redis is unavailable in the simulation.")
             if kernel.now + pause >= deadline:
@@ -254,6 +260,8 @@ class Link:
     def call(self, *command, blocks=0, patience=PATIENCE):
         if command[0] == "BZPOPMIN":
             return self._network.pop_blocking(self, command[1:-1], blocks)
+        if command[0] == "XREAD":
+            return self._network.read_blocking(self, *command[-2:], blocks)
         return self._network.send(self, partial(self._network.call, *command), None, patience)
 
     def pipeline(self, commands):

@@ -63,6 +63,15 @@ def test_the_fastapi_app_dispatches_reports_and_serves_the_dashboard(project, se
         ("succeeded", 2),
         ("succeeded", 5),
     ]
+    *_, last, end, _ = web.get(f"{paths[0]}/events").text.split("\n\n")
+    assert (json.loads(last.removeprefix("data: ")), end) == (
+        {
+            "state": "succeeded",
+            "progress": [1, 1, "Converted"],
+            "lines": ["The rate for EUR is 2.0"],
+        },
+        "event: end\ndata:",
+    )
     assert len({connection for _, _, connection in service.requests}) == 1
     assert [entry.closed for entry in project.records("stopped")] == [True]
     assert {web.get(f"/conversions/{id}").status_code for id in ("nonsense", "0" * 14)} == {404}

@@ -104,6 +104,8 @@ class Snapshot:
                 truth[f"{line['queue']} lined"] += line["size"]
         failed = [self.state(id) for id in self.locks.values() if id in self.failed]
         truth.update(f"{job['queue']} blocked" for job in failed if _blocks_its_key(job))
+        waiting = [job for job in map(self.state, self.records) if job["state"] == "waiting"]
+        truth.update(f"{job['queue']} blocked" for job in waiting if "is_blocking" in job)
         kept = {name: int(n) for name, n in self.counts.items() if ":" not in name and int(n)}
         assert kept == dict(truth), "the counters equal the truth"
         assert sorted(m[-ID_LENGTH:] for m in self.failed_index) == sorted([*self.failed] * 2)
@@ -133,7 +135,8 @@ class Snapshot:
         sizes.update({name: len(e) for name, e in self.lists.items() if name.startswith("line:")})
         running = Counter(self.state(id)["line"] for id in self.running if "line" in self.state(id))
         assert self.lines.keys() == {*sizes, *running}, "a line is missing, or has leaked"
-        assert self.oldest.keys() == sizes.keys()
+        released = {id for id in self.records if "released_at" in self.state(id)}
+        assert self.oldest.keys() - released == sizes.keys()
         offered = [member[ID_LENGTH:] for member in self.offers]
         held_up = [member.rpartition("\n")[2] for member in (*self.waiting_at, *self.last_tries_at)]
         assert sorted(offered + held_up) == sorted(sizes), "each line is in exactly one place"

@@ -144,7 +144,7 @@ def test_many_watchers_wait_on_one_connection_and_ask_nothing_meanwhile(project,
         server.command("CONFIG", "RESETSTAT")
         with pytest.raises(ResultTimeout):
             await refs[0].aresult(0.3)
-        assert server.info("commandstats")["cmdstat_evalsha"]["calls"] == 1
+        assert server.info("commandstats")["cmdstat_fcall"]["calls"] == 1
         assert server.info("clients")["blocked_clients"] == 1
         project.worker()
         return await asyncio.gather(*waits)

@@ -3,7 +3,7 @@
 - A step, and the mark of a job that must not be repeated, go within a millisecond, and the job
   waits for them.
 - Of its progress and its checkpoints only the newest counts, so they go now and then.
-- Its lines go within 40 ms, and so does progress that someone is watching.
+- Its lines go within 25 ms, and so does progress that someone is watching.
 - A result goes with the job's outcome, as does whatever else is still unsent.
 """
 
@@ -21,7 +21,7 @@ Answer = Callable[[bool], object]
 
 _MOST_AWAITED = 500
 _GATHER_FOR = 0.0005
-_WATCHERS_WAIT = 0.04
+_WATCHERS_WAIT = 0.025
 _MOST_JOBS = 100
 """A call carries the progress of this many jobs at most, so that it holds up no other worker."""
 _MOST_BYTES = 4 * 1024 * 1024

@@ -11,6 +11,7 @@ local keys = require('base.keys')
 local waits = require('core.waits')
 
 local MOST = 500
+local REMEMBERED_FOR = 7 * 24 * 3600 * 1000
 
 local request = call.request
 
@@ -57,6 +58,7 @@ local function announce()
   for _, name in ipairs(request.stalled) do
     new[name] = redis.call('SADD', keys.stalls, name) == 1 or nil
   end
+  call.expire(keys.stalls, REMEMBERED_FOR)
   return new
 end
 

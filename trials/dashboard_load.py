@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psutil
 
 import jobqueue
 from jobqueue.client import Client
@@ -131,6 +132,12 @@ def milliseconds(browser: httpx.Client, path: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
+def cpu_milliseconds() -> float:
+    """Of the dashboard and Redis together. Other work on the machine hardly changes it."""
+    times = [child.cpu_times() for child in psutil.Process().children(recursive=True)]
+    return sum(each.user + each.system for each in times) * 1000
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1_000_000)
@@ -146,12 +153,15 @@ def main() -> int:
         batch = fill(project, options.jobs, options.causes)
         project.workers.clear()
         print(f"{options.jobs:,} jobs, half of them failed with {options.causes:,} causes\n")
-        print("| Page | Median, ms | Slowest, ms |\n|---|--:|--:|")
+        print("| Page | Median, ms | Slowest, ms | CPU, ms |\n|---|--:|--:|--:|")
         with dashboard(project) as browser:
             for name, path in pages(project.client, batch).items():
                 # The first request also compiles the page's templates.
-                _, *times = (milliseconds(browser, path) for _ in range(options.requests + 1))
-                print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
+                milliseconds(browser, path)
+                before = cpu_milliseconds()
+                times = [milliseconds(browser, path) for _ in range(options.requests)]
+                cpu = (cpu_milliseconds() - before) / options.requests
+                print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} | {cpu:.0f} |")
                 slowest = max(slowest, *times)
     print(f"\nThe target of {TARGET_MS} ms was {'met' if slowest <= TARGET_MS else 'missed'}.")
     return int(slowest > TARGET_MS)

@@ -216,9 +216,13 @@ class Query:
         """Whether a job stays a match as it is parked, delayed and made ready again."""
         # JSON escapes no letter or digit, so a match has these words in its stored text.
         wanted = (self._job, self._text, self._error, *(field.value for field in self._fields))
-        wanted += tuple(phrase for phrase in self._phrases if phrase not in SEARCHED)
+        # A job's state is not stored with it, nor is the sentence that says why it is waiting.
+        if "waiting" not in self._phrases:
+            wanted += tuple(phrase for phrase in self._phrases if phrase not in SEARCHED)
         words = (max(re.findall(r"\w+", text), key=len, default="") for text in wanted)
         self._words = [word for word in words if word]
+        values = (field.value for field in self._fields if field.value.isalnum())
+        self._whole_words = [re.compile(rf"{value}(?<!\w{value})(?!\w)") for value in values]
         self.sifts = bool(self._words) or self.reads_payloads
 
     def could_match(self, id: str, body: bytes, rest: bytes) -> bool:
@@ -234,6 +238,8 @@ class Query:
         if not all(word in stored for word in self._words):
             return False
         # A value as short as 7 is somewhere in the text of nearly every job.
+        if not all(alone.search(stored, stored.find("\n")) for alone in self._whole_words):
+            return False
         payload = job_queries.shown_payload(body)[0] if self._fields else {}
         return all(
             field.is_in(payload)
@@ -357,6 +363,8 @@ def _texts_of(job: JobRecord) -> Iterator[object]:
 
 def _row_of(job: JobRecord) -> Iterator[object]:
     yield from (job.queue, job.ordering_key or "", *_texts_of(job))
+    if job.state is State.WAITING and job.since:
+        yield job.explain(job.since)
 
 
 def _error_texts(errors: list[Any]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import base64
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -28,9 +28,9 @@ from jobqueue.model.wording import describe_missing
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
 
-_SIFTED_AT_ONCE, _READ_AT_ONCE = 500, 100
+_SIFTED_AT_ONCE, _READ_AT_FIRST, _READ_AT_ONCE = 500, 12, 50
 """Sifting looks for the query's words in a job's stored text. Only what passes is read."""
-_EXAMINED_IN_A_STEP, _READ_IN_A_STEP = 4000, 500
+_EXAMINED_IN_A_STEP, _READ_IN_A_STEP = 1500, 400
 _AT_THE_START = (None, 0, 0, ())
 _UNSEEN = {
     "sealed": "Some jobs were not searched, as their key is not in JOBQUEUE_ENCRYPTION_KEYS here.",
@@ -198,7 +198,8 @@ def _read(
     listed: Iterator[listing.Listed],
     detail: bool,
 ) -> Iterator[tuple[Any, JobRecord | None]]:
-    while page := list(islice(listed, _SIFTED_AT_ONCE if query.sifts else _READ_AT_ONCE)):
+    sizes = chain([_READ_AT_FIRST], repeat(_READ_AT_ONCE))
+    while page := list(islice(listed, _SIFTED_AT_ONCE if query.sifts else 2 * _READ_AT_ONCE)):
         ids = [id for _, id in page]
         if query.sifts:
             sifted = {
@@ -212,8 +213,8 @@ def _read(
         for position, id in page:
             if id in unread:
                 # A few at a time, since the caller may want no more than the first matches.
-                batch = list(islice(unread, _READ_AT_ONCE))
-                unread = dict.fromkeys(islice(unread, _READ_AT_ONCE, None))
+                batch = list(islice(unread, next(sizes)))
+                unread = dict.fromkeys(islice(unread, len(batch), None))
                 jobs = job_queries.read_jobs(store, batch, detail or query.reads_payloads)
                 by_id |= {job.id: job for job in jobs if job.state in states}
             yield position, by_id.get(id)

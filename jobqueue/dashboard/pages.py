@@ -56,7 +56,7 @@ def jobs(visit: Visit, tab: str = "") -> Response:
         step=step,
         jobs=[*step.jobs, *visit.client.jobs(ids=ticked, state=search.state)],
         is_unfinished=step.cursor and len(step.jobs) < PAGE,
-        count=search.count() if step.cursor else step.count,
+        count=search.count(step),
         causes=search.causes(20 if visit.text("causes") else 5),
     )
 

@@ -60,8 +60,12 @@ class Search:
         jobs = [*self.visit.client.jobs(ids=earlier, state=self.state), *step.jobs]
         return replace(step, jobs=list({job.id: job for job in jobs}.values()))
 
-    def count(self) -> int | None:
+    def count(self, step: Page) -> int | None:
         """Of all matches, if that is cheap to learn."""
+        if not step.cursor:
+            return step.count
+        if self.selection.is_counted():
+            return step.total
         if self.terms.keys() & {"search", "text", "error", "reason"}:
             return None
         step = self.selection.count_page()

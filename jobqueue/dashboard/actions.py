@@ -7,11 +7,9 @@ from starlette.responses import Response
 
 from jobqueue.client import Client
 from jobqueue.dashboard import editing
-from jobqueue.dashboard.questions import schedule_form
 from jobqueue.dashboard.visit import Visit
-from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.signalling import parse_value
-from jobqueue.model.errors import ConfigError, NotFound, WrongState
+from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import counted
 
@@ -67,21 +65,7 @@ def _run_schedule(visit: Visit, name: str) -> str:
 
 
 def _set_schedule(visit: Visit, target: str) -> str:
-    client, typed = visit.client, {key: text.strip() for key, text in visit.form.items()}
-    name, shown = target or typed.get("name", ""), schedule_form(client, target) if target else {}
-    if not target and any(each.name == name for each in client.schedules(text=name)):
-        raise ConfigError(f"name is {name!r}, which a schedule has already. Edit that one.")
-    changed = {key for key, text in typed.items() if text != shown.get(key, "")}
-    job, queue = None, typed["queue"] or None if "queue" in changed else None
-    if changed & {"job", "payload"} or not target:
-        payload = typed.get("payload") or "{}"
-        editing.refuse_mask("payload", payload, shown.get("payload", ""))
-        job = job_named(client.store, typed.get("job", ""), payload.encode())
-    cron, tz, every = (typed.get(key) or None for key in ("cron", "tz", "every"))
-    if every and not cron and "tz" not in changed:
-        tz = None  # The form keeps the zone of the cron that the interval replaces.
-    client.set_schedule(name, job, cron=cron, tz=tz, every=every, queue=queue)
-    return f"The schedule {name} is set."
+    return f"The schedule {editing.save_schedule(visit.client, target, visit.form)} is set."
 
 
 def _signal(visit: Visit, id: str) -> str:

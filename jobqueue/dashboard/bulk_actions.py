@@ -47,7 +47,7 @@ class _Choice:
 
     @property
     def noun(self) -> str:
-        return f"{self.search.state or 'pending'} job"
+        return f"{self.search.state or 'pending'} job" if self.action == "cancel" else "failed job"
 
     def address(self, **more: object) -> str:
         where = {"state": self.search.state, "id": self.ticked, "until": self.selection.as_of}

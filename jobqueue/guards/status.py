@@ -52,7 +52,8 @@ def guards(store: Store, now: datetime) -> list[GuardStatus]:
             state = "limiting" if waiting else "free"
         detail = _describe(kind, state, guard, now)
         template = spec.get("template", kind) if spec["keyed"] else None
-        found.append(GuardStatus(kind, spec["name"], state, detail, waiting, template))
+        is_held = bool(guard.get("forced"))
+        found.append(GuardStatus(kind, spec["name"], state, detail, waiting, template, is_held))
     return _most_troubled_first(found)
 
 

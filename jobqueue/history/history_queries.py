@@ -73,7 +73,7 @@ def reach(store: Store) -> Reach:
     why = ", as it is full (history_size)" if is_full else ""
     return Reach(
         f"History reaches back {age}{why}. It lacks jobs that ended earlier, "
-        "and those of a class with `history = False`.",
+        "and those of a class that keeps no history.",
         is_full,
     )
 

@@ -80,6 +80,8 @@ class GuardStatus:
     waiting: int
     template: str | None = None
     """For a guard that is named from a payload, the declaration that it comes from."""
+    is_held: bool = False
+    """An operator has opened the breaker."""
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,22 @@ def test_a_question_names_its_target_and_what_else_goes(project, app, web):
     assert "Hold the breaker gateway open?" in web.get("/ask/open?target=gateway").text
 
 
+def test_each_question_has_its_words_and_its_button(project, app, web):
+    flow, job = jobqueue.batch([app.Mail()]).dispatch(), app.Mail().dispatch()
+    for action, target, words in [
+        ("cancel", flow.id, "Of its 1 unfinished member"),
+        ("signal", job.id, f"Send a signal to Mail {job.id}"),
+        ("reset", "100%s", "Reset the breaker 100%s?"),
+        ("set-limit", "llm", "Set a limit"),
+        ("reset-limit", "llm", "Reset the limit llm?"),
+        ("set-schedule", "", "New schedule"),
+    ]:
+        question = web.get(f"/ask/{action}", params={"target": target})
+        assert words in text_of(question) and f"/do/{action}" in confirmed(question)
+    assert "stop one of its jobs" in web.get(f"/ask/stop?target={flow.id}").text
+    assert web.get("/ask/run-schedule?target=none").status_code == 404
+
+
 def test_a_retry_button_is_for_the_failure_that_it_was_shown_with(project, app, fail, web):
     [id] = fail(app.Mail(problem="down"))
     retry = address_in(web.get(f"/show?id={id}"), '<form method="post" action')
@@ -113,14 +129,17 @@ def test_a_retry_button_is_for_the_failure_that_it_was_shown_with(project, app, 
 
 def test_a_breaker_can_be_opened_and_reset(project, app, fail, web):
     fail(app.Guarded())
+    assert "Hold open" in web.get("/guards").text
     web.post("/do/open?target=gateway")
     guarded = app.Guarded().dispatch()
     wait_until(lambda: "Breaker gateway is open · 1 waiting" in text_of(web.get("/")))
-    assert "opened by an operator" in web.get("/guards").text
+    held = web.get("/guards").text
+    assert "opened by an operator" in held and "Hold open" not in held
     jobqueue.chain(app.Mail(), app.Mail()).dispatch(delay="1h")
     waiting = web.get(address_in(web.get("/guards"), 'data-label="Waiting"><a class="" href'))
     assert "Waiting for the circuit breaker gateway" in waiting.text
     assert len(listed(waiting)) == 1
+    assert listed(web.get("/jobs?q=Waiting+for+the+circuit+breaker+gateway.")) == [guarded.id]
     assert 'jobqueue_breaker_state{name="gateway",state="open"} 1' in web.get("/metrics").text
     web.post("/do/reset?target=gateway")
     wait_until(guarded.done)

@@ -79,3 +79,14 @@ def test_a_job_that_expires_while_parked_is_redriven(fleet, announced):
     jobqueue.dispatch_many([Held(error=None, takes=60), Held(error=None)])
     fleet.run(3600)
     assert ([round(time) for time in fleet.times()], announced) == ([0, 605], [])
+
+
+def test_a_redrive_does_not_start_a_job_that_is_past_its_expiry(fleet, announced):
+    class Perishable(Push):
+        guards = [Concurrency("db", 1)]
+        retry_for = 5
+        expires = 30
+
+    jobqueue.dispatch_many([Perishable(error=None, takes=60), Perishable(error=None)])
+    fleet.run(86400)
+    assert (fleet.times(), announced) == ([0], [605])

@@ -35,8 +35,9 @@ function reviving.revive(job, due, redrives)
   flows.report(job, nil)
   for _, field in ipairs(OF_ONE_ROUND) do job[field] = nil end
   if job.gather then job.gather.alone = nil end
-  -- Whoever retries an expired job wants it to run.
-  job.has_run, job.redrives, job.start_within, job.start_by = true, redrives, nil, nil
+  job.has_run, job.redrives = true, redrives
+  -- An operator who retries an expired job wants it to run. A redrive does not extend its time.
+  if not redrives then job.start_within, job.start_by = nil, nil end
   jobs.add_event(job, redrives and 'redriven' or 'retried')
   moves.start_round(job, due)
 end

@@ -103,6 +103,18 @@ def durable_line(title: str, scenario: Scenario, times_the_best: float) -> Line:
     )
 
 
+def celery_line(variant: str, scenario: Scenario, times_celery: float) -> Line:
+    return Line(
+        f"No-op Celery tasks {variant}",
+        measures.drain,
+        among(["moved", "celery"], scenario),
+        COSTS,
+        (Target("rate", "at least", times_celery, "celery", "moved"),),
+        rounds=2,
+        on_request=True,
+    )
+
+
 def trickle_line(title: str, variant: str, scenario: Scenario, rounds: int) -> Line:
     """The steady line, spread so thinly that few jobs can share a call."""
     return Line(
@@ -332,6 +344,10 @@ LINES = {
         SPEED,
         rounds=1,
         on_request=True,
+    ),
+    "celery-late": celery_line("with `acks_late`", NOOP, 10),
+    "celery-early": celery_line(
+        "without `acks_late`", Scenario(feature="unrepeatable", top_rate=8_000), 2
     ),
     "idle": Line(
         f"A worker left idle for {measures.IDLE_SECONDS} s (pollers at their defaults)",

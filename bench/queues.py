@@ -122,6 +122,7 @@ QUEUES = {
     queue.name: queue
     for queue in [
         Queue("jobqueue", "jobqueue", 100_000, 14_000, ("jobqueue", "pydantic")),
+        Queue("moved", "Celery's interface on jobqueue", 30_000, 5_000, ("jobqueue",)),
         Queue("bare", "No queue", 100_000, 1_000_000),
         Peer("cauli", "cauli", 80_000, 11_000, ("cauli",), rival=True),
         NewPythonPeer("blitzq", "BlitzQ", 25_000, 12_000, ("blitzq",), rival=True),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jobqueue.client import Client
+    from jobqueue.dispatch.memo import Memo
     from jobqueue.dispatch.producer import adispatch_many, dispatch_many
     from jobqueue.dispatch.refs import JobRef, WorkflowRef
     from jobqueue.dispatch.workflows import Workflow, batch, chain
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from jobqueue.guards.kinds import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
     from jobqueue.jobs.attempt import Attempt, current
     from jobqueue.jobs.context import context
-    from jobqueue.jobs.events import off, on
+    from jobqueue.jobs.events import off, on, remark
     from jobqueue.jobs.job import Job, UnreadableJob
     from jobqueue.jobs.middleware import use
     from jobqueue.jobs.task import Task, task
@@ -42,10 +43,11 @@ if TYPE_CHECKING:
     from jobqueue.resilience.failover import Failover
     from jobqueue.resilience.retrying import retrying
     from jobqueue.schedules.declaring import schedule
-    from jobqueue.settings import configure
+    from jobqueue.settings import configure, configure_defaults
 else:
     _NAMES_BY_MODULE = {
         "client": "Client",
+        "dispatch.memo": "Memo",
         "dispatch.producer": "adispatch_many dispatch_many",
         "dispatch.refs": "JobRef WorkflowRef",
         "dispatch.workflows": "Workflow batch chain",
@@ -53,7 +55,7 @@ else:
         "guards.kinds": "CircuitBreaker Concurrency Guard RateLimit RetryBudget",
         "jobs.attempt": "Attempt current",
         "jobs.context": "context",
-        "jobs.events": "off on",
+        "jobs.events": "off on remark",
         "jobs.job": "Job UnreadableJob",
         "jobs.middleware": "use",
         "jobs.task": "Task task",
@@ -68,7 +70,7 @@ else:
         "resilience.failover": "Failover",
         "resilience.retrying": "retrying",
         "schedules.declaring": "schedule",
-        "settings": "configure",
+        "settings": "configure configure_defaults",
     }
 
     def __getattr__(name: str) -> object:
@@ -99,6 +101,7 @@ __all__ = [
     "JobQueueError",
     "JobRef",
     "JobTimeout",
+    "Memo",
     "NotFound",
     "PayloadError",
     "RateLimit",
@@ -123,6 +126,7 @@ __all__ = [
     "batch",
     "chain",
     "configure",
+    "configure_defaults",
     "context",
     "current",
     "dispatch_many",
@@ -130,6 +134,7 @@ __all__ = [
     "ladder",
     "off",
     "on",
+    "remark",
     "retrying",
     "schedule",
     "task",

@@ -19,6 +19,7 @@ from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import JobRef, WorkflowRef
 from jobqueue.engine.connection.credentials import Credentials
 from jobqueue.engine.store import Store
+from jobqueue.jobs.job import Job
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_id
@@ -83,6 +84,10 @@ class Client(
     def store(self, store: Store) -> None:
         self._store = store
 
+    def build(self, name: str, payload: Mapping[str, Any] | None = None) -> Job:
+        """The job that `send` would dispatch: to check a payload, or to put in a workflow."""
+        return job_named(self.store, name, {} if payload is None else payload)
+
     def send(
         self,
         name: str,
@@ -90,9 +95,7 @@ class Client(
         **options: Unpack[DispatchOptions],
     ) -> JobRef:
         """Dispatch a job by its stored name. A worker with its class must have started once."""
-        return self.dispatch(
-            job_named(self.store, name, {} if payload is None else payload), **options
-        )
+        return self.dispatch(self.build(name, payload), **options)
 
     async def asend(
         self,
@@ -100,8 +103,7 @@ class Client(
         payload: Mapping[str, Any] | None = None,
         **options: Unpack[DispatchOptions],
     ) -> JobRef:
-        fields = {} if payload is None else payload
-        job = await asyncio.to_thread(job_named, self.store, name, fields)
+        job = await asyncio.to_thread(self.build, name, payload)
         return await self.adispatch(job, **options)
 
     def job(self, id: str | None = None, *, idempotency_key: str | None = None) -> JobRef:

@@ -59,6 +59,7 @@ _flags: dict[str, Any] = {}
 _configured: dict[str, Any] = {}
 _current: Settings | None = None
 _credentials: Callable[[], tuple[str, str]] | None = None
+_defaults: Callable[[], Mapping[str, object]] = dict
 
 # A fork waits for the lock, so that no child inherits it from a thread that the child lacks.
 if hasattr(os, "register_at_fork"):
@@ -75,7 +76,11 @@ def current() -> Settings:
 def peek() -> Settings:
     """The settings as they stand, for while the app is being imported and may yet change them."""
     with _lock:
-        return Settings(**(_from_pyproject() | _from_environment() | given()))
+        in_file = _from_pyproject()
+        found = _checked(_defaults()) | in_file
+        # REDIS_URL may be meant for a cache, so a library that knows the queue's Redis beats it.
+        skips_redis_url = "url" in found and "url" not in in_file
+        return Settings(**(found | _from_environment(skips_redis_url) | given()))
 
 
 def refresh() -> None:
@@ -129,6 +134,16 @@ def configure(
     )
 
 
+def configure_defaults(source: Callable[[], Mapping[str, object]]) -> None:
+    """For a library: `source` gives settings by name, which apply where the user has set none.
+
+    It is called when the settings are next needed.
+    """
+    global _current, _defaults
+    with _lock:
+        _current, _defaults = None, source
+
+
 def override(
     url: str | None = None, *, namespace: str | None = None, app: str | Sequence[str] | None = None
 ) -> None:
@@ -138,8 +153,9 @@ def override(
 
 def reset() -> None:
     """Forget `configure` and `override`, and read the environment and pyproject.toml anew."""
-    global _current, _credentials
+    global _current, _credentials, _defaults
     with _lock:
+        _defaults = dict
         _flags.clear()
         _configured.clear()
         _current = _credentials = None
@@ -225,11 +241,13 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
 _VARIABLES = {"REDIS_URL": "url"} | {f"JOBQUEUE_{name.upper()}": name for name in _CHECKS}
 
 
+def _checked(values: Mapping[str, object]) -> dict[str, Any]:
+    return {name: _CHECKS[name](value, name) for name, value in values.items() if value is not None}
+
+
 def _update(layer: dict[str, Any], **values: object) -> None:
     global _current
-    checked = {
-        name: _CHECKS[name](value, name) for name, value in values.items() if value is not None
-    }
+    checked = _checked(values)
     with _lock:
         layer.update(checked)
         _current = None
@@ -243,11 +261,12 @@ def _resolve() -> Settings:
         return _current
 
 
-def _from_environment() -> dict[str, Any]:
+def _from_environment(skips_redis_url: bool) -> dict[str, Any]:
     return {
         name: _CHECKS[name](value, variable)
         for variable, name in _VARIABLES.items()
         if (value := _unquoted(os.environ.get(variable, "")))
+        and not (skips_redis_url and variable == "REDIS_URL")
     }
 
 

@@ -7,7 +7,7 @@ from bench.probe import JOB_NAME, SCENARIO, URL, work
 
 app = Celery(broker=URL, backend=URL if SCENARIO.feature == "result" else None)
 app.conf.update(
-    task_acks_late=True,
+    task_acks_late=SCENARIO.feature != "unrepeatable",
     task_ignore_result=SCENARIO.feature != "result",
     worker_prefetch_multiplier=100,
     worker_enable_remote_control=False,

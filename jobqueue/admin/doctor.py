@@ -17,6 +17,7 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog
 from jobqueue.history import history_queries
+from jobqueue.jobs import events
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody, key_id_in
 from jobqueue.model.durations import format_duration
@@ -42,6 +43,7 @@ class DoctorActions(FleetActions):
             *_check_stalls(self.store),
             _check_history(self.store),
             *_check_outboxes(self.store),
+            *(Finding(topic, "warning", text) for text, topic in events.remarks.items()),
             *(_check_payloads(self.store, progress) if payloads else ()),
         ]
 

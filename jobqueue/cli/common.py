@@ -27,6 +27,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 _GIVEN = "jobqueue.connection_flags"
 _COMMANDS_BY_MODULE = {
+    "celery": ("import-celery",),
     "checks": ("health", "doctor"),
     "dashboard": ("dashboard",),
     "demo": ("demo",),
@@ -54,8 +55,8 @@ class _Main(click.Group):
         return sorted(_MODULE_OF)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        module = _MODULE_OF.get(name)
-        return getattr(import_module(f"jobqueue.cli.{module}"), name) if module else None
+        module, function = _MODULE_OF.get(name), name.replace("-", "_")
+        return getattr(import_module(f"jobqueue.cli.{module}"), function) if module else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As the program, it ends even if the app has left a thread that Python would wait for."""

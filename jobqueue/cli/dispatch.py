@@ -21,6 +21,8 @@ from jobqueue.jobs.job import Job
 @click.option("--delay", type=DURATION, help="Wait this long first, as in 10m.")
 @click.option("--priority", type=int, help="From -100 to 100, instead of the class's own.")
 @click.option("--expires", type=DURATION, help="Fail it if it has not started within this time.")
+@click.option("--tries", type=int, help="Instead of the class's own. The first run counts.")
+@click.option("--timeout", type=DURATION, help="For each try, instead of the class's own.")
 @click.option("--idempotency-key", help="Queue it at most once under this key.")
 @connection_options
 def dispatch(name: str, payload: str, **options: Any) -> None:

@@ -70,9 +70,7 @@ _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
     "-c",
     "--concurrency",
     type=click.IntRange(1, 10_000),
-    default=8,
-    show_default=True,
-    help="Jobs that each process runs at a time.",
+    help="Jobs that each process runs at a time.  [default: 8, or 1 if a class is not thread_safe]",
 )
 @click.option(
     "--grace",
@@ -163,7 +161,10 @@ def _options(queues: tuple[dict[str, int | None], ...], **flags: Any) -> WorkerO
     given = {name: weight for names in queues for name, weight in names.items()}
     has_weights = any(given.values())
     defaults = {name: flags.pop(name) for name in ("tries", "backoff", "timeout")}
+    concurrency = flags.pop("concurrency")
     options = WorkerOptions(
+        concurrency=concurrency or WorkerOptions.concurrency,
+        is_concurrency_given=concurrency is not None,
         queues=tuple(given),
         weights={name: weight or 1 for name, weight in given.items()} if has_weights else None,
         defaults={name: value for name, value in defaults.items() if value is not None},

@@ -23,6 +23,8 @@ from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
 
+_MOST_TRIES = 10**9
+
 NewId = Callable[[Mapping[str, Any]], str]
 """Makes the id of an envelope with these options; see `Store.new_id`."""
 
@@ -37,6 +39,9 @@ class DispatchOptions(TypedDict, total=False):
     """From -100 to 100. Higher goes first within a queue."""
     expires: Duration | None
     """A job that has not started this long after it was due fails as `expired`."""
+    tries: int | None
+    timeout: Duration | None
+    """These two replace the class's options, for this job alone."""
     idempotency_key: str | None
     """It is stored at most once under this, while it exists and for 24 h after it has ended."""
 
@@ -61,6 +66,10 @@ def placement_of(given: DispatchOptions) -> Placement:
         state["priority"] = to_priority(priority)
     if (expires := given.get("expires")) is not None:
         state["start_within"] = to_expiry(expires)
+    if (tries := given.get("tries")) is not None:
+        state["max_tries"] = _to_tries(tries)
+    if (timeout := given.get("timeout")) is not None:
+        state["timeout"] = to_expiry(timeout, "timeout")
     if state:
         options["state"] = state
     if (key := given.get("idempotency_key")) is not None:
@@ -70,6 +79,15 @@ def placement_of(given: DispatchOptions) -> Placement:
 
 
 _AS_THE_CLASS_SAYS = Placement(None, {})
+
+
+def _to_tries(value: object) -> int:
+    if type(value) is not int or not 1 <= value <= _MOST_TRIES:
+        raise ConfigError(
+            f"tries is {value!r:.80}. Use a whole number from 1 to {_MOST_TRIES:,}; "
+            "the first run counts."
+        )
+    return value
 
 
 def timing_of(delay: Duration | None, at: datetime | None) -> dict[str, Any]:

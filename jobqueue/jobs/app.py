@@ -40,6 +40,8 @@ def load_app(modules: Sequence[str]) -> None:
         for text in modules:
             for name in _module_names(text.strip()):
                 _import_submodules(_import(name))
+        for listener in events.listeners["app_loaded"]:
+            listener()
 
 
 @contextmanager
@@ -54,7 +56,7 @@ def _refusing_dispatches() -> Iterator[None]:
         if not is_importing.get():
             return False
         stack = traceback.extract_stack(sys._current_frames()[importer])
-        line = [frame for frame in stack if frame.name == "<module>"][-1]
+        line = [frame for frame in stack if frame.name in ("<module>", "load_app")][-1]
         raise ConfigError(
             f"{line.filename}, line {line.lineno}, dispatches a job on import, so every worker "
             "process and command would queue it again. Move the call into a function, or under "

@@ -74,6 +74,8 @@ class Definition:
         self.partitioning = self._partitioning()
         if self.gather:
             check_pairings(self.gather, self)
+        if type(thread_safe := self.option("thread_safe")) is not bool:
+            raise ConfigError(f"thread_safe is {thread_safe!r:.80}. Use True or False.")
         if type(history := self.option("history")) is not bool:
             raise ConfigError(
                 f"history is {history!r:.80}. Use True or False; the setting `history` says for "

@@ -27,6 +27,7 @@ Event = Literal[
     "retrying",
     "failed",
     "cancelled",
+    "app_loaded",
     "worker_started",
     "worker_stopping",
     "circuit_opened",
@@ -41,6 +42,7 @@ _ARGUMENTS: dict[Event, tuple[str, ...]] = {
     "retrying": ("job", "error"),
     "failed": ("job", "error"),
     "cancelled": ("job",),
+    "app_loaded": (),
     "worker_started": (),
     "worker_stopping": (),
     "circuit_opened": ("name",),
@@ -62,6 +64,9 @@ listener_wrappers: list[Callable[[Callable[[], Any]], Any]] = []
 context_sources: list[Callable[[str, str, str], Mapping[str, Any]]] = []
 """Each gets a new job's id, name and queue, and gives JSON values for `attempt.carried`."""
 
+remarks: dict[str, str] = {}
+"""What `remark` was told: each text, and its topic."""
+
 deferrers: list[Callable[[Any], bool]] = []
 """Each is offered an `Outgoing` dispatch, and returns True if it will send it later, or never."""
 
@@ -79,6 +84,8 @@ def on(event: Event, listener: Listener | None = None) -> Any:
 
     def register(listener: _Listener) -> _Listener:
         check_arguments(listener, _ARGUMENTS[name], f"A {name!r} listener")
+        if name == "app_loaded" and inspect.iscoroutinefunction(listener):
+            raise ConfigError("An 'app_loaded' listener is part of the import. Use a plain def.")
         if listener not in listeners[name]:
             listeners[name].append(listener)
         return listener
@@ -89,6 +96,11 @@ def on(event: Event, listener: Listener | None = None) -> Any:
 def off(event: Event, listener: Listener) -> None:
     """Undo `on`."""
     listeners[event].remove(listener)
+
+
+def remark(topic: str, text: str) -> None:
+    """Have `jobqueue doctor` list a warning, such as that a library ignores a setting."""
+    remarks[text] = topic
 
 
 def prepared(listener: Listener, *arguments: object) -> Callable[[], Any]:

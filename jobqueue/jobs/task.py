@@ -64,6 +64,7 @@ class TaskOptions(TypedDict, total=False):
     unique_until: str
     history: bool
     partition_by: str | None
+    thread_safe: bool
     failed: Callable[[Any, Any], object]
     """The failure hook, of `(job, error)`."""
     base: type[Job]

@@ -31,6 +31,9 @@ class History:
     """What a worker needs from a job's state record. Times are seconds on Redis's clock."""
 
     tries: int = 0
+    max_tries: int | None = None
+    timeout: float | None = None
+    """These two are its dispatch's own, and replace the class's options."""
     last_wait: float = 0
     retry_until: float | None = None
     """The deadline of the option `retry_for`."""

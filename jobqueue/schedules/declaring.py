@@ -110,7 +110,7 @@ def _is_starting_up() -> bool:
         return False
     caller = sys._getframe(2)
     for frame, _ in traceback.walk_stack(caller):
-        if frame.f_code.co_name == "ready":  # Of a Django app.
+        if frame.f_code.co_name in ("ready", "load_app"):  # A Django app's, or a listener's caller.
             return True
         if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
             # A server's own script is `__main__`, and lies below every request.

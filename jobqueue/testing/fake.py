@@ -159,7 +159,7 @@ class _Wanted:
 
 
 def _class_of(job: Job | Kind) -> type[Job]:
-    if isinstance(job, Task):
+    if hasattr(job, "job_class"):  # A task, ours or Celery's.
         return job.job_class
     kind = type(job) if isinstance(job, Job) else job
     if not (isinstance(kind, type) and issubclass(kind, Job)):

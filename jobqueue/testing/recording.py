@@ -30,7 +30,9 @@ class Dispatch:
     """The id of the outermost workflow that it is part of."""
     priority: int = 0
     expires: float | None = None
-    """In seconds."""
+    """In seconds, as is `timeout`."""
+    tries: int | None = None
+    timeout: float | None = None
 
     def __str__(self) -> str:
         where = f"{self.job!r:.300} on {self.queue}"
@@ -94,8 +96,13 @@ def _timing(options: Request) -> dict[str, Any]:
 
 def _turn(options: Request) -> dict[str, Any]:
     state = options.get("state", {})
-    within = state.get("start_within")
-    return {"priority": state.get("priority", 0), "expires": within and within / 1000}
+    within, timeout = state.get("start_within"), state.get("timeout")
+    return {
+        "priority": state.get("priority", 0),
+        "expires": within and within / 1000,
+        "tries": state.get("max_tries"),
+        "timeout": timeout and timeout / 1000,
+    }
 
 
 def _link_to_fakeredis() -> Link:

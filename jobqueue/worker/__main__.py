@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn
 
 from jobqueue import settings
@@ -26,7 +27,7 @@ from jobqueue.worker.protocol.launch import (
 )
 from jobqueue.worker.protocol.shared_status import Phase, SharedStatus
 from jobqueue.worker.publisher import keep_classes_published
-from jobqueue.worker.startup import Startup
+from jobqueue.worker.startup import Startup, is_thread_safe
 from jobqueue.worker.threads import Chore, die_of, start_thread
 
 _SCHEDULER_STANDS_BY = 0.25
@@ -44,6 +45,7 @@ def main() -> NoReturn:
     os.close(STATUS_DESCRIPTOR)
     logs.configure(options.log_level, options.log_format)
     store, key_check, go = startup.load(status)
+    options = replace(options, concurrency=options.concurrency_for(is_thread_safe()))
     # The app's modules live as long as the process, so the collector need not look at them again.
     gc.freeze()
 

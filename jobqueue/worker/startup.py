@@ -84,6 +84,7 @@ class Startup:
                 queues=sorted({definition.queue for definition in definitions}),
                 schedules=[declared.listed_as(store) for declared in declarations.values()],
                 has_credentials=has_credentials,
+                is_thread_safe=is_thread_safe(),
             )
         )
         if has_credentials:
@@ -103,6 +104,10 @@ class Startup:
         if not isinstance(message, kind):
             os._exit(1)  # The parent has died.
         return message
+
+
+def is_thread_safe() -> bool:
+    return all(definition.option("thread_safe") for definition in registry.values())
 
 
 def _describe(error: BaseException) -> Failed:

@@ -73,6 +73,8 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
     retries = [event["at"] for event in state.get("events", ()) if event["kind"] == "retried"]
     return History(
         tries=state.get("tries", 0),
+        max_tries=state.get("max_tries"),
+        timeout=state.get("timeout", 0) / 1000 or None,
         last_wait=state.get("backoff", 0) / 1000,
         retry_until=state.get("retry_until", 0) / 1000 or None,
         start_by=state.get("start_by", 0) / 1000 or None,

@@ -58,11 +58,11 @@ def key_template(text: Any, what: str, owner: str, fields: Collection[str]) -> T
     return template
 
 
-def to_expiry(value: Any) -> int:
+def to_expiry(value: Any, what: str = "expires") -> int:
     """In milliseconds."""
-    if within := milliseconds(to_seconds(value, "expires")):
+    if within := milliseconds(to_seconds(value, what)):
         return within
-    raise ConfigError(f"expires is {value!r}. Use a duration above zero, or None.")
+    raise ConfigError(f"{what} is {value!r}. Use a duration above zero, or None.")
 
 
 def _is_until_started(value: Any) -> bool:

@@ -21,6 +21,7 @@ UNRESERVED: dict[str, Any] = {
     "history": True,
     "partition_by": None,
     "gather": None,
+    "thread_safe": True,
 }
 """With their defaults."""
 

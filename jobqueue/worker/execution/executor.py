@@ -7,6 +7,7 @@ ever suspends, and `drive` runs them on the job's own thread with no event loop.
 
 import math
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from jobqueue.jobs.job import UnreadableJob
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import Policy
+from jobqueue.model.outcomes import History, Policy
 from jobqueue.worker import logs
 from jobqueue.worker.execution import errands, gathering, guarding, hooks, stages
 from jobqueue.worker.execution.errors import end_with_error
@@ -86,7 +87,10 @@ class Executor:
         if self._planned_with != _ADDED_BY_THE_APP:
             self._plans, self._planned_with = {}, [list(each) for each in _ADDED_BY_THE_APP]
         header = run.body[: run.body.find(b"\n")]
-        run.plan = plan = self._plans.get(header) or self._plan_for(header)
+        plan = self._plans.get(header) or self._plan_for(header)
+        if run.history.max_tries or run.history.timeout:
+            plan = _with_own_limits(plan, run.history)
+        run.plan = plan
         run.job_name = plan.job_name
         run.is_last = run.number >= plan.last_try
         if run.history is NO_HISTORY:
@@ -158,6 +162,14 @@ def drive(steps: Coroutine[Any, Any, None]) -> None:
     """Runs a coroutine that never suspends."""
     for _ in steps.__await__():
         raise RuntimeError("a sync job's stages tried to suspend")
+
+
+def _with_own_limits(plan: Plan, history: History) -> Plan:
+    """For a job that was dispatched with `tries` or `timeout`."""
+    tries, timeout = history.max_tries or plan.policy.tries, history.timeout or plan.policy.timeout
+    policy = replace(plan.policy, tries=tries, timeout=timeout)
+    last_try = history.max_tries or plan.last_try
+    return replace(plan, policy=policy, last_try=last_try, side_timeout=_side_timeout(policy))
 
 
 def _side_timeout(policy: Policy) -> float:

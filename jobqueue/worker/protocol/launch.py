@@ -51,6 +51,7 @@ class Loaded:
     """Those that the app's classes name."""
     schedules: list[str]
     has_credentials: bool
+    is_thread_safe: bool = True
 
 
 @dataclass(frozen=True)

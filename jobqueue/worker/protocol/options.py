@@ -15,6 +15,7 @@ class WorkerOptions:
     weights: dict[str, int] | None = None
     processes: int = 1
     concurrency: int = 8
+    is_concurrency_given: bool = True
     grace: float | None = None
     stop_when_empty: bool = False
     once: bool = False
@@ -29,3 +30,7 @@ class WorkerOptions:
     """Like the level, None unless the flag is given."""
     defaults: dict[str, int | float | str] = field(default_factory=dict)
     """`tries`, `backoff` and `timeout`, for jobs that set none."""
+
+    def concurrency_for(self, is_thread_safe: bool) -> int:
+        """Without the flag, an app with a class that is not `thread_safe` gets no threads."""
+        return self.concurrency if is_thread_safe or self.is_concurrency_given else 1

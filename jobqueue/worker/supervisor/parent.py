@@ -87,7 +87,7 @@ class Parent:
             "pid": os.getpid(),
             "queues": self._options.queues or None,
             "processes": self._options.processes,
-            "concurrency": self._options.concurrency,
+            "concurrency": self._options.concurrency_for(all(a.is_thread_safe for a in apps if a)),
             "running": sum(len(child.running_jobs) for child in children),
             "stopping": self._children.is_stopping or keeper is not self._keeper,
             "schedules": list({name for app in apps if app for name in app.schedules}),
@@ -146,7 +146,7 @@ class Parent:
             queues=",".join(self._options.queues) or "all",
             jobs=app.jobs,
             processes=self._options.processes,
-            concurrency=self._options.concurrency,
+            concurrency=self._options.concurrency_for(app.is_thread_safe),
             pid=os.getpid(),
         )
         keeper.start()

@@ -1,0 +1,231 @@
+"""A task's run, with its states, hooks and signals. `TaskJob` is the job that a worker sees."""
+
+import ctypes
+import signal
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from traceback import format_exception
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict
+
+import jobqueue
+from jobqueue.contrib.celery import backend, continuing, signals, states
+from jobqueue.contrib.celery._state import requests
+from jobqueue.contrib.celery.backend import patiently
+from jobqueue.contrib.celery.exceptions import (
+    Ignore,
+    Reject,
+    Retry,
+    SoftTimeLimitExceeded,
+    TaskRevokedError,
+    TimeLimitExceeded,
+    WorkerLostError,
+)
+from jobqueue.contrib.celery.request import Context
+from jobqueue.contrib.celery.serialization import restored
+from jobqueue.contrib.celery.utils.time import to_moment
+
+_store = patiently(backend.store)
+_after_success = patiently(continuing.after_success)
+_after_failure = patiently(continuing.after_failure)
+_is_revoked = patiently(backend.is_revoked)
+
+
+class ExceptionInfo:
+    """The `einfo` of hooks and signals."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.exception, self.type, self.tb = error, type(error), error.__traceback__
+        self.exc_info = self.type, error, self.tb
+        self.traceback = "".join(format_exception(error))
+
+    def __str__(self) -> str:
+        return self.traceback
+
+
+class TaskJob(jobqueue.Job):
+    """Each task has a subclass. It is retried only when the task asks for that."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    request: dict[str, Any] = {}
+
+    task: ClassVar[Any]
+    tries = None
+    retry_on = ()
+    fail_on = jobqueue.JobTimeout
+    thread_safe = False
+
+    def context(self) -> Context:
+        request, attempt = Context(restored(self.request) if self.request else ()), self.attempt
+        request.args, request.kwargs = restored(self.args), restored(self.kwargs)
+        request.task, request.attempt, request.called_directly = self.task.name, attempt, False
+        request.retries += attempt.number - 1
+        return request
+
+    def failed(self, error: BaseException) -> None:
+        """For an end that the run itself could not report, such as a crash or a time limit."""
+        if self.attempt.reason == "error":
+            return
+        request = self.context()
+        if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
+            error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
+        else:
+            error = WorkerLostError(str(error))
+        self.task.push_request(vars(request))
+        try:
+            _fail(self.task, request, error)
+        finally:
+            self.task.pop_request()
+
+
+def handle(job: TaskJob) -> None:
+    """The `handle` of each subclass."""
+    request = job.context()
+    if request.expires and to_moment(request.expires) < datetime.now(UTC):
+        _discard(job.task, request, "expired")
+        raise jobqueue.Skip("expired")
+    # Any other has been cancelled by its job's id.
+    if (request.retries or "id" in job.request) and _is_revoked(request.id):
+        _discard(job.task, request, "revoked")
+        raise jobqueue.Skip("revoked")
+    state, value = trace(job.task, request)
+    if retry := request.next_try:
+        _try_again(retry, request)
+    elif state == states.REJECTED and value.requeue:
+        raise jobqueue.Release(0)
+    elif state in (states.FAILURE, states.REJECTED):
+        raise value
+
+
+def _try_again(retry: Retry, request: Context) -> None:
+    """The job itself is retried, unless the next try has other arguments or options."""
+    if request.has_changed:
+        patiently(retry.sig.start)([], request.cause("retry"))
+        return
+    wait = (to_moment(retry.when) - datetime.now(UTC)).total_seconds()
+    raise jobqueue.Retry(after=max(0, wait)) from retry.exc
+
+
+@jobqueue.on("cancelled")
+def _note_cancellation(job: jobqueue.Job) -> None:
+    if isinstance(job, TaskJob):
+        was_running = jobqueue.current() is job.attempt
+        _discard(job.task, job.context(), "terminated" if was_running else "revoked")
+
+
+def _discard(task: Any, request: Context, why: str) -> None:
+    error = TaskRevokedError(why)
+    _store(request.id, states.REVOKED, error)
+    request.errbacks = None
+    _after_failure(request, error, None)
+    signals.task_revoked.send(
+        task, request=request, terminated=why == "terminated", expired=why == "expired", signum=None
+    )
+
+
+def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, Any]:
+    """Runs a task, in a worker or eagerly. Returns its state, and its result or exception."""
+    token = requests.set((*requests.get(), (task, request)))
+    state, value, args, kwargs = states.FAILURE, None, request.args, request.kwargs
+    try:
+        if signals.task_prerun.receivers:
+            signals.task_prerun.send(task, task_id=request.id, task=task, args=args, kwargs=kwargs)
+        try:
+            state, value = states.SUCCESS, _run(task, request)
+        except (jobqueue.Retry, jobqueue.Release, jobqueue.Skip):
+            state = states.IGNORED
+            raise
+        except Ignore as error:
+            state, value = states.IGNORED, error
+        except Reject as error:
+            state, value = states.REJECTED, error
+        except (Exception, SystemExit) as error:
+            state, value = states.RETRY if isinstance(error, Retry) else states.FAILURE, error
+            if propagate:
+                raise
+        _report(task, request, state, value)
+        return state, value
+    finally:
+        if signals.task_postrun.receivers:
+            call = {"task_id": request.id, "task": task, "args": args, "kwargs": kwargs}
+            signals.task_postrun.send(task, retval=value, state=state, **call)
+        requests.reset(token)
+
+
+def _run(task: Any, request: Context) -> Any:
+    keeps_state = _keeps_state(task, request)
+    if keeps_state and task.track_started:
+        _store(request.id, states.STARTED, {"hostname": request.hostname})
+    task.before_start(request.id, request.args, request.kwargs)
+    if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
+        value = _within(limit, partial(task, *request.args, **request.kwargs))
+    else:
+        value = task(*request.args, **request.kwargs)
+    if keeps_state:
+        _store(request.id, states.SUCCESS, value)
+    if request.callbacks or request.chain:
+        _after_success(request, value)
+    return value
+
+
+def _report(task: Any, request: Context, state: str, value: Any) -> None:
+    call, einfo = (request.id, request.args, request.kwargs), None
+    if state == states.SUCCESS:
+        task.on_success(value, *call)
+        if signals.task_success.receivers:
+            signals.task_success.send(task, result=value)
+    elif state == states.FAILURE:
+        einfo = _fail(task, request, value)
+    elif state == states.RETRY:
+        einfo = ExceptionInfo(value)
+        if _keeps_state(task, request):
+            _store(request.id, state, value.exc or value, einfo.traceback)
+        task.on_retry(value.exc, *call, einfo)
+        signals.task_retry.send(task, request=request, reason=value, einfo=einfo)
+    if state in states.READY_STATES:
+        task.after_return(state, value, *call, einfo)
+
+
+def _fail(task: Any, request: Context, error: BaseException) -> ExceptionInfo:
+    einfo = ExceptionInfo(error)
+    if _keeps_state(task, request) or (request.attempt and task.store_errors_even_if_ignored):
+        _store(request.id, states.FAILURE, error, einfo.traceback)
+    _after_failure(request, error, einfo.traceback)
+    task.on_failure(error, request.id, request.args, request.kwargs, einfo)
+    call = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
+    signals.task_failure.send(task, exception=error, traceback=einfo.tb, einfo=einfo, **call)
+    return einfo
+
+
+def _keeps_state(task: Any, request: Context) -> bool:
+    is_ignored = task.ignore_result if request.ignore_result is None else request.ignore_result
+    return not is_ignored and task.has_backend and (task.store_eager_result or not request.is_eager)
+
+
+def _within(seconds: float, call: Callable[[], Any]) -> Any:
+    """Raises `SoftTimeLimitExceeded` in the call. Only on the main thread can it end a sleep."""
+    thread = threading.get_ident()
+    interrupt: Callable[[], Any]
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGUSR1, _raise_soft_limit)
+        interrupt = partial(signal.pthread_kill, thread, signal.SIGUSR1)
+    else:
+        target = ctypes.c_ulong(thread), ctypes.py_object(SoftTimeLimitExceeded)
+        interrupt = partial(ctypes.pythonapi.PyThreadState_SetAsyncExc, *target)
+    timer = threading.Timer(seconds, interrupt)
+    timer.start()
+    try:
+        return call()
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _raise_soft_limit(*_: object) -> None:
+    raise SoftTimeLimitExceeded

@@ -1,0 +1,20 @@
+"""What a `Memo` stores. Each call is safe to repeat."""
+
+from jobqueue.engine.cipher import cipher_of
+from jobqueue.engine.store import Store
+
+
+def put(store: Store, name: str, field: str, data: bytes, keep: int) -> int:
+    sealed = cipher_of(store).seal(b" " + data)  # The space keeps text from passing for sealed.
+    request = {"name": name, "field": field, "keep": keep}
+    return int(store.run("memo", request, [sealed], durable=True))
+
+
+def read(store: Store, name: str) -> dict[str, str]:
+    reply, cipher = store.call("HGETALL", store.keys[f"memo:{name}"]), cipher_of(store)
+    pairs = zip(reply[::2], reply[1::2], strict=True)
+    return {field.decode(): cipher.open(data)[1:].decode() for field, data in pairs}
+
+
+def delete(store: Store, name: str) -> None:
+    store.call("UNLINK", store.keys[f"memo:{name}"])

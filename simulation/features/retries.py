@@ -217,6 +217,9 @@ class Retries(Feature):
 
     def _check_next_try(self, earlier, later, detail):
         world, job = self.world, earlier.job
+        if earlier.outcome == "Suspended":
+            world.expect(later.number == 1, "The count of tries starts again after a wait", detail)
+            return
         number = earlier.number + (earlier.outcome in _SPEND_A_TRY)
         world.expect(later.number == number, "Each failed run spends one try", detail)
         if earlier.outcome in ("Release", "OSError", "Retry"):

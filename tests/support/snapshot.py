@@ -122,6 +122,8 @@ class Snapshot:
                 assert id in self.flows[owner]["callbacks"].values()
             elif kind in ("unique", "order"):
                 assert gate in self.locks, "jobs wait for a lock that is free"
+            elif kind in ("sleep", "signal", "job", "workflow"):
+                assert id in self.noted, "a job has lost its waits"
             elif kind == "overrun":
                 assert id in self.overruns
             else:

@@ -113,7 +113,7 @@ class JobActions(FleetActions):
         return job_queries.shown_result(self.store, to_id(id))
 
     def timeline(self, id: str) -> list[Stage]:
-        """The steps, waits, children and unread signals of a job that is still stored, in order."""
+        """The steps, waits, children and unread signals of a job, in order."""
         return timeline.read(self.store, to_id(id))
 
     def explain(self, job: JobRecord, status: Status | None = None) -> str:

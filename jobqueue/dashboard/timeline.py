@@ -12,6 +12,7 @@ _ICONS = {
     "waiting": "delayed",
     "in the mailbox": "ready",
     "timed out": "warning",
+    "never taken": "warning",
     "ended early": "operator",
     "failed": "failed",
     "cancelled": "cancelled",

@@ -1,6 +1,7 @@
 """A job's steps, waits and children in order, and then its unread signals, for people to read."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic_core import to_json
@@ -10,17 +11,20 @@ from jobqueue.durable.mailbox import Mailbox, Wait
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import moment
 from jobqueue.engine.store import Store
+from jobqueue.history import history_queries
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody
 from jobqueue.model.masking import Secrets
 from jobqueue.model.records import Stage
 
 _LONGEST_VALUE = 200
+_ONCE_ENDED = {"waiting": "cancelled", "in the mailbox": "never taken"}
 
 
 def read(store: Store, id: str) -> list[Stage]:
     box = mailbox.read(store, id)
     if not box.notes:
-        return []
+        kept = history_queries.past_of(store, id)[1].get("timeline", {})
+        box = Mailbox(store, {field.encode(): text.encode() for field, text in kept.items()})
     secrets = Secrets(_secrets_in(job_queries.read_body(store, id) or b""))
     taken = {wait.took for wait in box.waits}
     stages = list(_steps(box))
@@ -28,9 +32,11 @@ def read(store: Store, id: str) -> list[Stage]:
         stages.insert(wait.steps + earlier_waits, _stage_of(wait, box, secrets))
     for signal in box.signals:
         if not signal.outcome and signal.number not in taken:
-            name, value = _shown(box.body(signal.number), secrets)
+            name, value = _shown(box, signal.number, secrets)
             stages.append(Stage("signal", name, "in the mailbox", moment(signal.at), value=value))
-    return stages
+    if job_queries.is_stored(store, id):
+        return stages
+    return [replace(each, state=_ONCE_ENDED.get(each.state, each.state)) for each in stages]
 
 
 def _steps(box: Mailbox) -> Iterator[Stage]:
@@ -42,7 +48,7 @@ def _steps(box: Mailbox) -> Iterator[Stage]:
 def _stage_of(wait: Wait, box: Mailbox, secrets: Secrets) -> Stage:
     state, value, child = "waiting", None, wait.child or None
     if wait.took:
-        state, (_, value) = "received", _shown(box.body(wait.took), secrets)
+        state, (_, value) = "received", _shown(box, wait.took, secrets)
     elif wait.kind == "signal":
         state = "timed out" if wait.ended else state
     elif signals := box.by_key[wait.key]:
@@ -53,15 +59,17 @@ def _stage_of(wait: Wait, box: Mailbox, secrets: Secrets) -> Stage:
     return Stage(wait.kind, wait.name, state, moment(wait.began), _time(wait.due), child, value)
 
 
-def _shown(body: bytes, secrets: Secrets) -> tuple[str, str]:
-    """A signal's name, and its value as JSON with any secrets masked."""
-    payload, unreadable = job_queries.shown_payload(body)
+def _shown(box: Mailbox, number: int, secrets: Secrets) -> tuple[str, str | None]:
+    """A signal's name, and its value as JSON with any secrets masked. History keeps neither."""
+    if b"value:%d" % number not in box.notes:
+        return "?", None
+    payload, unreadable = job_queries.shown_payload(body := box.body(number))
     if unreadable:
         return "?", f"Not shown: {unreadable}."
     text = secrets.mask(to_json(payload["value"]).decode())
-    return Body.read(body).context["name"], text[:_LONGEST_VALUE] + "…" * (
-        len(text) > _LONGEST_VALUE
-    )
+    if len(text) > _LONGEST_VALUE:
+        text = text[:_LONGEST_VALUE] + "…"
+    return Body.read(body).context["name"], text
 
 
 def _secrets_in(body: bytes) -> list[str | bytes]:

@@ -104,8 +104,8 @@ class Stage:
     """`step`, `sleep` or `signal`; or for a child, `job` or `workflow`."""
     name: str
     state: str
-    """`waiting`, `done`, `ended early`, `received`, `timed out`, `in the mailbox`, or how a child
-    has ended."""
+    """`waiting`, `done`, `ended early`, `received`, `timed out`, `in the mailbox`, `never taken`,
+    `cancelled`, or how a child has ended."""
     at: datetime
     """When a step was stored, a wait began, or a signal came."""
     until: datetime | None = None

@@ -378,3 +378,21 @@ def test_an_operator_can_end_a_sleep_and_no_other_wait(client, drain):
     drain()
     with pytest.raises(WrongState, match="Waiting for the signal go"):
         client.run(ref.id)
+
+
+def test_history_keeps_the_timeline_without_the_values(client, drain):
+    @deploy
+    def handle(attempt):
+        attempt.step("ask", lambda: "private")
+        attempt.wait_for("answer")
+        attempt.sleep("nap", 1)
+
+    done, cancelled = Does().dispatch(), Does().dispatch()
+    done.signal("answer", "private")
+    done.signal("answer", "private")
+    drain()
+    cancelled.cancel()
+
+    states = [[stage.state for stage in client.timeline(ref.id)] for ref in (done, cancelled)]
+    assert states == [["done", "received", "done", "never taken"], ["done", "cancelled"]]
+    assert b"private" not in client.store.call("GET", client.store.keys["ended"])

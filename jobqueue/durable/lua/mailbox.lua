@@ -15,6 +15,11 @@ local records = require('base.records')
 local waits = require('core.waits')
 
 local CAPACITY = 1000
+local MOST_NOTES_IN_HISTORY = 500
+local IN_TIMELINE = {
+  at = true, wait = true, began = true, steps = true, due = true, ended = true, took = true,
+  child = true, signal = true, signals = true,
+}
 
 local mailbox = {}
 
@@ -46,6 +51,18 @@ function mailbox.park(job, wait)
   if not gate or (tonumber(due) or math.huge) <= call.now then return moves.make_ready(job) end
   if require('core.cancelling').end_if_called_off(job) then return end
   waits.park(job, gate, wait.key, tonumber(due))
+end
+
+-- For history: the notes that the timeline of a job that has waited is drawn from, if they are few.
+function mailbox.without_values(id)
+  local key, kept = notes.key_of(id), {}
+  if redis.call('HEXISTS', key, 'wait:1') == 0 then return nil end
+  if redis.call('HLEN', key) > MOST_NOTES_IN_HISTORY then return nil end
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    local kind = string.match(field, '^%a*')
+    if IN_TIMELINE[kind] then kept[field] = redis.call('HGET', key, field) end
+  end
+  return kept
 end
 
 local function wake(job, key)

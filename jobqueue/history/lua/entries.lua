@@ -77,6 +77,7 @@ local function past_of(job)
     local notes = redis.call('HMGET', require('core.notes').key_of(job.id), unpack(NOTES_KEPT))
     for i, name in ipairs(NOTES_KEPT) do past[name] = notes[i] or nil end
   end
+  if job.has_journal then past.timeline = require('durable.mailbox').without_values(job.id) end
   if job.has_lines then past.lines, past.last_line = newest_lines(job) end
   return next(past) and past or nil
 end

@@ -36,6 +36,7 @@ _MOST_DECISIONS = 200
 _MOST_HANDED_BACK = 4000
 """A script reads them with one command, and Lua cannot unpack 8,000."""
 _MOST_WAITING = 100
+_KEPT_AT_SUCCESS = ("result", "lines", "progress", "spent", "wait")
 _MOST_BYTES = 4 * 1024 * 1024
 _HISTORY_OF_CLAIM = itemgetter(2)
 
@@ -323,7 +324,7 @@ class ExchangeLoop:
             if run.decision is None and note.kind == "progress":
                 note = note._replace(name="last")
             # A job that has succeeded will not be resumed.
-            if run.decision is not None or note.kind in ("result", "lines", "progress", "spent"):
+            if run.decision is not None or note.kind in _KEPT_AT_SUCCESS:
                 self.current.report.notes.append(note)
                 self.current.size += len(note.value)
 

@@ -7,6 +7,7 @@ validator or a serializer could change it.
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, SecretBytes, create_model
@@ -150,8 +151,10 @@ class ValueCodec:
     """The same guarantee for what a function returns: a step's or a job's result."""
 
     def __init__(self, what: str, annotation: Any) -> None:
-        config = JSON_CONFIG | ConfigDict(arbitrary_types_allowed=True)
-        self._model = create_model("Returned", __config__=config, value=(annotation, ...))
+        try:
+            self._model = _model_holding(annotation)
+        except TypeError:  # The annotation cannot be hashed.
+            self._model = _model_holding.__wrapped__(annotation)
         self._codec = Codec(what, self._model)
 
     def dump(self, value: Any, limit: int) -> bytes:
@@ -162,6 +165,13 @@ class ValueCodec:
 
     def load(self, data: bytes | str) -> Any:
         return self._codec.load(data.encode() if isinstance(data, str) else data).value
+
+
+@lru_cache(maxsize=256)
+def _model_holding(annotation: Any) -> type[BaseModel]:
+    """Making one takes as long as dozens of steps, each of which may have a name of its own."""
+    config = JSON_CONFIG | ConfigDict(arbitrary_types_allowed=True)
+    return create_model("Returned", __config__=config, value=(annotation, ...))
 
 
 def return_type(function: object) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -18,6 +19,8 @@ _MODEL_CLASS = type(BaseModel)
 
 _SIMPLE = SCALARS | {date, timedelta, Decimal, UUID}
 """Common types that hold nothing else, so that `==` says all."""
+_PLAIN = _SIMPLE | {list, dict}
+_MANY_ITEMS = 8
 
 
 class Difference(Exception):
@@ -41,6 +44,29 @@ def same_simple_fields(sent: Any, got: Any) -> bool:
         if kind not in _SIMPLE and (kind not in CLOCK_TIMES or isinstance(part.tzinfo, ZoneInfo)):
             return False
     return sent_fields == got_fields and not got.__pydantic_extra__
+
+
+def _same_plain_data(sent: list[Any], got: list[Any], levels: int) -> bool:
+    """A quick yes for lists and dicts of simple values. It takes a whole level at a time."""
+    for _ in range(levels):
+        kinds = list(map(type, sent))
+        found = set(kinds)
+        if not found <= _PLAIN or kinds != list(map(type, got)):
+            return False
+        if found <= _SIMPLE:
+            return sent == got
+        (sent, sent_rest), (got, got_rest) = _one_level_down(sent), _one_level_down(got)
+        if sent_rest != got_rest:
+            return False
+    return False
+
+
+def _one_level_down(values: list[Any]) -> tuple[list[Any], list[Any]]:
+    """What the lists and dicts hold; and the size of each, beside the other values."""
+    lists = [value for value in values if type(value) is list]
+    dicts = [value for value in values if type(value) is dict]
+    parts = chain.from_iterable(chain(lists, dicts, map(dict.values, dicts)))
+    return list(parts), [value if type(value) in _SIMPLE else len(value) for value in values]
 
 
 def _same_without_a_zone(sent: Any, got: Any) -> bool:
@@ -79,6 +105,9 @@ class Comparison:
             raise Difference(steps, f"would arrive as {type(got).__name__}, not {kind.__name__}")
         if len(steps) > MAX_NESTING:
             raise Difference(steps, f"is nested more than {MAX_NESTING} levels deep")
+        is_long = (kind is list or kind is dict) and len(sent) >= _MANY_ITEMS
+        if is_long and _same_plain_data([sent], [got], MAX_NESTING - len(steps)):
+            return
         # Much quicker than `isinstance(sent, BaseModel)`, which pydantic answers in Python.
         if isinstance(kind, _MODEL_CLASS):
             self._check_model(sent, got, steps)

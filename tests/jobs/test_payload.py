@@ -158,8 +158,16 @@ def nested(depth):
         (Any, nested(150), r"value.* is nested more than 100 levels"),
         (Any, nested(230), r"value.* could not be read back"),
         (Any, nested(5000), r"value cannot be written"),
+        (Any, [{"a": [1]}] * 50 + [{"a": (1,)}], r"value\[50\]\.a would arrive as list, not tuple"),
+        (Any, [{"a": 1}] * 50 + [{1: 1}], r"value\[50\] would arrive with other keys"),
+        (
+            list[Annotated[int, AfterValidator(lambda n: -n)]],
+            [0] * 50 + [1],
+            r"\[50\] would arrive",
+        ),
+        (Any, [1] * 50 + [nested(150)], r"value.* is nested more than 100 levels"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_value_that_would_change_is_refused_by_name(annotation, value, complaint):
     with pytest.raises(PayloadError, match=complaint):

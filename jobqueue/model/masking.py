@@ -46,7 +46,8 @@ def _is_secret_name(name: str) -> bool:
 def may_have_secret_names(json_text: bytes) -> bool:
     """A quick look, without parsing. A no is certain."""
     letters = _without_long_texts(json_text).translate(_TO_LOWER, _NO_LETTERS)
-    return any(word in letters for word in _WORDS)
+    # `rfind` has a simpler algorithm than `in`, which is several times quicker for short words.
+    return max(map(letters.rfind, _WORDS)) >= 0
 
 
 def _without_long_texts(json_text: bytes) -> bytes:

@@ -17,7 +17,7 @@ POSITIONS = [*combinations(range(ID_LENGTH), 1), *combinations(range(ID_LENGTH),
 _NUMBERS = {positions: number for number, positions in enumerate(POSITIONS)}
 
 _LONGEST_TURN = 500
-_JOBS_PER_LENGTHENING = 50
+_JOBS_PER_LENGTHENING = 12
 """A turn lasts one job more for each so many that the producer has dispatched."""
 
 

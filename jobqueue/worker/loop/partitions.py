@@ -20,6 +20,7 @@ from jobqueue.model.log import log
 from jobqueue.partitions import moving, pointers
 from jobqueue.partitions.namespace import Namespace
 from jobqueue.partitions.partition import Partition, Repartitioned
+from jobqueue.worker.loop.pacing import CALL_EVERY, Pace
 from jobqueue.worker.loop.wakeups import BLOCK, POLL
 from jobqueue.worker.threads import start_thread
 
@@ -164,7 +165,7 @@ class PartitionedHolder(Holder):
         try:
             # Each is about to be admitted anew, parked or sent on.
             self._forget_origins(share, [id for id, _ in report.asking])
-            reply = share.exchange(report, want)
+            reply = share.exchange(report, want, len(self._origins))
             self._clock_offset = reply.now - clock.monotonic()
             self._note_origins(share, report, reply)
             if report is not fresh and reply.admitted:
@@ -222,11 +223,14 @@ class _Share:
         self.is_up = self.has_work = self.in_step = True
         self.call_at = 0.0
         self._owner = owner
+        self._pace = Pace(slots=1)
+        """Says when jobs come so steadily that it polls, and does not wake for each."""
         self._review_at = 0.0
         self._wanted = threading.Event()
         start_thread(self._watch, f"jobqueue-partition-{partition.number}")
 
-    def exchange(self, report: Report, want: int) -> Reply:
+    def exchange(self, report: Report, want: int, held: int) -> Reply:
+        """`held` counts the child's jobs from all partitions."""
         if report.asking:
             moving.send_on_asking(self.partition, self.holder.id, report)
         # Set before the call, so that a signal that comes during it is not overwritten.
@@ -235,6 +239,11 @@ class _Share:
         self.unsent.popleft()
         if reply.next_due is not None:
             self.call_at = min(self.call_at, clock.monotonic() + reply.next_due - reply.now)
+        self._pace.note_reply(
+            bool(reply.ids), reply.work_left, held + len(reply.ids) - len(report.succeeded)
+        )
+        if self._pace.is_polling:
+            self.call_at = min(self.call_at, clock.monotonic() + CALL_EVERY)
         self.has_work = reply.work_left
         self.in_step &= reply.in_step
         if left_over := moving.send_on_claimed(self.partition, self.holder.id, reply):
@@ -262,7 +271,7 @@ class _Share:
         return found
 
     def listen(self) -> None:
-        if not self.has_work and not self._wanted.is_set():
+        if not (self.has_work or self._pace.is_polling or self._wanted.is_set()):
             self._wanted.set()
 
     def go_down(self, error: Exception) -> None:

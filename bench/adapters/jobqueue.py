@@ -85,6 +85,15 @@ class HasSteps(jobqueue.Job):
         work(self.n)
 
 
+class HasAsyncSteps(jobqueue.Job):
+    n: int
+
+    async def handle(self):
+        for number in range(STEPS):
+            await self.astep(f"step {number}", lambda: self.n)
+        work(self.n)
+
+
 class Sleeps(jobqueue.Job):
     n: int
 
@@ -177,7 +186,12 @@ FEATURES = {
     "unrepeatable": Unrepeatable,
     "nested": partial(Nested, items=ITEMS),
 }
-DURABLE = {"steps": HasSteps, "sleep": Sleeps, "signal": Signalled, "children": Parent}
+DURABLE = {
+    "steps": HasAsyncSteps if SCENARIO.asynchronous else HasSteps,
+    "sleep": Sleeps,
+    "signal": Signalled,
+    "children": Parent,
+}
 
 if SCENARIO.feature == "gather":
     job_class = gathering()

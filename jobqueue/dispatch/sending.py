@@ -121,7 +121,8 @@ class Outgoing:
     def _send(self) -> None:
         if type(self.ref) is JobRef:
             chunk = list(self.envelopes)
-            self._before_sending(chunk)
+            if self._unsent or before_ordered:
+                self._before_sending(chunk)
             self.stored(chunk, dispatching.dispatch(self.store, chunk, direct()))
         elif isinstance(self.ref, JobRefs):
             self._send_many(self.ref)

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from jobqueue.engine import scripts
 from jobqueue.engine.connection.errors import Full
-from jobqueue.engine.connection.link import Credentials, Durable, Link, Rejected
+from jobqueue.engine.connection.link import Command, Credentials, Durable, Link, Rejected
 from jobqueue.engine.connection.url import parse_url
 from jobqueue.engine.keys import Keys
 from jobqueue.model.errors import ConfigError, IncompatibleFormat, JobQueueError
@@ -131,7 +131,7 @@ class Store:
     ) -> Any:
         """Runs a script of lua/scripts. If `durable`, it returns once replicas have the writes."""
         script = scripts.load(name)
-        arguments, before = self._arguments(request, bodies), self._large_writes(request)
+        arguments, before = self._prepare(request, bodies)
         try:
             while True:
                 try:
@@ -171,11 +171,10 @@ class Store:
         """`once` on an event loop. It leaves every `Rejected` to its caller."""
         sender = self._idle_sender()
         sender.calls += 1
-        arguments = self._arguments(
-            {"sender": sender.name, "call": sender.calls, **request}, bodies
-        )
+        numbered = {"sender": sender.name, "call": sender.calls, **request}
+        arguments, before = self._prepare(numbered, bodies)
         reply = await self.link.arun(
-            scripts.load(name), (self.keys.prefix,), arguments, before=self._large_writes(request)
+            scripts.load(name), (self.keys.prefix,), arguments, before=before
         )
         # Not after a cancellation, when a thread may still be sending under this name.
         self._senders.append(sender)
@@ -192,23 +191,23 @@ class Store:
         """Drops the oldest part of it. Returns whether there was any."""
         return bool(self.run("history", {"action": "shed"}))
 
-    def _large_writes(self, request: Request) -> list[tuple[bytes | str | int, ...]]:
-        if "large" not in request:
-            return []
-        # With NX, a write that is sent again does not put an expiry on a body that a job has taken.
-        return [
-            ("SET", self.keys.body(id), body, "NX", "EX", _UNCLAIMED_BODY_LASTS)
-            for id, body in request["large"].items()
-        ]
-
-    def _arguments(self, request: Request, bodies: Sequence[bytes]) -> tuple[bytes, ...]:
+    def _prepare(
+        self, request: Request, bodies: Sequence[bytes]
+    ) -> tuple[tuple[bytes, ...], list[Command]]:
+        """A script's arguments, and the commands that write its large bodies."""
+        writes: list[Command] = []
         if "large" in request:
-            request = {**request, "large": {id: len(body) for id, body in request["large"].items()}}
+            large, request = request["large"], {**request, "large": {}}
+            for id, body in large.items():
+                # With NX, a write that is sent again puts no expiry on a body that a job has taken.
+                writes.append(("SET", self.keys.body(id), body, "NX", "EX", _UNCLAIMED_BODY_LASTS))
+                request["large"][id] = len(body)
         if self.skew or self.overrides:
             request = {**request, "skew": milliseconds(self.skew), **self.overrides}
         if len(bodies) > _MOST_BODIES:
-            return to_json({**request, "body_sizes": list(map(len, bodies))}), b"".join(bodies)
-        return to_json(request), *bodies
+            request = {**request, "body_sizes": list(map(len, bodies))}
+            bodies = [b"".join(bodies)]
+        return (to_json(request), *bodies), writes
 
     def _idle_sender(self) -> _Sender:
         try:

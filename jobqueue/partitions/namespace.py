@@ -22,10 +22,9 @@ class Namespace(Home, SplitStore):
     """
 
     def new_id(self, options: Mapping[str, Any]) -> str:
-        count = self.layout.partitions
         if not self.partitions:
             return new_id()
-        place = options.get("partition")
+        count, place = self.layout.partitions, options.get("partition")
         return new_id_in(self.turns.next(count, self.missing) if place is None else place % count)
 
     def same_id(self, digest: bytes, options: Mapping[str, Any]) -> str:

@@ -64,6 +64,8 @@ class ReplicaWatch:
         try:
             self.primary = primary.address
             if self._required is None:
+                if not self._counted and time.monotonic() < self._count_again_at:
+                    return  # A single server, which had no replicas a moment ago.
                 self._await_healthy(wire, primary, deadline)
             elif self._required and _wait(wire, self._required, BRIEF, deadline) < self._required:
                 raise Refused(f"fewer than {self._required} replicas confirmed the write")

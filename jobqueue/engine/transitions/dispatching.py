@@ -123,7 +123,7 @@ def store_in(
 ) -> dict[str, str]:
     """One call to one store. Another `script` takes the same request, with `more`."""
     request, bodies = _request_for(store, envelopes)
-    request |= more
+    request.update(more)
     if part := delivery.part:
         request["upload"] = {"root": part.root, "part": part.number, "is_last": part.is_last}
     if receipt := delivery.receipt:
@@ -141,7 +141,8 @@ def store_in(
         if rejection.code == "LATE":
             raise TooLate("Redis got the call after its deadline.") from None
         raise
-    keyless.log_if_in_the_clear(store, reply)
+    if reply:
+        keyless.log_if_in_the_clear(store, reply)
     return reply
 
 
@@ -169,15 +170,6 @@ def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> 
     return {}
 
 
-def open_former_keys(store: Store, groups: list[Request]) -> None:
-    """The script looks these up, and never stores them. One that stays sealed matches no job."""
-    if not cipher_of(store):
-        return
-    for group in groups:
-        if "former_keys" in group:
-            group["former_keys"] = list(map(cipher_of(store).show, group["former_keys"]))
-
-
 def forget_receipts(store: Store, names: Sequence[str]) -> None:
     """They last a little longer still, for a sender whose `not_after` has yet to pass."""
     found = store.take_receipts(names) if isinstance(store, SplitStore) else [(store, names)]
@@ -194,11 +186,10 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
     if store.encryption_keys:
         # An outbox row or a schedule may be from a process that had no key.
         envelopes = [sealing.sealed(store, envelope) for envelope in envelopes]
-    if store.encryption_keys or _are_sealed(envelopes):
-        request["encrypted"] = True
     groups: list[Request] = []
     bodies: list[bytes] = []
     ids: list[str] = []
+    queues: list[str] = []
     last_queue, last_options = None, None
     for id, queue, body, options in envelopes:
         if options and PLACE in options:
@@ -212,12 +203,24 @@ def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, 
         ):
             ids, last_queue, last_options = [], queue, options
             groups.append({"queue": queue, "ids": ids, **options})
+            if queue and queue not in queues:
+                queues.append(queue)
         ids.append(id)
         bodies.append(body if len(body) <= LARGE else set_aside(id, body, request))
-    open_former_keys(store, groups)
-    request["queues"] = list({group["queue"] for group in groups} - {""})
-    request["groups"] = groups
+    if store.encryption_keys:
+        _open_former_keys(store, groups)
+    # A body that ends as JSON does is in the clear.
+    if store.encryption_keys or (bodies and bodies[-1][-1:] != b"}" and _are_sealed(envelopes)):
+        request["encrypted"] = True
+    request["queues"], request["groups"] = queues, groups
     return request, bodies
+
+
+def _open_former_keys(store: Store, groups: list[Request]) -> None:
+    """The script looks these up, and never stores them. One that stays sealed matches no job."""
+    for group in groups:
+        if "former_keys" in group:
+            group["former_keys"] = list(map(cipher_of(store).show, group["former_keys"]))
 
 
 def _are_sealed(envelopes: Sequence[Envelope]) -> bool:

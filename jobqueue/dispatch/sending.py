@@ -122,7 +122,7 @@ class Outgoing:
         if type(self.ref) is JobRef:
             chunk = list(self.envelopes)
             if self._unsent or before_ordered:
-                self._before_sending(chunk)
+                self.before_sending(chunk)
             self.stored(chunk, dispatching.dispatch(self.store, chunk, direct()))
         elif isinstance(self.ref, JobRefs):
             self._send_many(self.ref)
@@ -134,7 +134,7 @@ class Outgoing:
         delivery = direct()._replace(may_split=True)
         try:
             for chunk in dispatching.chunks(envelopes, self.store.count):
-                self._before_sending(chunk)
+                self.before_sending(chunk)
                 in_doubt = len(chunk)
                 with while_waiting(envelopes.read_some):
                     duplicates = dispatching.dispatch(self.store, chunk, delivery)
@@ -144,7 +144,8 @@ class Outgoing:
             _say_how_far(error, len(refs), in_doubt)
             raise
 
-    def _before_sending(self, chunk: list[Envelope]) -> None:
+    def before_sending(self, chunk: list[Envelope]) -> None:
+        """Tells the `dispatching` listeners, and sends the outbox's rows that must go first."""
         self._fire_dispatching()
         if before_ordered and _has_order(chunk):
             self._send_earlier(chunk)

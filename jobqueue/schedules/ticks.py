@@ -84,7 +84,7 @@ class Firing:
         """Stores their jobs, and then moves their schedules on. It may be repeated."""
         wanted = [tick for tick in ticks if tick.skipped != "expired"]
         self._outgoing.envelopes = envelopes = [tick.envelope for tick in wanted]
-        self._outgoing.encode_all()  # It tells the `dispatching` listeners.
+        self._outgoing.before_sending(envelopes)
         duplicates = dispatching.dispatch(self._store, envelopes) if envelopes else {}
         self._outgoing.stored(envelopes, duplicates)
         for tick in wanted:

@@ -193,6 +193,14 @@ def test_a_dispatch_outside_a_transaction_overtakes_no_row(project, shop, earlie
     assert (shop.rows(), ordered(project)) == (0, numbers)
 
 
+def test_a_schedules_job_overtakes_no_row(project, shop):
+    project.client.set_schedule("note", OrderedNote(text="later"), every="1h")
+    with shop.dying_after_the_commit():
+        OrderedNote(text="earlier").dispatch()
+    jobqueue.Client().run_schedule("note")
+    assert (shop.rows(), ordered(project)) == (0, ["earlier", "later"])
+
+
 class DebouncedNote(Note):
     unique = "one key"
     debounce = "1h"

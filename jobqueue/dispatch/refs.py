@@ -143,8 +143,9 @@ class JobRef(Generic[_Result]):
         if watch.result:
             return load_result(note_queries.result_in(self._store, watch.result))
         if watch.state is State.FAILED:
-            _raise_error_of(job_queries.read_job(self._store, self.id, detail=True))
-            return _RETRIED
+            _raise_error_of(job := job_queries.read_job(self._store, self.id, detail=True))
+            if job and job.state is not State.FAILED:
+                return _RETRIED
         if watch.state is State.CANCELLED:
             raise NotFound(f"The job {self.id} was cancelled, so it has no result.")
         if (kept := job_queries.read_result(self._store, self.id)) is not None:

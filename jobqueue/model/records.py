@@ -69,7 +69,7 @@ class Pause:
         return {
             "released": "Released itself",
             "put back": "Put back at the front of its queue",
-            "waited": f"Stopped for the {self.detail}",
+            "waited": f"Stopped to wait ({self.detail})",
             "interrupted": f"Interrupted: {self.detail}",
         }[self.kind]
 

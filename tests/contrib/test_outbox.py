@@ -293,8 +293,12 @@ def test_a_ref_learns_what_became_of_a_row_that_a_worker_sent(project, shop, mon
         ref, refs = UniqueNote().dispatch(), jobqueue.dispatch_many([UniqueNote()])
         unrecorded = Unrecorded().dispatch()
     assert {ref.status(), refs[0].status(), unrecorded.status()} == {"pending"}
+    updates = ref.watch(30)
+    assert next(updates).state == "pending"
     shop.relay()
     Drainer(project.client.store).drain(within=0)
+    assert next(updates).state == "delayed"
+    updates.close()
     for duplicate in (ref, refs[0]):
         assert duplicate.status() == "delayed"
         assert (duplicate.id, duplicate.duplicate) == (first.id, True)

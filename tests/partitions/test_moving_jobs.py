@@ -24,6 +24,7 @@ GAINS_A_GUARD = """
         guards = [Concurrency("gateway", 1)] if os.environ.get("GUARDED") else []
 
         def handle(self):
+            self.attempt.log(f"try {self.attempt.number}")
             self.step("charge", lambda: record("charged", n=self.n))
             if not self.guards:
                 raise Retry("1h")
@@ -43,8 +44,13 @@ def test_it_keeps_its_id_its_past_and_its_idempotency_key(project):
     assert spread(project) == [2, 2, 2]
     for ref in refs:
         client.run(ref.id)
+    watches = [ref.watch(60) for ref in refs]
+    assert [next(watch).lines for watch in watches] == [["try 1"]] * 6
 
     project.drain(GUARDED="yes")
+    for *earlier, last in watches:
+        assert [line for update in (*earlier, last) for line in update.lines] == ["try 2"]
+        assert last.state is State.SUCCEEDED
     assert runs(project) == runs(project, "charged") == once_each(6)
     assert {(e.id, e.number) for e in project.records("done")} == {(ref.id, 2) for ref in refs}
     overlaps = [e.event for e in project.records() if e.event in ("began", "ended")]

@@ -54,7 +54,7 @@ def test_the_screens_show_a_result_lines_waits_and_a_skip(project):
 
     page, text = screens(project, invoice.id)
     for screen in (page, text):
-        assert all(part in screen for part in ("4711", "Stopped for the sleep cool off", "\\x1b"))
+        assert all(part in screen for part in ("4711", "wait (sleep cool off)", "\\x1b"))
         assert not any(part in screen for part in ("s3cret", "\x1b"))
     assert "&lt;b&gt;sent" in page
     shown = json.loads(project.cli("show", invoice.id, "--json").stdout)

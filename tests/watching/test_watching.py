@@ -165,6 +165,8 @@ def test_result_gives_a_members_error_and_names_a_cancellation(project):
         with pytest.raises(JobFailed, match="ValueError: no funds"):
             waits[0].result()
         cancelled.cancel()
+        with pytest.raises(NotFound, match="No result is kept"):
+            project.client.job(flow.id).result(30)
         for outcome in (waits[1].result, cancelled.result):
             with pytest.raises(NotFound, match="was cancelled"):
                 outcome()

@@ -75,7 +75,7 @@ def install(the_network, seed):
     }
     for module, attribute, real in _uses:
         setattr(module, attribute, stand_ins[real])
-    settings._from_pyproject = settings._from_environment = dict
+    settings._from_pyproject = settings._from_environment = lambda *_: {}
     _replace_threads()
     _replace_the_childs_surroundings()
 

@@ -25,12 +25,13 @@ def test_settings_can_be_given_without_loading_pydantic():
     assert "pydantic" not in modules_after("import jobqueue; jobqueue.configure(max_payload='1MB')")
 
 
-def test_a_sync_dispatch_loads_neither_asyncio_nor_ssl(server):
+def test_redis_py_and_what_it_imports_are_loaded_only_at_the_first_connection(server):
     code = (
         "import jobqueue; job = jobqueue.task(job_name='note')(lambda: None).job(); "
-        f"jobqueue.configure({server.url!r}); job.dispatch()"
+        f"jobqueue.configure({server.url!r}); jobqueue.Client()"
     )
-    assert not modules_after(code) & {"asyncio", "ssl"}
+    assert not modules_after(code) & {"redis", "asyncio", "ssl"}
+    assert "redis" in modules_after(f"{code}; job.dispatch()")
 
 
 def test_a_workers_parent_loads_nothing_that_only_jobs_need():

@@ -15,10 +15,11 @@ local records = require('base.records')
 local waits = require('core.waits')
 
 local CAPACITY = 1000
-local MOST_NOTES_IN_HISTORY = 500
+local STOPS_KEPT = 20
+local MOST_NOTES_IN_HISTORY = 600
 local IN_TIMELINE = {
   at = true, wait = true, began = true, steps = true, due = true, ended = true, took = true,
-  child = true, signal = true, signals = true,
+  child = true, signal = true, signals = true, stop = true,
 }
 
 local mailbox = {}
@@ -39,11 +40,18 @@ function mailbox.note_wait(job, number, facts)
   end
 end
 
+-- Like `notes.add_pause`, but in short fields, since one long field trebles a small hash's size.
+local function note_stop(job, slot, gate)
+  local times = string.format('%d %d', job.since or call.now, call.now)
+  redis.call('HSET', notes.key_of(job.id), 'stop:' .. slot, times, 'stop:' .. slot .. ':at', gate,
+    'stop:' .. slot .. ':on', call.request.holder)
+end
+
 -- The job's run has ended at the wait {number, key}, having read the first `seen` signals.
 function mailbox.park(job, wait)
   local key = notes.key_of(job.id)
   local gate, due = unpack(redis.call('HMGET', key, 'wait:' .. wait.number, 'due:' .. wait.number))
-  notes.add_pause(job, {kind = 'waited', detail = gate or 'wait'})
+  note_stop(job, wait.number % STOPS_KEPT, gate or 'wait')
   for number = wait.seen + 1, count(job.id, 'signals') do
     if records.read(key, 'signal:' .. number).key == wait.key then return moves.make_ready(job) end
   end

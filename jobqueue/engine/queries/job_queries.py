@@ -195,6 +195,7 @@ def record_of(store: Store, id: str, body: bytes, past: dict[str, Any]) -> JobRe
     """The record of a job that has ended, from what history has kept of it."""
     kept = (name for name in ("errors", "errors_dropped", "pauses", "progress") if name in past)
     notes = [str(part).encode() for name in kept for part in (name, past[name])]
+    notes += [part.encode() for item in past.get("timeline", {}).items() for part in item]
     record = to_json(past | {"state": State.UNKNOWN})
     return _job(store, id, True, _Stored(record, body, notes=notes))
 
@@ -239,7 +240,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         steps=_step_names(notes, cipher),
         progress=progress[:2] if progress else None,
         progress_text=progress.text if progress else None,
-        pauses=[_pause(pause, cipher) for pause in loads(notes.get(b"pauses", b"[]"))],
+        pauses=sorted(_pauses(notes, cipher), key=lambda pause: pause.at),
         skipped=cipher.show(record["skipped"]) if "skipped" in record else None,
         due_at=_time(record.get("timer")),
         # A job in a line waits for whatever holds that line up.
@@ -300,11 +301,15 @@ def _past_error(error: dict[str, Any], cipher: Cipher) -> PastError:
     return PastError(error["attempt"], at, error["type"], message, started_at, error.get("worker"))
 
 
-def _pause(pause: dict[str, Any], cipher: Cipher) -> Pause:
-    at, started_at = moment(pause["at"]), _time(pause.get("started_at"))
-    kind, colon, name = pause.get("detail", "").partition(":")
-    detail = f"{kind} {cipher.show(name)}" if pause["kind"] == "waited" else kind + colon + name
-    return Pause(pause["kind"], at, started_at, pause.get("worker"), detail)
+def _pauses(notes: dict[bytes, bytes], cipher: Cipher) -> Iterator[Pause]:
+    for pause in loads(notes.get(b"pauses", b"[]")):
+        at, started_at = moment(pause["at"]), _time(pause.get("started_at"))
+        yield Pause(pause["kind"], at, started_at, pause.get("worker"), pause.get("detail", ""))
+    for field in (each for each in notes if each.startswith(b"stop:") and each[5:].isdigit()):
+        started_at, at = map(moment, notes[field].split())
+        kind, _, name = notes[field + b":at"].decode().partition(":")
+        worker = notes[field + b":on"].decode()
+        yield Pause("waited", at, started_at, worker, f"{kind} {cipher.show(name)}")
 
 
 def _time(milliseconds: float | None) -> datetime | None:

@@ -29,7 +29,8 @@ local function read_notes(job)
   local key, found = notes.key_of(job.id), {}
   local fields = request.depth == 'whole' and redis.call('HKEYS', key) or {'progress'}
   for _, field in ipairs(fields) do
-    local value = (SHOWN[field] or string.find(field, '^at:')) and read(key, field)
+    local is_shown = SHOWN[field] or string.find(field, '^at:') or string.find(field, '^stop:')
+    local value = is_shown and read(key, field)
     if value then found[#found + 1], found[#found + 2] = field, value end
   end
   return found

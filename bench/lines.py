@@ -108,7 +108,7 @@ def celery_line(variant: str, scenario: Scenario, times_celery: float) -> Line:
         f"No-op Celery tasks {variant}",
         measures.drain,
         among(["moved", "celery"], scenario),
-        COSTS,
+        SPEED,
         (Target("rate", "at least", times_celery, "celery", "moved"),),
         rounds=2,
         on_request=True,

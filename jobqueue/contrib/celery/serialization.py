@@ -26,10 +26,11 @@ def _tagged(value: Any) -> Any:
         return value.__json__()
     if isinstance(value, getattr(sys.modules.get("django.utils.functional"), "Promise", ())):
         return str(value)  # Django's lazy text.
-    for kind in (datetime, date, time, Decimal):
+    for name, kind in (("datetime", datetime), ("date", date), ("time", time)):
         if isinstance(value, kind):
-            text = str(value) if isinstance(value, Decimal) else value.isoformat()
-            return {"__type__": kind.__name__.lower(), "__value__": text}
+            return {"__type__": name, "__value__": value.isoformat()}
+    if isinstance(value, Decimal):
+        return {"__type__": "decimal", "__value__": str(value)}
     if isinstance(value, UUID):
         return {"__type__": "uuid", "__value__": {"hex": value.hex}}
     if isinstance(value, bytes):

@@ -193,6 +193,15 @@ class Query:
             raise ConfigError(f"{self.cause!r:.80} is no cause. Copy one from `failed --by-cause`.")
         self._workflow = to_id(given["workflow"]) if "workflow" in given else ""
         self._is_within = job_queries.within_workflow(store, self._workflow)
+        self.states = to_states(given.get("state", SEARCHED))
+        for name, only in _IMPLIED_STATES.items():
+            if name in given:
+                self.states = [state for state in self.states if state is only]
+        self.follows_jobs = set(PENDING) <= set(self.states)
+        """Whether a job stays a match as it is parked, delayed and made ready again."""
+        self._read_texts(given, terms)
+
+    def _read_texts(self, given: dict[str, Any], terms: list[Term]) -> None:
         self._job, self._text, self._error, self._waiting_for, self._worker = (
             _fold(given.get(name, "").strip())
             for name in ("job", "text", "error", "waiting_for", "worker")
@@ -208,12 +217,6 @@ class Query:
                 typed = _fold(term.typed).strip("{},; ")
                 self._fields.append(_Field(term.name, _as_text(term.value), typed, following))
         self.reads_payloads = bool(self._text or self._error or self._fields or self._phrases)
-        self.states = to_states(given.get("state", SEARCHED))
-        for name, only in _IMPLIED_STATES.items():
-            if name in given:
-                self.states = [state for state in self.states if state is only]
-        self.follows_jobs = set(PENDING) <= set(self.states)
-        """Whether a job stays a match as it is parked, delayed and made ready again."""
         # JSON escapes no letter or digit, so a match has these words in its stored text.
         wanted = (self._job, self._text, self._error, *(field.value for field in self._fields))
         # A job's state is not stored with it, nor is the sentence that says why it is waiting.
@@ -362,7 +365,7 @@ def _texts_of(job: JobRecord) -> Iterator[object]:
 
 
 def _row_of(job: JobRecord) -> Iterator[object]:
-    yield from (job.queue, job.ordering_key or "", *_texts_of(job))
+    yield from (job.queue, job.ordering_key or "", job.workflow or "", *_texts_of(job))
     if job.state is State.WAITING and job.since:
         yield job.explain(job.since)
 

@@ -217,9 +217,13 @@ def test_it_works_behind_a_proxy_that_strips_its_prefix(project, app, fail, brow
             return await PlainTextResponse("Not the dashboard's", 404)(scope, receive, send)
         return await dashboard(scope | {"path": scope["path"][len("/tools") :]}, receive, send)
 
-    fail(app.Mail(problem="down"))
+    [id] = fail(app.Mail(problem="down"))
     with serving(proxy) as address, browser.new_page() as page:
         page.goto(f"{address}/tools/")
+        page.get_by_label("Find jobs").press_sequentially(f"{id}\n")
+        expect(page).to_have_url(f"{address}/tools/show?id={id}")
+        page.get_by_label("Find jobs").press_sequentially('problem="down"\n')
+        expect(page.get_by_role("heading", name="1 matching job")).to_be_visible()
         page.get_by_role("link", name="Failed 1").click()
         page.get_by_role("link", name="Delete all").click()
         page.get_by_role("button", name="Delete 1 job").click()

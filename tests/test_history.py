@@ -191,7 +191,8 @@ def test_steps_neither_miss_nor_repeat_a_job_while_others_come_and_go(client, st
     while cursor or not seen:
         page = client.search(cursor, most=300, state=state, payload={"name": "ann"})
         seen, cursor = seen + page.jobs, page.cursor
-        client.job(page.jobs[-1].id).cancel()
+        if page.jobs:  # The last steps meet only the newcomers.
+            client.job(page.jobs[-1].id).cancel()
         jobqueue.dispatch_many([Receipt(order_id=0, name="Bob")] * 600, delay=delay)
     assert ids(seen) == ids(refs)
     with pytest.raises(ConfigError, match="no cursor"):

@@ -7,6 +7,8 @@ process, which runs this file too, loads neither pydantic's models nor asyncio.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.3.0"
+
 if TYPE_CHECKING:
     from jobqueue.client import Client
     from jobqueue.dispatch.memo import Memo

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from jobqueue import settings
+from jobqueue import __version__, settings
 from jobqueue.cli.output import say, warn
 from jobqueue.jobs.app import load_app
 from jobqueue.model.durations import to_seconds, unambiguous
@@ -192,7 +192,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
     cls=_Main,
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
-@click.version_option(package_name="jobqueue")
+@click.version_option(__version__)
 @connection_options
 def main() -> None:
     """Run background jobs from Redis, and look after those that fail."""

@@ -45,6 +45,8 @@ def test_without_a_terminal_it_gives_a_tour_and_leaves_nothing(tmp_path, name):
     assert re.search(r"Dashboard +http://127.0.0.1:(\d+)", told)[1] != port
     for words in ("succeeded at once", "succeeded on try 2", "failed for good", "retried by hand"):
         assert words in told
+    assert "returned 'refunded'" in told
+    assert re.search(r"indexed in one call of ([2-9]|10)", told)
     assert list(tmp_path.iterdir()) == []
     wait_until(lambda: not survivors(tmp_path))
 
@@ -68,6 +70,9 @@ def test_on_a_terminal_its_buttons_work_and_even_a_kill_leaves_no_process(tmp_pa
             assert "Bring the gateway back" in web.get("/", timeout=60).text
             wait_until(lambda: any(g.state == "open" for g in client.status().guards), 90)
             wait_until(client.count_failed, 90)
+            [refund, *_] = wait_until(lambda: list(client.jobs(waiting_for="signal:approval")), 90)
+            assert refund.id in web.post("/buttons/refund", timeout=60).text
+            wait_until(lambda: client.show(refund.id).waiting_for != "signal:approval", 90)
         assert len(survivors(tmp_path)) >= 3
     finally:
         demo.send_signal(signal.SIGKILL)

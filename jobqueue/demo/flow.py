@@ -1,4 +1,4 @@
-"""The shop's steady business, and the two ways to upset it."""
+"""The shop's steady business, and the buttons with which a visitor takes part."""
 
 import itertools
 import random
@@ -12,10 +12,12 @@ from jobqueue.dashboard.visit import Button
 from jobqueue.demo import jobs
 
 FOR_GOOD = 3
-"""As many failures as a job has tries, so it fails for good and succeeds when it is revived."""
+"""As many failures as a job has tries, so it fails for good and succeeds when it is retried."""
 
 _JOBS_PER_SECOND = 6
 _JOBS_PER_ORDER = 40
+_JOBS_PER_PRODUCT = 5
+_JOBS_PER_REFUND = 300
 _CUSTOMERS = ("amara", "bjorn", "chen", "dara", "elif", "farid", "grace", "hana", "ivo", "jun")
 _PRODUCTS = ("KETTLE-12", "MUG-07", "TEAPOT-31", "SENCHA-250", "WHISK-02", "TRAY-44")
 _EVENTS = ("order.paid", "order.shipped", "refund.created")
@@ -54,6 +56,18 @@ def order(lacks_stock: bool = False) -> jobqueue.Workflow:
     )
 
 
+def refund() -> jobs.RefundOrder:
+    return jobs.RefundOrder(order_id=next(_order_ids), email=_email())
+
+
+def product_changes() -> list[jobqueue.Job]:
+    sku = random.choice(_PRODUCTS)
+    return [
+        jobs.IndexProduct(sku=sku),
+        jobs.DescribeProduct(sku=sku, tokens=random.randint(100, 700)),
+    ]
+
+
 def open_shop(client: Client) -> None:
     """Gives every page something to show from the start."""
     client.dispatch_many([sample(FOR_GOOD) for _ in range(4)])
@@ -70,6 +84,10 @@ def business(client: Client) -> Iterator[float]:
             order(lacks_stock=random.random() < 0.05).dispatch(client=client)
             review = jobs.AskForReview(order_id=next(_order_ids), email=_email())
             client.dispatch(review, delay="3d")
+        if count % _JOBS_PER_PRODUCT == 0:
+            client.dispatch_many(product_changes())
+        if count % _JOBS_PER_REFUND == 0:
+            client.dispatch(refund())
         client.dispatch(sample(*random.choices([0, 1, 2, FOR_GOOD], [186, 10, 3, 1])))
         yield random.expovariate(_JOBS_PER_SECOND)
 
@@ -96,7 +114,15 @@ def buttons(client: Client) -> dict[str, Button]:
         switch.touch()
         return "The gateway is down. Its breaker will soon open, and payments will wait."
 
+    def approve_refund() -> str:
+        for job in client.jobs(waiting_for="signal:approval", limit=1):
+            client.job(job.id).signal("approval", True)
+            return f"The refund {job.id} is approved. Its page shows how it goes on."
+        client.dispatch(refund())
+        return "No refund was waiting, so a customer has asked for one. Press again to approve it."
+
     return {
+        "refund": Button(lambda: "Approve a refund", approve_refund),
         "failure": Button(lambda: "Cause a random failure", cause_failure),
         "gateway": Button(
             lambda: "Bring the gateway back" if switch.exists() else "Take the gateway down",

@@ -10,10 +10,21 @@ from typing import Self
 from pydantic import SecretStr
 
 import jobqueue
-from jobqueue import CircuitBreaker, Concurrency, Fail, Job, RetryBudget, exponential
+from jobqueue import (
+    CircuitBreaker,
+    Concurrency,
+    Fail,
+    Gather,
+    Job,
+    RateLimit,
+    RetryBudget,
+    Throttled,
+    WaitTimeout,
+    exponential,
+)
 
 FOLDER_VARIABLE = "JOBQUEUE_DEMO_FOLDER"
-QUEUES = "payments,orders,mail,webhooks,media,reports"
+QUEUES = "payments,orders,mail,webhooks,media,catalogue,reports"
 
 
 class GatewayDown(ConnectionError):
@@ -114,6 +125,61 @@ class ChargeCard(Job):
         time.sleep(random.uniform(0.2, 0.6))
 
 
+class RefundOrder(Job):
+    """Waits for a person. Approve it with the demo's button, or send the signal from its page."""
+
+    order_id: int
+    email: str
+
+    queue = "orders"
+    keep_result = "1h"
+
+    def handle(self) -> str:
+        self.step("ask", lambda: self.attempt.log("Asked the shop's owner for approval."))
+        try:
+            is_approved = self.attempt.wait_for("approval", timeout="10m", returns=bool)
+        except WaitTimeout:
+            return "nobody answered"
+        if not is_approved:
+            return "declined"
+        self.attempt.sleep("let the bank settle", "1s")
+        self.attempt.run("receipt", SendReceipt(order_id=self.order_id, email=self.email))
+        return "refunded"
+
+
+class IndexProduct(Job):
+    """Dispatched one by one, and sent to the search engine in bulk."""
+
+    sku: str
+
+    queue = "catalogue"
+    gather = Gather(10, within="5s")
+    keep_result = "1h"
+
+    @classmethod
+    def handle_many(cls, jobs: list["IndexProduct"]) -> list[str]:
+        time.sleep(0.3)
+        return [f"indexed in one call of {len(jobs)}" for _ in jobs]
+
+
+class DescribeProduct(Job):
+    """Shares a quota of tokens, which the Guards page can change."""
+
+    sku: str
+    tokens: int
+
+    queue = "catalogue"
+    guards = [RateLimit("language-model", "6000/10s", cost="{tokens}")]
+
+    def handle(self) -> None:
+        if random.random() < 0.05:
+            raise Throttled(after=3)
+        time.sleep(random.uniform(0.3, 0.9))
+        used = round(self.tokens * random.uniform(0.7, 1.1))
+        self.attempt.spent(used)
+        self.attempt.log(f"Used {used} tokens, of an estimated {self.tokens}.")
+
+
 class DeliverWebhook(ShopJob):
     url: str
     event: str
@@ -142,7 +208,9 @@ class BuildReport(Job):
 
     def handle(self) -> None:
         for page in range(self.pages):
-            self.progress(page, self.pages)
+            self.progress(page, self.pages, f"Writing page {page + 1}")
+            if page % 10 == 0:
+                self.attempt.log(f"Began chapter {page // 10 + 1}.")
             time.sleep(0.25)
 
 

@@ -62,6 +62,12 @@ class _Demo:
         self._say(f"Workers    {_WORKERS}, on {jobs.QUEUES.replace(',', ', ')}")
 
     def tour(self) -> None:
+        self._tour_retries()
+        self._tour_waiting()
+        self._tour_gathering()
+        self._say("Run the demo on a terminal to keep it going.")
+
+    def _tour_retries(self) -> None:
         self._say("Dispatching three jobs: one is sound, one will stumble and one will fail.")
         sound, stumbling, failing = (
             self.client.dispatch(
@@ -76,7 +82,22 @@ class _Demo:
         self._say(f"Retrying it, as `jobqueue retry {failing.id}` would.")
         self.client.retry(failing.id)
         self._follow(failing, State.SUCCEEDED)
-        self._say("All three have succeeded. Run the demo on a terminal to keep it going.")
+        self._say("All three have succeeded.")
+
+    def _tour_waiting(self) -> None:
+        self._say("Dispatching a refund, which waits for approval and holds no slot meanwhile.")
+        refund = self.client.dispatch(flow.refund())
+        self._follow(refund, State.WAITING)
+        self._say(f"Approving it, as `jobqueue signal {refund.id} approval true` would.")
+        refund.signal("approval", True)
+        self._follow(refund, State.SUCCEEDED)
+        self._say(f"  {refund.id}  RefundOrder slept, ran a child and returned {refund.result()!r}")
+
+    def _tour_gathering(self) -> None:
+        self._say("Dispatching ten products one by one, to be indexed in bulk.")
+        products = [self.client.dispatch(jobs.IndexProduct(sku=f"MUG-{n:02}")) for n in range(10)]
+        self._follow(products[0], State.SUCCEEDED)
+        self._say(f"  {products[0].id}  IndexProduct was {products[0].result()}")
 
     def stay(self, address: str) -> None:
         flow.open_shop(self.client)

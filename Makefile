@@ -5,8 +5,8 @@ BIN := $(abspath $(VENV))/bin
 
 VENV_NEWEST ?= $(VENV)-newest
 # Django, and what relies on Python's inner workings: stopping a thread, and starting a process.
-NEWEST_TESTS := tests/contrib/test_django*.py tests/faults tests/worker \
-	-k "test_django or timeout or subprocess or process_pool or fork"
+NEWEST_TESTS := tests/contrib/test_django*.py tests/faults tests/worker tests/test_docs.py \
+	-k "test_django or django.md or timeout or subprocess or process_pool or fork"
 DJANGO6_ONLY := tests/contrib/test_django_tasks.py
 HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
 
@@ -24,7 +24,7 @@ export PATH := $(BIN):$(PATH)
 # Tests and trials start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-newest test-servers test-oldest lint simulate soak outbox drill partitions bench
+.PHONY: help demo test test-newest test-servers test-oldest lint docs simulate soak outbox drill partitions bench
 
 help:
 	@echo "make demo    a private Redis, workers, sample jobs and the dashboard"
@@ -32,6 +32,7 @@ help:
 	@echo "make test-newest    the tests of Django, timeouts and subprocesses, on Python 3.14 and Django 6"
 	@echo "make test-oldest    some of the tests on the oldest dependencies, beside Celery and arq"
 	@echo "make lint    style, types, import rules and alert rules"
+	@echo "make docs    the manual as a site, in build/site"
 	@echo "make simulate   every feature against every other, in seeded stories that replay"
 	@echo "make soak    a long run under faults"
 	@echo "make outbox  10,000 transactions on PostgreSQL, with the producer killed throughout"
@@ -69,6 +70,12 @@ lint: $(VENV)/.extra-dev
 	@scripts/need promtool "the alert rules cannot be checked" prometheus
 	promtool check rules deploy/prometheus/alerts.yaml
 	promtool test rules deploy/prometheus/alerts.test.yaml
+
+docs: $(VENV)/.extra-docs
+	@rm -rf build/manual && mkdir -p build/manual
+	@cp -R *.md docs examples deploy docker-compose.yml supervisor.conf.example build/manual
+	"$(BIN)/zensical" build --clean --strict
+	@echo "To read it: $(PYTHON) -m http.server --bind 127.0.0.1 --directory build/site"
 
 simulate: $(VENV)/.extra-dev
 	@scripts/need redis-server "the simulation cannot run"

@@ -20,6 +20,7 @@ from jobqueue.cli.common import (
 )
 from jobqueue.cli.output import say
 from jobqueue.client import Client
+from jobqueue.migrate import advice, migration
 from jobqueue.model.wording import counted
 
 
@@ -60,24 +61,30 @@ def health(local: bool, any_host: bool, redis_only: bool, within: float) -> None
 
 
 @click.command()
+@click.option(
+    "--upgrade",
+    is_flag=True,
+    help="Only name the steps of an upgrade from 0.2.0 that apply to the app. Needs no Redis.",
+)
 @json_option
 @connection_options
-def doctor(as_json: bool) -> None:
+def doctor(upgrade: bool, as_json: bool) -> None:
     """Check Redis's settings, queues and stored payloads.
 
     Exits with 1 on a problem, but not on a warning. Payloads are checked when the app is set, by
-    flag, environment or pyproject.toml.
+    flag, environment or pyproject.toml. If the data is of an earlier release, it names the upgrade
+    steps instead.
     """
     problem = import_app()
     client = Client()
-    has_app = bool(settings.current().app) and not problem
-    with output.progress("Reading payloads") as advance:
-        findings = client.doctor(payloads=has_app, progress=advance)
-    if problem:
-        findings.append(Finding("payloads", "problem", f"{problem} No payload was checked."))
-    elif not has_app:
-        remedy = "Name your job modules with --app to check stored payloads against them."
-        findings.append(Finding("payloads", "unchecked", remedy))
+    if upgrade:
+        findings = _upgrade_steps(problem)
+    elif old := migration.survey(client.store):
+        remedy = old.obstacle or "Take a snapshot, and run `jobqueue migrate`."
+        text = f"Stored data ({counted(old.jobs, 'job')} of an earlier release): {remedy}"
+        findings = [Finding("upgrade", "problem", text), *_upgrade_steps(problem)]
+    else:
+        findings = _examine(client, problem)
     if as_json:
         output.show_json_lines(findings)
     else:
@@ -88,3 +95,28 @@ def doctor(as_json: bool) -> None:
         )
     if any(finding.verdict == "problem" for finding in findings):
         sys.exit(1)
+
+
+def _examine(client: Client, import_problem: str | None) -> list[Finding]:
+    has_app = bool(settings.current().app) and not import_problem
+    with output.progress("Reading payloads") as advance:
+        findings = client.doctor(payloads=has_app, progress=advance)
+    if import_problem:
+        findings.append(Finding("payloads", "problem", f"{import_problem} No payload was checked."))
+    elif not has_app:
+        remedy = "Name your job modules with --app to check stored payloads against them."
+        findings.append(Finding("payloads", "unchecked", remedy))
+    return findings
+
+
+def _upgrade_steps(import_problem: str | None) -> list[Finding]:
+    findings = [Finding("upgrade", "warning", text) for text in advice.steps_that_apply()]
+    if import_problem:
+        findings.append(Finding("upgrade", "problem", import_problem))
+    elif not settings.current().app:
+        remedy = "Name your job modules with --app to learn which steps apply to them."
+        findings.append(Finding("upgrade", "unchecked", remedy))
+    elif not findings:
+        findings.append(Finding("upgrade", "ok", "No step was found to apply to the app's code."))
+    unseen = "Scripts, alerts and manifests were not read. CHANGELOG.md has every step."
+    return [*findings, Finding("upgrade", "unchecked", unseen)]

@@ -112,9 +112,11 @@ class Firing:
         envelope = envelope._replace(options=envelope.options | {"state": state})
         opened = sealing.opened_body(self._store, envelope.body)
         about = {"name": schedule.name, "timing": asdict(schedule.timing)}
-        entries = {SCHEDULED_ENTRY: due, SCHEDULE_ENTRY: about}
-        # Without the key, these go beside the sealed part.
-        body = with_context(envelope.body if key_id_in(opened) else opened, entries)
+        if key_id_in(opened):
+            # Without the key, the time goes beside the sealed part, where nothing else counts.
+            body = with_context(envelope.body, {SCHEDULED_ENTRY: due})
+        else:
+            body = with_context(opened, {SCHEDULED_ENTRY: due, SCHEDULE_ENTRY: about})
         return envelope._replace(body=sealing.sealed_body(self._store, body))
 
 

@@ -27,9 +27,8 @@ def finish_all_jobs(world):
     events, moved_at, pause = None, kernel.now, 0.3
     while kernel.now < moved_at + _LONGEST_STANDSTILL:
         kernel.sleep(pause)
-        stored = world.client.count_jobs(state=_STORED)
         is_running = any(run.ended == inf for run in world.ledger.runs)
-        if not (stored or is_running or _is_on_its_way(world)):
+        if not (is_running or _is_on_its_way(world) or world.client.count_jobs(state=_STORED)):
             return ""
         _deal_with_failures(world)
         pause = min(2 * pause, 3)

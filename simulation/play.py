@@ -53,10 +53,10 @@ class World:
         self.network = Network(self.redis, self.note, self.setup.get("loss", 0))
         self.features = [feature(self) for feature in all_features()]
         self.releases, self.workers = [], []
-        self.needs_scheduler = "schedule" in self.setup or any(
-            "schedule" in step["do"] for step in story.steps
+        self.needs_scheduler = not self.setup.keys().isdisjoint(("schedule", "stall_after")) or any(
+            step["do"] == "stored schedule" for step in story.steps
         )
-        """An idle one would look at Redis every second."""
+        """An idle one would look at Redis every second. Its process also announces stalls."""
         self.moments = {"start": threads.Waiters(), "end": threads.Waiters()}
         """Of a run. A step can wait for the next one."""
         self._clients = {}

@@ -27,7 +27,6 @@ def open_runner(processes):
             stack.enter_context(RedisServer(folder, "--unixsocket", path, *redis.SETTINGS))
         all_features()
         stand_ins.prepare()
-        redis.Redis(sockets[0])  # The first connection imports the client.
         gc.freeze()
         yield Runner(sockets)
 

@@ -51,35 +51,51 @@ def _show(value):
     return f"{name}({_arguments({k: v for k, v in value.items() if k not in ('n', 'of')})})"
 
 
-class Author(Random):
+class Author:
     """Writes the story of a seed, by asking each feature for its part.
 
     A story has only a few of all traits, and those often. So any two meet far more closely than
     they would if every story had a little of everything.
+
+    Each trait and each feature has chance of its own. So a change to one feature's draws leaves the
+    stories that lack its traits as they were.
     """
 
     def __init__(self, seed, always=(), never=()):
-        super().__init__(seed)
+        self._chance = Random(seed)
         self._features = [feature() for feature in all_features()]
+        self._chances = {each: Random(f"{seed} {type(each).__name__}") for each in self._features}
         share = self.choice((0.12, 0.2, 0.3, 0.45))
         traits = [
             trait
             for feature in self._features
             for trait in feature.traits
-            if self.random() < share * feature.popularity.get(trait, 1) or trait in always
+            if Random(f"{seed} {trait}").random() < share * feature.popularity.get(trait, 1)
+            or trait in always
         ]
         self.story = Story(seed, [trait for trait in traits if trait not in never])
         self.jobs = []
         self._numbers = count(1)
 
+    def __getattr__(self, name):
+        """It has the methods of `Random`, with the chance of whichever feature is drawing."""
+        return getattr(self._chance, name)
+
+    def _ask(self, feature, draw, *arguments):
+        earlier, self._chance = self._chance, self._chances[feature]
+        answer = getattr(feature, draw)(self, *arguments)
+        self._chance = earlier
+        return answer
+
+    def _ask_all(self, draw, *arguments):
+        return [self._ask(feature, draw, *arguments) for feature in self._features]
+
     def write(self):
         story = self.story
-        for feature in self._features:
-            feature.draw_setup(self, story.setup)
+        self._ask_all("draw_setup", story.setup)
         for name in "ABC"[: self.choice((1, 2, 2, 3))]:
             story.classes[name] = self.class_options()
-        for feature in self._features:
-            feature.draw_after_classes(self, story.setup)
+        self._ask_all("draw_after_classes", story.setup)
         self._write_steps()
         return story
 
@@ -102,12 +118,11 @@ class Author(Random):
                 self._add_step(feature, action, self._timing(action))
 
     def _add_step(self, feature, action, timing):
-        draw = getattr(feature, f"draw_{action.replace(' ', '_')}", lambda _: {})
-        if (arguments := draw(self)) is None:
+        draw = f"draw_{action.replace(' ', '_')}"
+        if (arguments := self._ask(feature, draw) if hasattr(feature, draw) else {}) is None:
             return
         step = {"do": action, **arguments}
-        preludes = filter(None, (each.draw_prelude(self, step) for each in self._features))
-        first, *rest = *preludes, step
+        first, *rest = *filter(None, self._ask_all("draw_prelude", step)), step
         self.story.steps += [timing | first, *rest]
 
     def _timing(self, action):
@@ -125,8 +140,7 @@ class Author(Random):
 
     def class_options(self):
         options = {}
-        for feature in self._features:
-            feature.draw_options(self, options)
+        self._ask_all("draw_options", options)
         for feature in self._features:
             feature.reconcile_options(options)
         return options
@@ -153,15 +167,13 @@ class Author(Random):
         ]
         if verbs and (times := self.choice((0, 0, 1, 1, 2, 3, 5))):
             job["does"] = self.choices(self.sample(verbs, min(2, len(verbs))), k=times)
-        for feature in self._features:
-            feature.draw_job(self, job)
+        self._ask_all("draw_job", job)
         self.jobs.append(job)
         return job
 
     def dispatch_options(self):
         options = {}
-        for feature in self._features:
-            feature.draw_dispatch_options(self, options)
+        self._ask_all("draw_dispatch_options", options)
         return options
 
     def recent_job(self):

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 from zlib import crc32
 
@@ -123,12 +124,19 @@ class Network:
             tap([*arguments, *(part for command in options.get("before", ()) for part in command)])
         for argument in arguments:
             self.checksum = crc32(argument, self.checksum)
-        reply = self.redis.run(script, keys, arguments, **options)
+        blocked = {
+            thread: probe
+            for thread, (where, probe) in self._blocked.items()
+            if where == link.prefix and thread.process.is_alive
+        }
+        reply, probed = self.redis.run(script, keys, arguments, blocked.values(), **options)
+        for thread in compress(blocked, probed):
+            del self._blocked[thread]
+            kernel.wake(thread)
         if link.prefix not in self.prefixes:
             self.prefixes.append(link.prefix)
         if link.prefix in self.replicas and (durable(reply) if callable(durable) else durable):
             self.fall_behind(link.prefix)
-        self._wake_the_blocked(link.prefix)
         return reply
 
     def call(self, *command):
@@ -163,12 +171,6 @@ class Network:
 
     def fall_behind(self, prefix):
         self.replicas[prefix] = Replica(self.redis.dump(prefix), kernel.now)
-
-    def _wake_the_blocked(self, prefix):
-        for thread, (where, probe) in list(self._blocked.items()):
-            if where == prefix and thread.process.is_alive and self.redis.call(*probe):
-                del self._blocked[thread]
-                kernel.wake(thread)
 
     def _send_until_answered(self, link, perform, script, deadline):
         host, pause, may_have_run = kernel.thread.process.host, 0.005, False

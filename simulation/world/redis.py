@@ -1,8 +1,11 @@
 """The real Redis, on the simulated clock."""
 
 import re
+import socket
 
-from jobqueue.engine.connection.link import Link
+import hiredis
+
+from jobqueue.engine.connection.errors import explain
 from jobqueue.engine.connection.url import parse_url
 from simulation.world.kernel import EPOCH, kernel
 
@@ -34,30 +37,69 @@ def with_sets_in_order(lua):
     return _READS_A_SET.sub(_READ_IN_ORDER, lua)
 
 
+class _Wire:
+    """What a `Script` needs of a connection. The product's own took a seventh of a story's time."""
+
+    has_functions = True
+
+    def __init__(self, path):
+        self.probes, self.probed = (), []
+        """Commands that follow each request in the same write, and their latest replies."""
+        self._url, self._reader = parse_url(f"unix://{path}"), hiredis.Reader()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(path)
+
+    def call(self, *command):
+        return self.ask(command)
+
+    def ask(self, command, timeout=None, before=()):
+        commands = (*before, command, *self.probes)
+        self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))
+        replies = [self._receive() for _ in commands]
+        self.probed = replies[len(before) + 1 :]
+        for reply in replies:
+            if isinstance(reply, hiredis.ReplyError):
+                raise explain(str(reply), self._url, self._url.addresses[0])
+        return replies[len(before)]
+
+    def _receive(self):
+        while (reply := self._reader.gets()) is False:
+            if not (received := self._socket.recv(65536)):
+                raise ConnectionError("The simulation's Redis has hung up.")
+            self._reader.feed(received)
+        return reply
+
+
 class Redis:
     def __init__(self, path, budget=None):
         """`budget` is how many items a script may move beyond what it was asked for."""
         self.path = path
-        self._link = Link(parse_url(f"unix://{path}?replicas=0"), "")
+        self._wire = _Wire(path)
         self._budget = b'"budget":%d,' % budget if budget else b""
         self._expired_at = 0.0
-        self._link.call("FLUSHALL")
+        self._wire.call("FLUSHALL")
 
-    def run(self, script, keys, arguments, **options):
+    def run(self, script, keys, arguments, probes, before=()):
+        """Returns the script's reply, and those to the commands `probes` just after it."""
         self.expire_keys()
         request, *bodies = arguments
         ours = b'{%s"clock":[%d,%d]' % (self._budget, *self._time())
         request = ours + (b"}" if request == b"{}" else b"," + request[1:])
-        return self._link.run(script, keys, (request, *bodies), **options)
+        self._wire.probes = probes
+        try:
+            reply = script.run((len(keys), *keys, request, *bodies), before, self._wire, None)
+        finally:
+            self._wire.probes = ()
+        return reply, self._wire.probed
 
     def call(self, *command):
         self.expire_keys()
         if command[0] == "TIME":
             return [b"%d" % part for part in self._time()]
         if command[0] in ("SMEMBERS", "SRANDMEMBER"):
-            members = sorted(self._link.call("SMEMBERS", command[1]))
+            members = sorted(self._wire.call("SMEMBERS", command[1]))
             return members[: int(command[2])] if command[2:] else members
-        return self._link.call(*command)
+        return self._wire.call(*command)
 
     def all_keys(self):
         return sorted(key.decode() for key in self.call("KEYS", "*"))
@@ -76,7 +118,7 @@ class Redis:
     def expire_keys(self):
         if kernel.now >= self._expired_at + _EXPIRE_EVERY:
             self._expired_at = kernel.now
-            self._link.call("EVAL", _EXPIRE, 0, int(kernel.time() * 1000))
+            self._wire.call("EVAL", _EXPIRE, 0, int(kernel.time() * 1000))
 
     def dump(self, prefix):
         return self.call("EVAL", _DUMP, 0, prefix)

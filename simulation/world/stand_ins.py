@@ -31,6 +31,10 @@ from simulation.world.kernel import Thread, kernel
 from simulation.world.redis import with_sets_in_order
 
 _NOT_SIMULATED = ("cli", "dashboard", "demo", "testing", "contrib", "migrate")
+_IMPORTED_ON_DEMAND = (
+    "cryptography.hazmat.primitives.ciphers.aead",
+    "cryptography.hazmat.primitives.kdf.hkdf",
+)
 _TALKS_TO_THE_REAL_REDIS = "jobqueue.engine.connection"
 _REPLACED = (Link, os, socket, time.monotonic, time.perf_counter, queue.SimpleQueue)
 _ABOUT_THE_REAL_PROCESS = ("chdir", "close", "register_at_fork", "set_inheritable", "setsid")
@@ -52,7 +56,8 @@ def prepare():
             for attribute, value in vars(module).items():
                 if any(value is real for real in _REPLACED):
                     _uses.append((module, attribute, value))
-    importlib.import_module("cryptography.hazmat.primitives.ciphers.aead")
+    for name in _IMPORTED_ON_DEMAND:
+        importlib.import_module(name)
     read = scripts._read
     scripts._read = lambda module: with_sets_in_order(read(module)).replace(*_FEWER_SERIALS)
     for path in package.glob("*/lua/scripts/*.lua"):

@@ -29,6 +29,8 @@ class Cost:
 
     def of(self, job: object) -> float:
         value = self._field.values(job)[0] if self._field else self.given
+        if type(value) is int and 0 <= value <= MOST_UNITS:
+            return value  # The usual case, which every job of the class pays for.
         if isinstance(value, Decimal) and value.is_finite():
             value = float(value)
         if not is_number_within(value, 0, MOST_UNITS):

@@ -337,10 +337,16 @@ class Holder:
 def _asked_alike(asking: list[tuple[bytes, Request]]) -> list[Request]:
     """Jobs that differ only in their costs ask together."""
     asks = []
-    for ask, alike in groupby(asking, lambda each: {**each[1], "costs": None}):
-        costs = {id.decode(): own.get("costs") for id, own in alike}
-        asks.append({**ask, "ids": list(costs), "costs": {id: c for id, c in costs.items() if c}})
+    for ask, alike in groupby(asking, _without_costs):
+        jobs = dict(alike)
+        asks.append({**ask, "ids": list(jobs)})
+        if "costs" in ask:
+            asks[-1]["costs"] = {id.decode(): own["costs"] for id, own in jobs.items()}
     return asks
+
+
+def _without_costs(asking: tuple[bytes, Request]) -> Request:
+    return {**asking[1], "costs": None} if "costs" in asking[1] else asking[1]
 
 
 def _gives_an_ordered_job(reply: list[Any]) -> bool:

@@ -59,7 +59,8 @@ end
 
 -- Takes one group, unless `refusal_of(start)` says why not. Returns its jobs, and that refusal.
 function groups.take(line, asked, refusal_of)
-  if call.budget.items <= 0 or call.budget.bytes < BYTES_TO_BEGIN then
+  local is_spent = call.budget.items <= 0 or call.budget.bytes < BYTES_TO_BEGIN
+  if is_spent and call.recall('groups_taken') then -- A call always has room for one.
     call.budget.items = 0
     return {}
   end
@@ -71,8 +72,9 @@ function groups.take(line, asked, refusal_of)
 
   local ids = {}
   for i, job in ipairs(group) do ids[i], job.gather.lead = job.id, group[1].id end
-  for i = #group, bodies.count_that_fit(ids) + 1, -1 do group[i] = nil end
+  for i = #group, math.max(1, bodies.count_that_fit(ids)) + 1, -1 do group[i] = nil end
   waits.leave_together(group)
+  call.memory.groups_taken.any = true
   if asked[1] and not admission.too_small(asked, start) then
     admission.take_together(group, asked)
   end

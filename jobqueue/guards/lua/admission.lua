@@ -71,7 +71,8 @@ function admission.free(job, verdict)
   -- All of a group have failed, though a breaker has heard only of the first.
   local has_shared_call = job.gather and job.gather.lead
   if has_shared_call and verdict == 'failure' then job.failed_call_at = job.since end
-  job.guards, job.costs = nil, nil
+  if job.costs then job.costs = nil end
+  job.guards = nil
 end
 
 return admission

@@ -45,14 +45,27 @@ local function park(refused, ask, refusing)
   for _, job in ipairs(refused) do require('guards.parked').park(job, ask.guards, refusing) end
 end
 
--- This and the next return the jobs that may start.
-local function admit_each(held, ask, asked)
-  local starting = {}
-  local spare = 0 -- Jobs with no record and no costs are all alike, so one look serves many.
+-- A job that costs at each guard as much as the dearest of these.
+local function dearest_of(held)
+  local costs = {}
   for _, job in ipairs(held) do
-    local is_alike, refusing = job.is_bare and not job.costs, nil
-    if spare < 1 or not is_alike then spare, refusing = spare_room(job, asked) end
-    spare = is_alike and spare - 1 or 0
+    for id, units in pairs(job.costs) do costs[id] = math.max(units, costs[id] or 0) end
+  end
+  return {costs = costs}
+end
+
+-- This and the next return the jobs that may start. Jobs with no record differ only in their costs,
+-- so one look at the guards tells how many of them are `spare`.
+local function admit_each(held, ask, asked)
+  local starting, dearest = {}, ask.costs and dearest_of(held)
+  local spare = dearest and spare_room(dearest, asked) or 0
+  for _, job in ipairs(held) do
+    local refusing
+    if spare < 1 or not job.is_bare then
+      spare, refusing = spare_room(job, asked)
+      if dearest or not job.is_bare then spare = 0 end
+    end
+    spare = spare - 1
     if refusing then
       park({job}, ask, refusing)
     else
@@ -84,8 +97,8 @@ function asking.answer(held, ask, admitted)
     -- It was admitted from a line, and its class has other guards by now.
     if job.guards then admission.free(job, 'unstarted') end
     job.tries_left, job.next_redrive, job.unreadable = ask.tries_left, ask.redrive, nil
-    job.costs = ask.costs and ask.costs[job.id]
-    local too_small = admission.too_small(asked, job)
+    if ask.costs or job.costs then job.costs = ask.costs and ask.costs[job.id] end
+    local too_small = job.costs and admission.too_small(asked, job)
     if too_small then fail_as_too_costly(job, too_small) else fitting[#fitting + 1] = job end
   end
   if not fitting[1] then return end

@@ -6,7 +6,7 @@
 --   alone           its jobs are suspects
 --   asked_at        when one of its jobs last asked, and so confirmed its `guards`
 --   first_rank      the rank of its first job; see `join`
---   is_weighted     its jobs have costs, and `costs` has those of its next start, once a claim has looked
+--   is_weighted     its jobs have costs; once a claim has looked, `costs` has its next start's
 --   group_size      its jobs are taken in groups; see gathering/groups.lua
 --
 -- A line is either offered to its queue, or waits at its `guard`. When another guard refuses it,

@@ -64,13 +64,17 @@ function rate.room(guard, job)
   return room, more_at > call.now and more_at or nil
 end
 
+local function is_over(slice, guard)
+  local slices = guard.spec.weighted and WEIGHTED_SLICES or SLICES
+  return call.now - slice.first >= guards.limit_of(guard).period / slices
+end
+
 local function charge(guard, units)
   guard.tokens = guard.tokens - units
   if guard.spec.burst <= 1 and not guard.spec.weighted then return end
   guard.starts = guard.starts or {}
   local slice = guard.starts[#guard.starts]
-  local length = guards.limit_of(guard).period / (guard.spec.weighted and WEIGHTED_SLICES or SLICES)
-  if not slice or call.now - slice.first >= length then
+  if not slice or (slice.last < call.now and is_over(slice, guard)) then
     slice = {first = call.now, count = 0}
     table.insert(guard.starts, slice)
   end

@@ -15,7 +15,7 @@ def check_gather(gather: object, job_class: Any, has_handle: bool) -> None:
     owner, fields = job_class.__name__, job_class.__pydantic_fields__
     method = getattr(job_class, "handle_many", None)
     if gather is None:
-        if "handle_many" in vars(job_class) and not has_handle:
+        if isinstance(vars(job_class).get("handle_many"), classmethod) and not has_handle:
             raise ConfigError('handle_many needs the option gather = Gather(100, within="2s").')
         return
     if not isinstance(gather, Gather):

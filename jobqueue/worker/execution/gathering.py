@@ -90,7 +90,8 @@ async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
         return members
 
     async def ask_alike(run: Run, runner: Runner) -> None:
-        run.guard_request = request | {"lead": run.history.lead, "costs": guarding.costs_of(run)}
+        costs = {"costs": guarding.costs_of(run)} if "costs" in request else {}
+        run.guard_request = request | costs | {"lead": run.history.lead}
 
     await each(members, ask_alike)
     return []

@@ -63,8 +63,6 @@ class Group(Run):
 
 def grouped(runs: list[Run]) -> list[Run]:
     """With a group in place of the runs that share a call, which Redis gives one after another."""
-    if not any(run.history.lead for run in runs):
-        return runs
     found: list[Run] = []
     for lead, alike in groupby(runs, lambda run: run.history.lead):
         members = list(alike)

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import starmap
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, cast
 
 from jobqueue.engine.transitions.holder import Probe, Reply, Report
@@ -39,6 +39,7 @@ _MOST_WAITING = 100
 _KEPT_AT_SUCCESS = ("result", "lines", "progress", "spent", "wait")
 _MOST_BYTES = 4 * 1024 * 1024
 _HISTORY_OF_CLAIM = itemgetter(2)
+_LEAD_OF_RUN = attrgetter("history.lead")
 
 
 class Delays(NamedTuple):
@@ -247,6 +248,8 @@ class ExchangeLoop:
         self._unwanted += unknown
 
     def _in_groups(self, runs: list[Run]) -> list[Run]:
+        if not any(map(_LEAD_OF_RUN, runs)):
+            return runs
         runs = grouped(runs)
         self._riding.update(member.id for run in runs for member in run.members[1:])
         return runs

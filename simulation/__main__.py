@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 import time
-from collections import defaultdict
+from collections import Counter
 
 from tqdm import tqdm
 
@@ -14,7 +14,7 @@ from simulation.feature import all_features
 from simulation.planted import try_planted_faults
 from simulation.runner import open_runner
 from simulation.shrinking import shrink
-from simulation.story import Author
+from simulation.story import Author, has_trait
 
 
 def main():
@@ -23,9 +23,9 @@ def main():
         # The order of a set of names would differ from one process to the next.
         command = [sys.executable, "-m", "simulation", *sys.argv[1:]]
         os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": "0"})
-    if options.planted is not None:
-        return try_planted_faults(options.planted, options.seeds, options.processes)
     with open_runner(1 if options.seed is not None else options.processes) as runner:
+        if options.planted is not None:
+            return try_planted_faults(runner, options.planted, options.seeds, options.processes)
         if options.seed is not None:
             return _replay(runner, options)
         return _play_many(runner, options)
@@ -42,6 +42,7 @@ def _parse_arguments():
     of_traits = {"nargs": "+", "default": (), "choices": traits, "metavar": "TRAIT"}
     add("--always", **of_traits, help="options, verbs or actions that every story has")
     add("--never", **of_traits, help="those that none has")
+    add("--having", **of_traits, help="skip the seeds whose stories lack one of these")
     add("--keep-going", action="store_true", help="list all seeds that fail, and shrink none")
     add("--no-shrink", action="store_true", help="print a failing story whole")
     add("--planted", nargs="*", metavar="NAME", help="see whether it finds the planted faults")
@@ -66,25 +67,28 @@ def _replay(runner, options):
 
 def _play_many(runner, options):
     seeds = range(options.start, options.start + options.seeds)
+    if options.having:
+        seeds = [seed for seed in seeds if all(has_trait(seed, each) for each in options.having)]
     stories = runner.play_all(_story(seed, options) for seed in seeds)
-    coverage, broken, began = Coverage(), defaultdict(list), time.monotonic()
+    coverage, broken, began = Coverage(), Counter(), time.monotonic()
     tqdm.monitor_interval = 0  # A process that forks should have no other thread.
     with tqdm(stories, total=len(seeds), unit="seed", leave=False, disable=None) as progress:
         for story, outcome in progress:
             coverage.add(outcome)
             if outcome.rule:
-                broken[outcome.rule].append((story.seed, outcome.detail))
+                broken[outcome.rule] += 1
                 if not options.keep_going:
                     break
+                detail = outcome.detail.strip().rpartition("\n")[2]
+                progress.write(f"Seed {story.seed}: {outcome.rule}: {detail:.200}")
+                sys.stdout.flush()
     stories.close()
     if broken and not options.keep_going:
         return _report(runner, story, outcome, options)
     print(coverage, end="\n\n")
-    for rule, failures in broken.items():
-        print(f"Broken by {len(failures)}: {rule}")
-        for seed, detail in sorted(failures)[:5]:
-            print(f"  seed {seed}: {detail.strip().splitlines()[-1] if detail else '':.200}")
-    passed = len(seeds) - sum(map(len, broken.values()))
+    for rule, count in broken.most_common():
+        print(f"Broken by {count}: {rule}")
+    passed = len(seeds) - broken.total()
     print(f"{passed} of {len(seeds)} seeds keep every rule ({time.monotonic() - began:.0f} s).")
     return int(bool(broken))
 

@@ -8,12 +8,14 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from simulation.story import Author
+
 _ROOT = Path(__file__).parents[1]
 _FOUND = re.compile(r"^Seed (\d+) breaks the rule: (.*)", re.MULTILINE)
 _MAY_MISS = 0.1
 
 
-def try_planted_faults(names, seeds, processes):
+def try_planted_faults(runner, names, seeds, processes):
     """Prints a table. It fails if a fault no longer fits the code, or over a tenth are missed."""
     faults = tomllib.loads((_ROOT / "simulation/planted.toml").read_text())
     if unknown := set(names) - set(faults):
@@ -26,12 +28,14 @@ def try_planted_faults(names, seeds, processes):
                 shutil.copytree(_ROOT / package, Path(folder, package))
             Path(folder, "tests/__init__.py").touch()
             _plant(name, faults[name], Path(folder, "jobqueue"))
-            seed, rule = _first_failure(folder, "--seeds", seeds, "--processes", processes)
-        if seed and _first_failure(_ROOT, "--seed", seed)[0]:
+            needs = faults[name][0].get("needs", ())
+            options = ["--seeds", seeds, "--processes", processes]
+            seed, rule = _first_failure(folder, *options, *(["--having", *needs] if needs else []))
+        if seed and runner.play(Author(int(seed)).write()).rule:
             sys.exit(f"Seed {seed} fails with no fault planted. See to that first.")
         found += seed is not None
         print(f"| `{name}` | {seed or f'none of {seeds}'} | {rule} |", flush=True)
-    print(f"\nFound {found} of {len(names)}.")
+    print(f"\nFound {found} of {len(names)}. Seeds that lack what a fault `needs` were not played.")
     return int(found < (1 - _MAY_MISS) * len(names))
 
 

@@ -12,6 +12,7 @@ from simulation.feature import all_features
 KEYS = ("x", "x", "y")
 PRODUCERS = ("web1", "web2")
 _OF_EVERY_STEP = ("do", "after", "on")
+_SHARES_OF_TRAITS = (0.12, 0.2, 0.3, 0.45)
 _ENOUGH_JOBS = 12
 _PAUSES = (0, 0, 0.001, 0.01, 0.05, 0.2, 0.2, 0.5, 1, 2)
 
@@ -51,6 +52,12 @@ def _show(value):
     return f"{name}({_arguments({k: v for k, v in value.items() if k not in ('n', 'of')})})"
 
 
+def has_trait(seed, trait):
+    [feature] = (each for each in all_features() if trait in each.traits)
+    share = _SHARES_OF_TRAITS[seed % len(_SHARES_OF_TRAITS)] * feature.popularity.get(trait, 1)
+    return Random(f"{seed} {trait}").random() < share
+
+
 class Author:
     """Writes the story of a seed, by asking each feature for its part.
 
@@ -65,13 +72,11 @@ class Author:
         self._chance = Random(seed)
         self._features = [feature() for feature in all_features()]
         self._chances = {each: Random(f"{seed} {type(each).__name__}") for each in self._features}
-        share = self.choice((0.12, 0.2, 0.3, 0.45))
         traits = [
             trait
             for feature in self._features
             for trait in feature.traits
-            if Random(f"{seed} {trait}").random() < share * feature.popularity.get(trait, 1)
-            or trait in always
+            if has_trait(seed, trait) or trait in always
         ]
         self.story = Story(seed, [trait for trait in traits if trait not in never])
         self.jobs = []

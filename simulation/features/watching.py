@@ -31,7 +31,7 @@ class Watcher:
 class Watching(Feature):
     actions = {"watch": 6}
     traits = ("log", "stalled", *actions)
-    popularity = {"stalled": 0.5}
+    popularity = {"stalled": 0.3}
 
     def __init__(self, world=None):
         super().__init__(world)

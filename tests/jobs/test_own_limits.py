@@ -103,3 +103,22 @@ def test_a_bad_value_is_refused(jobs, option):
     with pytest.raises(ConfigError, match=next(iter(option))):
         Down().dispatch(**option)
     assert not jobs.dispatches
+
+
+def test_gathered_jobs_get_the_longest_of_their_timeouts(project):
+    app = project.app("""
+        class Row(Job):
+            gather = Gather(2, within="1m")
+            timeout = 0.1
+            tries = 2
+
+            @classmethod
+            def handle_many(cls, jobs):
+                time.sleep(0.5)
+                record("call", size=len(jobs))
+    """)
+    app.Row().dispatch()
+    app.Row().dispatch(timeout="1m")
+    project.worker()
+
+    assert project.await_records("call", timeout=30)[0].size == 2

@@ -121,9 +121,12 @@ async def _handle_many(run: Run, runner: Runner) -> Any:
     call = middleware.around(
         run.job, plan.layers, runner.on_loop, partial(run.job.handle_many, jobs)
     )
+    # A dispatch may have given a job its own, and none may get less than that.
+    timeouts = (member.plan.policy.timeout for member in cast(Group, run).in_call)
+    timeout = max(timeouts, key=lambda seconds: seconds or float("inf"))
     if run.is_async:
-        return await runner.acall(call, plan.policy.timeout)
-    return runner.call(call, plan.policy.timeout)
+        return await runner.acall(call, timeout)
+    return runner.call(call, timeout)
 
 
 async def _deliver(outcomes: dict[Run, Any], run: Run, runner: Runner) -> Any:

@@ -68,6 +68,15 @@ def test_a_debounced_job_takes_the_last_body_of_any_size(fleet, server, texts):
     assert [start.job.text for start in fleet.starts] == texts[-1:]
 
 
+@pytest.mark.parametrize("text", ["small", LARGE], ids=["small", "large"])
+def test_a_debounced_job_keeps_its_queue_also_in_history(fleet, text):
+    ref = Debounced(text="first").dispatch()
+    Debounced(text=text).dispatch(queue="another")
+    fleet.drain()
+    [ended] = fleet.client.jobs(state="succeeded", queue="default")
+    assert (ended.id, ended.queue, ended.payload["text"]) == (ref.id, "default", text)
+
+
 def test_a_large_body_reaches_the_hooks_and_can_be_edited_and_deleted(fleet, server):
     announced.clear()
     ref = Upload(text=LARGE, n=-1).dispatch()

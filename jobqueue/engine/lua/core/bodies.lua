@@ -59,14 +59,23 @@ function bodies.store(ids, first)
   end
 end
 
--- Gives a job the body that came, as the argument `position`, under the id `sent_as`.
-function bodies.replace(id, sent_as, position)
-  bodies.delete({id})
-  redis.call('HSET', keys.jobs, id, call.arguments[position])
-  local size = call.request.large and call.request.large[sent_as]
-  if not size then return end
-  redis.call('RENAME', bodies.key_of(sent_as), bodies.key_of(id))
-  mark_large(id, size)
+local function naming_queue(body, queue)
+  local from, to = string.match(body, '^%[%d+,"[^"]+","()[^"]+()')
+  return string.sub(body, 1, from - 1) .. queue .. string.sub(body, to)
+end
+
+-- Gives a job the body that came, as the argument `position`, under the id `sent_as`. History
+-- goes by the queue in a body's header, so that stays the job's own.
+function bodies.replace(job, sent_as, position)
+  local body, key = call.arguments[position], bodies.key_of(job.id)
+  local _, named_queue = bodies.read_header(body)
+  local is_elsewhere = named_queue and named_queue ~= job.queue
+  bodies.delete({job.id})
+  redis.call('HSET', keys.jobs, job.id, is_elsewhere and naming_queue(body, job.queue) or body)
+  if not (call.request.large and call.request.large[sent_as]) then return end
+  redis.call('RENAME', bodies.key_of(sent_as), key)
+  if is_elsewhere then redis.call('SET', key, naming_queue(redis.call('GET', key), job.queue)) end
+  mark_large(job.id, redis.call('STRLEN', key))
 end
 
 function bodies.copy(id, to_id)

@@ -106,7 +106,7 @@ function unique.dispatch(job, position, options, not_before)
   if earlier and can_stand_for(earlier, job) then
     extend_expiry(earlier, job, due)
     if period then
-      bodies.replace(earlier.id, job.id, position)
+      bodies.replace(earlier, job.id, position)
       postpone(earlier, due, not_before)
     end
     jobs.save(earlier)

@@ -34,7 +34,7 @@ end
 local function store_edit(job, unedited)
   if unedited.unique then require('core.unique').release(unedited) end
   jobs.add_event(job, 'edited', edit.fields)
-  bodies.replace(job.id, edit.id, 2)
+  bodies.replace(job, edit.id, 2)
 end
 
 -- The edit may have been checked only against a schema. If the class refuses it, no deploy is about

@@ -45,7 +45,7 @@ def test_without_a_terminal_it_gives_a_tour_and_leaves_nothing(tmp_path, name):
     assert re.search(r"Dashboard +http://127.0.0.1:(\d+)", told)[1] != port
     for words in ("succeeded at once", "succeeded on try 2", "failed for good", "retried by hand"):
         assert words in told
-    assert "returned 'refunded'" in told
+    assert re.search(r"(\w+)  A second dispatch.*\1  RefundOrder .* 'refunded'", told, re.DOTALL)
     assert re.search(r"indexed in one call of ([2-9]|10)", told)
     assert list(tmp_path.iterdir()) == []
     wait_until(lambda: not survivors(tmp_path))

@@ -86,7 +86,10 @@ class _Demo:
 
     def _tour_waiting(self) -> None:
         self._say("Dispatching a refund, which waits for approval and holds no slot meanwhile.")
-        refund = self.client.dispatch(flow.refund())
+        refund, again = (
+            self.client.dispatch(flow.refund(), idempotency_key="refund:4711") for _ in range(2)
+        )
+        self._say(f"  {again.id}  A second dispatch under its idempotency key gave the same job")
         self._follow(refund, State.WAITING)
         self._say(f"Approving it, as `jobqueue signal {refund.id} approval true` would.")
         refund.signal("approval", True)

@@ -21,6 +21,7 @@ from jobqueue.cli.common import (
 from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.migrate import advice, migration
+from jobqueue.model.errors import IncompatibleFormat
 from jobqueue.model.wording import counted
 
 
@@ -77,14 +78,14 @@ def doctor(upgrade: bool, as_json: bool) -> None:
     """
     problem = import_app()
     client = Client()
-    if upgrade:
-        findings = _upgrade_steps(problem)
-    elif old := migration.survey(client.store):
+    try:
+        findings = _upgrade_steps(problem) if upgrade else _examine(client, problem)
+    except IncompatibleFormat:
+        if not (old := migration.survey(client.store)):
+            raise  # The data is of a later release.
         remedy = old.obstacle or "Take a snapshot, and run `jobqueue migrate`."
         text = f"Stored data ({counted(old.jobs, 'job')} of an earlier release): {remedy}"
         findings = [Finding("upgrade", "problem", text), *_upgrade_steps(problem)]
-    else:
-        findings = _examine(client, problem)
     if as_json:
         output.show_json_lines(findings)
     else:

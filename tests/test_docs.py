@@ -64,7 +64,7 @@ def test_a_pages_samples_run(project, page):
 
 def test_no_python_sample_is_marked_so_that_it_would_not_run():
     unrun = re.compile(r"^(```py$| +```py)", re.MULTILINE)
-    assert [page.name for page in PAGES if unrun.search(page.read_text())] == ["simulation.md"]
+    assert [page.name for page in PAGES if unrun.search(page.read_text())] == []
 
 
 def commands_in(page):

@@ -95,6 +95,9 @@ class Watching(Feature):
         for watcher in self._watchers:
             if watcher.state and not world.ledger.rollbacks:
                 self._check_lines(watcher)
+        for id in self._logged:
+            kept = world.client.job(id).logs()
+            world.expect(len(set(kept)) == len(kept), "No line is kept twice", kept)
         self._check_stalls()
 
     def _check_lines(self, watcher):

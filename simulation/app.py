@@ -35,6 +35,14 @@ async def call(run, target, method, *arguments, **options):
     return getattr(target, method)(*arguments, **options)
 
 
+def drive(coroutine):
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise RuntimeError("a sync job has awaited something")
+
+
 class App:
     def __init__(self, world):
         self._world = world
@@ -54,11 +62,7 @@ class App:
         app = self
 
         def handle(self) -> int:
-            try:
-                app._handle(self).send(None)
-            except StopIteration as stop:
-                return stop.value
-            raise RuntimeError("a sync job has awaited something")
+            return drive(app._handle(self))
 
         async def handle_async(self) -> int:
             return await app._handle(self)
@@ -78,30 +82,40 @@ class App:
             feature.declare(body)
         return type(jobqueue.Job)(name, (jobqueue.Job,), body)
 
-    async def _handle(self, instance):
+    def begin_run(self, instance, call=None):
         world, job, process = self._world, self._job_of(instance), kernel.thread.process
         options, number = process.release.options[job.of], instance.attempt.number
-        run = Run(job, instance, process, options, number, kernel.monotonic())
-        verb = job.does[len(job.runs)] if len(job.runs) < len(job.does) else None
+        run = Run(job, instance, process, options, number, kernel.monotonic(), call=call)
         job.runs.append(run)
         world.ledger.runs.append(run)
         world.note(f"{job} starts try {number}")
         world.moments["start"].wake()
+        return run
+
+    async def do_verb(self, run):
+        for verb in run.job.does[run.job.runs.index(run) :][:1]:
+            await self._verbs[verb](run)
+
+    def end_run(self, run):
+        run.left_at = kernel.monotonic()
+        self._world.note(f"{run.job} ends: {run.outcome}")
+        self._world.moments["end"].wake()
+
+    async def _handle(self, instance):
+        world, run = self._world, self.begin_run(instance)
+        job = run.job
         try:
             for feature in world.features:
                 await feature.during(run)
             if job.takes:
                 await work(run, job.takes)
-            if verb:
-                await self._verbs[verb](run)
+            await self.do_verb(run)
             run.outcome = "returned"
         except BaseException as error:
             run.outcome = type(error).__name__
             raise
         finally:
-            run.left_at = kernel.monotonic()
-            world.note(f"{job} ends: {run.outcome}")
-            world.moments["end"].wake()
+            self.end_run(run)
         return result_of(job)
 
     def _announce(self, instance):

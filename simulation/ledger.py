@@ -96,6 +96,8 @@ class Run:
     """`returned`, or the class name of what it raised. None if its process has died first."""
     wait: float | None = None
     """What it has asked for with `Retry` or `Release`."""
+    call: object = None
+    """Gathered runs that share this were one call of `handle_many`."""
 
     def __str__(self):
         return f"{self.job}'s run at {self.began:.3f}"

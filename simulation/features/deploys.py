@@ -1,6 +1,7 @@
 """Rolling deploys that change a class. Old and new workers overlap, and queued jobs stay."""
 
 from simulation.feature import Feature
+from simulation.features.gathering import fit_to_gathering
 from simulation.features.guards import GUARDS
 from simulation.features.partitions import fit_to_partitions
 from simulation.world.kernel import kernel
@@ -46,6 +47,7 @@ class Deploys(Feature):
         world = self.world
         kept = {name: v for name, v in world.release.options[of].items() if name not in _MAY_CHANGE}
         fit_to_partitions(options := kept | dict(to))
+        fit_to_gathering(options)
         world.note(f"deploys {of} with {options}")
         world.add_release(world.release.options | {of: options})
         world.act(kernel.thread.process, lambda: self._reload(overlap))

@@ -11,14 +11,27 @@ from simulation.features.retries import tries_of
 from simulation.world.kernel import kernel
 
 GUARDS = ("Concurrency", "RateLimit", "CircuitBreaker", "RetryBudget")
-_PERIOD = 1.0
+PERIOD = 1.0
 _PATIENCE = 4
-_STARTS_WITHIN = 0.1
+STARTS_WITHIN = 0.1
 """Of being admitted."""
 
 
 def name_of(run, kind):
     return run.options[kind][0].format(key=run.job.key)
+
+
+def _starts(runs):
+    """Gathered runs are one start, which the first of them stands for."""
+    first_of_call = {}
+    for run in runs:
+        first_of_call.setdefault(run.call or run, run)
+    return list(first_of_call.values())
+
+
+def settings_of(world, kind):
+    classes = (each for release in world.releases for each in release.options.values())
+    return [options[kind][1] for options in classes if kind in options]
 
 
 class Guards(Feature):
@@ -50,7 +63,7 @@ class Guards(Feature):
         makers = {
             "Concurrency": jobqueue.Concurrency,
             "RateLimit": lambda name, count: jobqueue.RateLimit(
-                name, f"{count}/s", burst=count // 2
+                name, f"{count}/s", burst=count // 2 if count < 5 else None, cost=body.get("cost")
             ),
             "CircuitBreaker": self._breaker,
             "RetryBudget": lambda name, count: jobqueue.RetryBudget(name, 0.2, floor=f"{count}/s"),
@@ -117,7 +130,7 @@ class Guards(Feature):
             and run.began < first.began
         ]
         return max(
-            (run.ended if kind == "Concurrency" else run.began + _PERIOD for run in earlier),
+            (run.ended if kind == "Concurrency" else run.began + PERIOD for run in earlier),
             default=0,
         )
 
@@ -129,22 +142,19 @@ class Guards(Feature):
                 if kind in run.options:
                     runs[name_of(run, kind)].append(run)
             for name, of_guard in runs.items():
-                check(name, of_guard, max(self._settings(kind)))
-
-    def _settings(self, kind):
-        classes = (each for release in self.world.releases for each in release.options.values())
-        return [options[kind][1] for options in classes if kind in options]
+                check(name, of_guard, max(settings_of(self.world, kind)))
 
     def _check_concurrency(self, name, runs, limit):
-        runs = [run for run in runs if not self.world.may_be_disowned(run)]
+        runs = [run for run in _starts(runs) if not self.world.may_be_disowned(run)]
         for run in runs:
             beside = [str(other) for other in runs if other.began <= run.began < other.ended]
             self.world.expect(len(beside) <= limit, "No concurrency limit is exceeded", beside)
 
     def _check_rate(self, name, runs, count):
+        runs = _starts(runs)
         for first, last in zip(runs, runs[count:], strict=False):
             self.world.expect(
-                last.began - first.began > _PERIOD - _STARTS_WITHIN
+                last.began - first.began > PERIOD - STARTS_WITHIN
                 or self._is_disturbed(first.began, last.began),
                 "No rate limit is exceeded",
                 f"{count + 1} start from {first} to {last}",
@@ -152,6 +162,7 @@ class Guards(Feature):
 
     def _check_budget(self, name, runs, floor):
         """Retries stay within a fifth of the first tries, plus the floor and what it has saved."""
+        runs = _starts(runs)
         retries = [run for run in runs if run.number > 1]
         spare = 0.2 * (len(runs) - len(retries)) + floor + 1
         for position, first in enumerate(retries):
@@ -167,7 +178,7 @@ class Guards(Feature):
         world = self.world
         for held, began, ended in self._holds:
             for run in runs if held == name else ():
-                is_held = began + _STARTS_WITHIN < run.began < ended
+                is_held = began + STARTS_WITHIN < run.began < ended
                 is_excused = self._is_disturbed(began, run.began)
                 world.expect(not is_held or is_excused, "No job passes a breaker that is held", run)
         if self._holds or len(world.releases) > 1:

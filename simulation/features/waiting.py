@@ -49,7 +49,8 @@ class Waiting(Feature):
     def draw_job(self, author, job):
         self._depth += 1
         kinds = [kind for kind in self.traits if author.has(kind)]
-        if kinds and self._depth < 3 and author.random() < 0.6 / self._depth:
+        may_wait = "gather" not in author.story.classes[job["of"]]
+        if kinds and may_wait and self._depth < 3 and author.random() < 0.6 / self._depth:
             drawn = [
                 self._draw(author, each) for each in author.choices(kinds, k=author.randint(1, 3))
             ]

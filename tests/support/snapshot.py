@@ -89,7 +89,10 @@ class Snapshot:
         for id, where in places:
             assert self.state(id).get("state", where) == where, id
             assert ("gate" in self.state(id)) == (where == "waiting"), id
-        assert all(self.queue_of(id) == queue for id, queue in self.ready)
+        for id, queue in self.ready:
+            # A debounced job keeps its queue, whichever one its latest body names.
+            is_debounced = "debounce_until" in self.state(id)
+            assert (self.state(id)["queue"] if is_debounced else self.queue_of(id)) == queue, id
         assert self.active.keys() == {name for name in self.lists if not name.startswith("line:")}
         assert {entry.split()[0] for entry in self.running.values()} <= self.leases.keys()
 
@@ -130,7 +133,8 @@ class Snapshot:
                 assert gate in self.lines
         for name in self.timers:
             kind, _, owner = name.partition(":")
-            assert kind in ("delayed", "review") or name in self.guards or owner in self.flows
+            is_known = name in self.guards or name in self.lines or owner in self.flows
+            assert kind in ("delayed", "review") or is_known
 
     def _check_lines(self):
         sizes = Counter(gate for _, gate, _ in self.parked if gate.startswith("parked:"))
@@ -141,7 +145,10 @@ class Snapshot:
         assert self.oldest.keys() - released == sizes.keys()
         offered = [member[ID_LENGTH:] for member in self.offers]
         held_up = [member.rpartition("\n")[2] for member in (*self.waiting_at, *self.last_tries_at)]
-        assert sorted(offered + held_up) == sorted(sizes), "each line is in exactly one place"
+        gathering = [name for name in self.timers if name in self.lines]
+        assert sorted(offered + held_up + gathering) == sorted(sizes), (
+            "each line is in exactly one place"
+        )
         for name, line in self.lines.items():
             assert (line["size"], line["running"]) == (sizes[name], running[name]), name
         for index, alone in ((self.offering, None), (self.offering_alone, True)):
@@ -175,7 +182,9 @@ class Snapshot:
                 assert name in admitted.get(guard["probing"], ()), "the probe is not running"
 
     def _check_workflows(self):
-        members = [m for m in (*self.records.values(), *self.flows.values()) if "flow" in m]
+        # A nested workflow that has ended stays for as long as a callback may read its results.
+        nested = [flow for flow in self.flows.values() if "forget_at" not in flow]
+        members = [m for m in (*self.records.values(), *nested) if "flow" in m]
         assert {member["flow"] for member in members} <= self.flows.keys()
         for id, flow in self.flows.items():
             reports = Counter(member.get("reported") for member in members if member["flow"] == id)

@@ -4,17 +4,22 @@ import asyncio
 import os
 import socket
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from jobqueue import (
     CircuitBreaker,
     Concurrency,
+    Gather,
     Job,
     JobCancelled,
     JobTimeout,
     RateLimit,
     RetryBudget,
+    WaitTimeout,
+    current,
 )
+from jobqueue.contrib.celery import Celery
 from jobqueue.engine.transitions import leases
 from jobqueue.model.errors import HandedBack
 from tests.support.ledger import record
@@ -22,7 +27,7 @@ from tests.support.ledger import record
 BREAK_RECOVERY = "SOAK_BREAK_RECOVERY"
 
 
-class Sync(Job):
+class Noted(Job):
     n: int
     seconds: float = 0
     failures: int = 0
@@ -30,11 +35,6 @@ class Sync(Job):
 
     tries = 1
     backoff = "100ms 500ms"
-
-    def handle(self):
-        self.note("began")
-        time.sleep(self.seconds)
-        self.end()
 
     def failed(self, error):
         self.note("announced")
@@ -47,6 +47,13 @@ class Sync(Job):
 
     def note(self, event, **details):
         record(event, n=self.n, id=self.attempt.job_id, parent=os.getppid(), **details)
+
+
+class Sync(Noted):
+    def handle(self):
+        self.note("began")
+        time.sleep(self.seconds)
+        self.end()
 
 
 class Async(Sync):
@@ -151,6 +158,52 @@ class Cancellable(Sync):
             self.note("cancelled")
             raise
         self.end()
+
+
+class Child(Sync):
+    def handle(self) -> int:
+        super().handle()
+        return self.n
+
+
+class Parent(Sync):
+    """It runs a child, takes a signal and sleeps. Each wait ends a run, as a planned error does."""
+
+    child: int
+
+    def handle(self):
+        self.note("began")
+        try:
+            assert self.attempt.run("child", Child(n=self.child)) == self.child
+            with suppress(WaitTimeout):  # Its sender may have met an outage.
+                assert self.attempt.wait_for("go", timeout="15s", returns=int) == self.n
+            self.attempt.sleep("pause", 0.5)
+        except BaseException:
+            self.note("raised")
+            raise
+        self.end()
+
+
+class Gathered(Noted):
+    tries = 2
+    gather = Gather(20, within="500ms")
+
+    @classmethod
+    def handle_many(cls, jobs):
+        for job in jobs:
+            job.note("began")
+        time.sleep(jobs[0].seconds)
+        for job in jobs:
+            job.end()
+
+
+celery = Celery("soak")
+
+
+@celery.task(name="soak.celery_task", acks_late=True, thread_safe=True)
+def celery_task(n):
+    for event in ("began", "succeeded"):
+        record(event, n=n, id=current().job_id, parent=os.getppid())
 
 
 if os.environ.get(BREAK_RECOVERY):

@@ -57,6 +57,9 @@ class Workload:
             self._overrunning: 2,
             self._resumable: 2,
             self._cancelled: 2,
+            self._waiting: 10,
+            self._gathered: 4,
+            self._celery: 10,
         }
         began = time.monotonic()
         while len(self.promises) < jobs:
@@ -111,6 +114,21 @@ class Workload:
         (job,) = self._new(app.Cancellable, 1, seconds=4)
         self._to_cancel.append((time.monotonic() + 0.5, job.n, job.dispatch()))
         return {job.n: Promise()}
+
+    def _waiting(self):
+        (job,) = self._new(app.Parent, 1, child=next(self._numbers))
+        ref = job.dispatch()
+        # They are promised even if the signal cannot be sent.
+        self.promises |= {job.n: Promise(), job.child: Promise()}
+        ref.signal("go", job.n)
+        return {}
+
+    def _gathered(self):
+        return self._send(self._new(app.Gathered, 15), guarded=True)
+
+    def _celery(self):
+        app.celery_task.delay(n := next(self._numbers))
+        return {n: Promise()}
 
     def _delayed(self):
         delay = self._rng.uniform(0.1, 20)

@@ -98,8 +98,10 @@ class Keys(Feature):
         world = self.world
         runs = [run for job in jobs for run in job.runs if not world.may_be_disowned(run)]
         for one, other in combinations(runs, 2):
-            rule = "Runs of one key never overlap"
-            world.expect(not one.overlaps(other), rule, f"{one} and {other}")
+            # With `unique = True`, a payload that has been mended is another key.
+            if one.options.get("unique") is not True or one.instance.text == other.instance.text:
+                rule = "Runs of one key never overlap"
+                world.expect(not one.overlaps(other), rule, f"{one} and {other}")
 
     def _check_unique(self, first, second):
         world = self.world

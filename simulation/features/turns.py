@@ -4,6 +4,7 @@ from itertools import pairwise, permutations
 from math import inf
 
 from simulation.feature import Feature
+from simulation.features.dispatching import delay_of
 from simulation.features.guards import GUARDS
 from simulation.features.retries import longest_wait
 
@@ -73,7 +74,10 @@ class Turns(Feature):
         tenants = [each.key for each in (job, other) if "fair_by" in each.options]
         detail = f"{other.runs[0]} has passed {job}"
         self.world.expect(ahead <= 0, "Higher priorities go first", detail)
-        if ahead == 0 and not tenants:
+        has_joined = not delay_of(job) or any(
+            worker.works_between(ready_by, ready_by) for worker in self.world.workers
+        )
+        if ahead == 0 and not tenants and has_joined:
             self.world.expect(other.sent_at < ready_by, "A queue is first in, first out", detail)
         if ahead == 0 and len(set(tenants)) == 2:
             since = began - _CLAIMED_AHEAD

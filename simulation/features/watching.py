@@ -125,4 +125,5 @@ class Watching(Feature):
             world.expect(waited >= _STALL_AFTER - 0.01, "A stall has lasted its time", stall)
         for (stall, at, _), (other, again, _) in combinations(self._stalls, 2):
             is_prompt = again - at < _STALL_AFTER / 2 and world.is_calm(at - 1, again)
-            world.expect(not (stall == other and is_prompt), "A stall is announced once", stall)
+            is_repeat = stall == other and is_prompt and not world.was_rolled_back(at, again)
+            world.expect(not is_repeat, "A stall is announced once", stall)

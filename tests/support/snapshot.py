@@ -89,10 +89,7 @@ class Snapshot:
         for id, where in places:
             assert self.state(id).get("state", where) == where, id
             assert ("gate" in self.state(id)) == (where == "waiting"), id
-        for id, queue in self.ready:
-            # A debounced job keeps its queue, whichever one its latest body names.
-            is_debounced = "debounce_until" in self.state(id)
-            assert (self.state(id)["queue"] if is_debounced else self.queue_of(id)) == queue, id
+        assert all(self.queue_of(id) == queue for id, queue in self.ready)
         assert self.active.keys() == {name for name in self.lists if not name.startswith("line:")}
         assert {entry.split()[0] for entry in self.running.values()} <= self.leases.keys()
 

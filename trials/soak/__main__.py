@@ -26,10 +26,11 @@ CLUSTER_CONFIG = ("--cluster-node-timeout", 3000, "--cluster-require-full-covera
 GIVE_UP_AFTER = 60
 """Seconds without progress after which what is left counts as lost."""
 
-# What a namespace keeps when it holds no job. The summary of a workflow stays for an hour.
+# What a namespace keeps when it holds no job. The summary of a workflow stays for an hour, and a
+# pointer to another partition for a day; the simulation checks that those go in the end.
 LASTING = {"meta", "queue_names", "counts", "log", "wake", "flows", "timers"}
 LASTING |= {"guards", "fixed_guards", "guard_settings", "classes", "class_marks", "stats:total"}
-LASTING_PREFIXES = ("wake:", "members:", "workflows:")
+LASTING_PREFIXES = ("wake:", "members:", "workflows:", "pointers:", "reviews:")
 
 
 def main():

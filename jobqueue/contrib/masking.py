@@ -8,9 +8,13 @@ from jobqueue.model.text import mask_urls
 from jobqueue.payload.secrets import secrets_of
 
 
-def masked(data: Any, job: Job) -> Any:
-    """A copy of JSON-like data with the job's secrets, and passwords in URLs, masked."""
-    secrets = secrets_of(job)
+def secrets_in_reach_of(job: Job) -> list[str | bytes]:
+    """Its payload's, and those that its run has received since."""
+    return secrets_of(job) + job.attempt.known_secrets()
+
+
+def masked(data: Any, secrets: list[str | bytes]) -> Any:
+    """A copy of JSON-like data with these secrets, and passwords in URLs, masked."""
     mask = Secrets(secrets).mask
 
     def copy(value: Any) -> Any:

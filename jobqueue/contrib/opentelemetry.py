@@ -9,14 +9,15 @@ from contextlib import contextmanager
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
+from jobqueue.contrib.masking import secrets_in_reach_of
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
-from jobqueue.model.errors import HandedBack, JobCancelled
+from jobqueue.model.errors import HandedBack, JobCancelled, Suspended
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.signals import Release
-from jobqueue.payload.secrets import secrets_of
 
 _KEY = "trace"
+_NO_FAILURES = {JobCancelled: "cancelled", HandedBack: "handed back", Suspended: "waiting"}
 
 _provider: TracerProvider | None = None
 _tracer = trace.get_tracer("jobqueue")
@@ -90,10 +91,10 @@ def _record(span: Span, job: Job, error: BaseException) -> None:
     if isinstance(error, Release):
         span.add_event("released", {"jobqueue.wait": error.after})
         return
-    if isinstance(error, HandedBack | JobCancelled):
-        span.add_event("cancelled" if isinstance(error, JobCancelled) else "handed back")
+    if event := _NO_FAILURES.get(type(error)):
+        span.add_event(event)
         return
-    info = ErrorInfo.capture(error, secrets_of(job))
+    info = ErrorInfo.capture(error, secrets_in_reach_of(job))
     span.set_status(StatusCode.ERROR, str(info))
     span.set_attribute("error.type", info.type)
     span.add_event(

@@ -18,10 +18,14 @@ AskRedis = Callable[[Callable[[], Any]], Any]
 """Makes a call to Redis. In a job, it waits out an outage."""
 
 
+def class_of_result(stored: bytes) -> str:
+    """A result's first line has the class's name, a tab, and where the value has secrets."""
+    return stored.partition(b"\n")[0].partition(b"\t")[0].decode()
+
+
 def load_result(stored: bytes) -> Any:
     """As the type that the job returns, or as plain JSON data if its class is not imported."""
-    header, _, data = stored.partition(b"\n")
-    definition = registry.get(header.partition(b"\t")[0].decode())
+    definition, data = registry.get(class_of_result(stored)), stored.partition(b"\n")[2]
     return definition.result_codec.load(data) if definition else from_json(data)["value"]
 
 

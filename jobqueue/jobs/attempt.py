@@ -283,6 +283,10 @@ class Attempt:
     async def arun(self, name: str, child: Any, **options: Any) -> Any:
         return await asyncio.to_thread(self.journal().children().run, name, child, options)
 
+    def known_secrets(self) -> list[str | bytes]:
+        """In a worker: those of the job, its signals, its children and its group."""
+        return []
+
     def journal(self) -> Journal:
         self._journal = self._journal or Journal()
         return self._journal

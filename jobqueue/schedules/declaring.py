@@ -66,7 +66,7 @@ def schedule(
     definition = job.__definition__
     definition.codec.dump(job, settings.peek().max_payload)
     # Defaults stay out of it, as a default_factory gives each process a value of its own.
-    given = {field: vars(job)[field] for field in sorted(job.model_fields_set)}
+    given = {field: value for field, value in vars(job).items() if field in job.model_fields_set}
     fingerprint = digest([definition.name, given, queue, getattr(timing, "seconds", str(timing))])
     name = None if name is None else to_schedule_name(name)
     earlier = declarations.get(name or fingerprint)

@@ -4,6 +4,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from jobqueue import current, task
 from jobqueue.contrib.opentelemetry import instrument
 
 JOBS = """
@@ -97,3 +98,21 @@ def test_a_trace_runs_from_dispatch_through_each_try_and_on_to_further_jobs(proj
     assert created["attributes"]["messaging.message.id"] == charge.id
     assert "refused **********" in written
     assert "s3cret" not in written
+
+
+def test_a_span_tells_of_a_wait_and_shows_no_secret_that_a_signal_has_brought(jobs):
+    @task(tries=1)
+    def sign():
+        raise OSError(f"refused {current().wait_for('login')['password']}")
+
+    provider, spans = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    instrument(provider)
+    ref = sign.dispatch()
+    jobs.drain()
+    ref.signal("login", {"password": "s3cret"})
+    jobs.drain(allow_failures=True)
+
+    _, waited, failed, *_ = spans.get_finished_spans()
+    assert [event.name for event in waited.events] == ["waiting"]
+    assert failed.status.description == "OSError: refused **********"

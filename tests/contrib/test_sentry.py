@@ -37,6 +37,12 @@ JOBS = """
         def failed(self, error):
             logging.getLogger("django.tasks").error("state=FAILED")
 
+    class Signs(Job):
+        tries = 1
+
+        def handle(self):
+            raise OSError(f"refused {self.attempt.wait_for('login')['password']}")
+
     class Dies(Job):
         idempotent = False
 
@@ -66,6 +72,8 @@ def test_each_final_failure_arrives_once_with_its_job_and_without_secrets(projec
     app.Recovers().dispatch()
     declined = app.Declined(order=7, tokens=["s3cret\ntoken"]).dispatch(queue="billing")
     slow, dies, corrupt = app.Slow().dispatch(), app.Dies().dispatch(), "0" * 14
+    signs = app.Signs().dispatch()
+    signs.signal("login", {"password": "s3cret" + " of a signal"})
     dispatching.dispatch(project.client.store, [Envelope(corrupt, "default", b"s3cret", {})])
 
     project.drain("monitoring", "-c", "1", DSN=f"http://key@{service.address}/1")
@@ -77,6 +85,7 @@ def test_each_final_failure_arrives_once_with_its_job_and_without_secrets(projec
     ) == sorted(
         [
             (declined.id, "error"),
+            (signs.id, "error"),
             (slow.id, "timeout"),
             (dies.id, "outcome_unknown"),
             (corrupt, "unreadable"),

@@ -10,6 +10,7 @@ import pytest
 
 from jobqueue import ConfigError, Job, chain, current, task
 from jobqueue.jobs.definition import registry
+from jobqueue.schedules import declaring
 
 
 def test_a_step_that_repeats_its_name_fails_the_job_at_once(jobs):
@@ -194,3 +195,22 @@ def test_a_wrapper_gets_edited_and_sent_arguments_but_no_defaults(jobs):
     jobs.drain()
 
     assert calls[1:] == [((8,), {"region": "us"}), ((), {"order": 9, "region": "us"})]
+
+
+def test_a_task_under_a_decorator_can_be_scheduled(load, monkeypatch):
+    monkeypatch.setattr(declaring, "declarations", {})
+    load(
+        "nightly",
+        """
+        from functools import cache
+        from jobqueue import schedule, task
+
+        @task
+        @cache
+        def purge(days, dry=False): ...
+
+        schedule(purge.job(30), every="1d")
+        schedule(purge.job(days=90), every="1d")
+        """,
+    )
+    assert [each.job.days for each in declaring.declarations.values()] == [30, 90]

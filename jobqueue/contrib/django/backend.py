@@ -37,6 +37,7 @@ from pydantic_core import MISSING
 
 from jobqueue import settings
 from jobqueue.dispatch import producer
+from jobqueue.dispatch.results import class_of_result, load_result
 from jobqueue.engine.queries import job_queries
 from jobqueue.jobs.attempt import current
 from jobqueue.jobs.job import Job
@@ -275,9 +276,7 @@ def _read_result(id: str) -> Any:
         return _unfinished(record)
     if (kept := job_queries.read_result(store, id)) is None:
         raise NotFound(f"There is no task {id}: it is not queued yet, or its result has expired.")
-    name, _, data = kept.partition(b"\n")
-    adapter = _adapter_named(name.decode())
-    return adapter.succeeded(id, adapter.runner.job_class.__definition__.result_codec.load(data))
+    return _adapter_named(class_of_result(kept)).succeeded(id, load_result(kept))
 
 
 def _unfinished(record: JobRecord) -> Any:

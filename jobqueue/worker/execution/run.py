@@ -234,16 +234,16 @@ class Run(Attempt):
         _TRACEBACK.__set__(error, apps_frames(error))
         # Finding the secrets runs the app's code, and nothing may be stored without them.
         with suppress(BaseException):
-            return ErrorInfo.capture(error, self._secrets())
+            return ErrorInfo.capture(error, self.known_secrets())
         return describe_by_type(error)
 
     def masker(self) -> Callable[[str], str]:
         """Masks the secrets that the job has so far. If those cannot be found, it masks all."""
         with suppress(Exception):
-            return Secrets(self._secrets()).mask
+            return Secrets(self.known_secrets()).mask
         return lambda _: MASK
 
-    def _secrets(self) -> list[str | bytes]:
+    def known_secrets(self) -> list[str | bytes]:
         return self.group.all_secrets if self.group else self.own_secrets()
 
     def own_secrets(self) -> list[str | bytes]:

@@ -1,6 +1,6 @@
 """The one path of every dispatch: its envelopes go to Redis now, or wait for a transaction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from jobqueue.dispatch import naming, sharing
@@ -16,12 +16,10 @@ from jobqueue.engine.transitions.dispatching import Delivery
 from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, Attempt, current_attempt
 from jobqueue.jobs.definition import DefinedJob
-from jobqueue.model.envelope import Envelope
+from jobqueue.jobs.uncommitted import just_committed
+from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.on_demand import asyncio
-
-before_ordered: list[Callable[[Store, list[Envelope]], None]] = []
-"""Called before jobs with ordering keys go straight to Redis. An outbox sends its earlier ones."""
 
 
 class Outgoing:
@@ -86,11 +84,11 @@ class Outgoing:
     async def asubmit(self, *, check_first: bool = False) -> None:
         if self._unsent:
             await asyncio.to_thread(self._fire_dispatching)
-        if not isinstance(self.envelopes, list) or len(self.envelopes) != 1:
+        if not isinstance(self.envelopes, list) or len(self.envelopes) != 1 or just_committed.get():
             await asyncio.to_thread(self.submit, check_first=check_first)
         elif not self._is_deferred():
-            if before_ordered and _has_order(self.envelopes):
-                await asyncio.to_thread(self._send_earlier, self.envelopes)
+            if events.before_ordered and ordering_keys(self.envelopes):
+                await asyncio.to_thread(events.send_earlier, self.store, self.envelopes)
             try:
                 duplicates = await sharing.dispatch(self.store, self.envelopes[0])
             except Unavailable as error:
@@ -121,7 +119,7 @@ class Outgoing:
     def _send(self) -> None:
         if type(self.ref) is JobRef:
             chunk = list(self.envelopes)
-            if self._unsent or before_ordered:
+            if self._unsent or events.before_ordered:
                 self.before_sending(chunk)
             self.stored(chunk, dispatching.dispatch(self.store, chunk, direct()))
         elif isinstance(self.ref, JobRefs):
@@ -147,8 +145,7 @@ class Outgoing:
     def before_sending(self, chunk: list[Envelope]) -> None:
         """Tells the `dispatching` listeners, and sends the outbox's rows that must go first."""
         self._fire_dispatching()
-        if before_ordered and _has_order(chunk):
-            self._send_earlier(chunk)
+        events.send_earlier(self.store, chunk)
 
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:
         """Redis has accepted these envelopes: completes the ref, and tells the listeners."""
@@ -188,10 +185,6 @@ class Outgoing:
             for job, envelope in unsent:
                 _fire("dispatching", job, envelope)
 
-    def _send_earlier(self, envelopes: list[Envelope]) -> None:
-        for send_earlier in before_ordered:
-            send_earlier(self.store, envelopes)
-
     def _is_deferred(self) -> bool:
         return bool(events.deferrers) and self.may_wait and any(d(self) for d in events.deferrers)
 
@@ -224,12 +217,6 @@ def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:
     else:
         # As `add_note` does, which a frozen class would refuse.
         vars(error).setdefault("__notes__", []).append(text)
-
-
-def _has_order(envelopes: list[Envelope]) -> bool:
-    """It matters to debounced jobs too, of which the last to arrive gives the payload."""
-    options = (each.options for each in envelopes if each.options)
-    return any("order" in each.get("state", ()) or "debounce" in each for each in options)
 
 
 def _fire(event: str, job: DefinedJob, envelope: Envelope) -> None:

@@ -75,6 +75,7 @@ class OutgoingSignal:
     def submit(self) -> None:
         if any(defer(self) for defer in events.deferrers):
             return
+        events.send_earlier(self.store, [self._envelope()])
         if next(self.store.stores_of(self._to)).count > 1:
             self._find_job()
         self._signal["may_bounce"] = True

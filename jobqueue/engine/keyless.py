@@ -9,7 +9,11 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.log import log
 
+GRACE = 3600.0
+"""For how long after its first encrypted job a namespace takes others, as in dispatch.lua."""
 _LOG_EVERY = 60.0
+_PATIENCE = 0.25
+"""`check_allowed` is called within the app's transaction, which may hold locks."""
 _REMEDY = (
     "Set JOBQUEUE_ENCRYPTION_KEYS for this process. If encryption is no longer wanted, run "
     "`jobqueue encryption off`."
@@ -27,6 +31,15 @@ def log_if_in_the_clear(store: Store, reply: Request) -> None:
             f"a job was stored in the clear, though the namespace {store.namespace!r} is "
             f"encrypted. In {format_duration(left // 1000)} such dispatches are refused. {_REMEDY}"
         )
+
+
+def check_allowed(store: Store) -> float:
+    """Raises `refusal` if Redis would. Else it returns for how many seconds that cannot change."""
+    since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=_PATIENCE)
+    left = int(since) / 1000 + GRACE - store.now() if since else GRACE
+    if left <= 0:
+        raise refusal(store)
+    return left
 
 
 def refusal(store: Store) -> ConfigError:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar, cast, overload
 
 from jobqueue.model.checks import check_arguments
+from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.log import log
 from jobqueue.model.on_demand import asyncio
@@ -70,6 +71,12 @@ remarks: dict[str, str] = {}
 deferrers: list[Callable[[Any], bool]] = []
 """Each is offered an `Outgoing` dispatch, and returns True if it will send it later, or never."""
 
+before_ordered: list[Callable[[Any, set[str]], None]] = []
+"""Each gets a `Store` and the ordering keys of what is about to go straight to it.
+
+An outbox then sends its earlier rows of those keys.
+"""
+
 
 @overload
 def on(event: Event) -> Callable[[_Listener], _Listener]: ...
@@ -109,6 +116,13 @@ def prepared(listener: Listener, *arguments: object) -> Callable[[], Any]:
     for wrapper in listener_wrappers:
         call = partial(wrapper, call)
     return call
+
+
+def send_earlier(store: Any, envelopes: list[Envelope]) -> None:
+    """Calls `before_ordered`, if any of the envelopes has an ordering key."""
+    if before_ordered and (keys := ordering_keys(envelopes)):
+        for send in before_ordered:
+            send(store, keys)
 
 
 def _on_a_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:

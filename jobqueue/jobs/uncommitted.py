@@ -6,11 +6,11 @@ SQLAlchemy, and outbox/commit.py stores what has waited.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _COMMENTS = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+"
 _WRITE = (
@@ -47,6 +47,12 @@ dispatches_under_way: ContextVar[tuple[Callable[[Note], Note], ...]] = ContextVa
     "jobqueue_dispatches_under_way", default=()
 )
 """Each makes a checkpoint wait for its jobs as well; see dispatch/checkpoints.py."""
+
+just_committed: ContextVar[Sequence[Any]] = ContextVar("jobqueue_just_committed", default=())
+"""Holds a database's connection while the app's callbacks for its commit run.
+
+A dispatch from one of those writes an outbox row of its own, so an async one needs a thread.
+"""
 
 
 def register(adapter: Adapter) -> None:

@@ -1,5 +1,6 @@
 """A job on its way to Redis, as plain data that can be stored or sent again."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jobqueue.model.errors import ConfigError
@@ -28,6 +29,24 @@ class Envelope(NamedTuple):
 
     A signal has no queue, and `signal` says whom it is for; see dispatch/signalling.py.
     """
+
+
+def ordering_keys(*groups: Iterable[Envelope]) -> set[str]:
+    """The names under which envelopes have to reach Redis in the order of their dispatch.
+
+    A debounced job's key counts as one, or a late envelope would replace a newer payload.
+    """
+    keys: set[str] = set()
+    for options in (each.options for group in groups for each in group if each.options):
+        state = options.get("state", {})
+        if "order" in state:
+            keys.add(state["order"])
+        elif "signal" in options:
+            keys.add(f"signal:{options['signal']['to']}")  # A job's signals keep their order.
+        elif "debounce" in options:
+            # While encryption keys are being changed, it has a form under each.
+            keys.update(f"debounce:{form}" for form in (state["unique"], *state.get("aliases", ())))
+    return keys
 
 
 def to_priority(value: object) -> int:

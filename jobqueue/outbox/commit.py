@@ -13,18 +13,19 @@ from weakref import WeakKeyDictionary
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.dispatch.signalling import OutgoingSignal
+from jobqueue.engine import keyless
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import TooLate
 from jobqueue.jobs.uncommitted import Note
 from jobqueue.model import clock
-from jobqueue.model.envelope import Envelope
+from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
-from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, pack
+from jobqueue.outbox.table import Calls, Row, Table, pack
 
 Sent = Outgoing | OutgoingSignal
 Held = Sent | Note
@@ -41,6 +42,7 @@ class _Contact:
     """Its clock's latest reading."""
     clock_offset: float = 0.0
     failed_at: float = -math.inf
+    may_be_keyless_until: float = -math.inf
 
 
 _contacts: WeakKeyDictionary[Store, _Contact] = WeakKeyDictionary()
@@ -49,8 +51,10 @@ _contacts: WeakKeyDictionary[Store, _Contact] = WeakKeyDictionary()
 class Commit:
     """Made just before a commit. The adapter inserts `row`, if any, commits, and calls `finish`."""
 
-    def __init__(self, held: list[Held], table: Table | None) -> None:
-        self.held = held
+    def __init__(
+        self, held: list[Held], table: Table | None, blocking: Blocking = operator.call
+    ) -> None:
+        self.held, self._blocking = held, blocking
         self._notes = [each for each in held if not isinstance(each, Sent)]
         self._outboxed: list[Sent] = []
         self._direct: dict[Store, list[Sent]] = defaultdict(list)
@@ -61,13 +65,15 @@ class Commit:
                 self._outboxed.append(outgoing)
             else:
                 self._direct[outgoing.store].append(outgoing)
-        self._sender = _Sender(self._outboxed, table) if table and self._outboxed else None
+        self._sender = (
+            _Sender(self._outboxed, table, blocking) if table and self._outboxed else None
+        )
         self.row = self._sender.row if self._sender else None
 
-    def finish(self, blocking: Blocking = operator.call) -> None:
+    def finish(self) -> None:
         """Raises only for a dispatch that is in no outbox, or whose key another class has taken."""
-        duplicates = self._sender.send(blocking) if self._sender else None
-        blocking(lambda: self._complete(duplicates))
+        duplicates = self._sender.send() if self._sender else None
+        self._blocking(lambda: self._complete(duplicates))
 
     def _complete(self, duplicates: dict[str, str] | None) -> None:
         steps: list[Callable[[], None]] = []
@@ -126,25 +132,37 @@ def _send_all_or_none(store: Store, dispatches: list[Sent]) -> None:
 class _Sender:
     """Sends a row from the process that wrote it."""
 
-    def __init__(self, dispatches: list[Sent], table: Table) -> None:
-        self._table, self._store = table, dispatches[0].store
+    def __init__(self, dispatches: list[Sent], table: Table, blocking: Blocking) -> None:
+        self._table, self._store, self._blocking = table, dispatches[0].store, blocking
         self._contact = _contacts.setdefault(self._store, _Contact())
+        if not all(each.store.encryption_keys for each in dispatches):
+            self._check_may_be_keyless()
         self._uncommitted_at = self._contact.time
         self._calls: Calls = list(_calls_of(dispatches))
         self.row = Row(
             new_id(),
             self._store.namespace,
-            has_order=bool(ordering_keys(self._calls)),
+            has_order=bool(ordering_keys(*self._calls)),
             written_at=milliseconds(clock.time() + self._contact.clock_offset),
             envelopes=pack(self._calls),
         )
         self.outcome = partial(_outcome_of, self._store, table.label, self.row.name)
 
-    def send(self, blocking: Blocking) -> dict[str, str] | None:
+    def _check_may_be_keyless(self) -> None:
+        """Redis would refuse the row only once the database has it, in the clear. So this asks
+        first, about once an hour. In an outage the row is written, since its jobs must not be lost.
+        """
+        if (now := clock.monotonic()) >= self._contact.may_be_keyless_until:
+            seconds = REST_AFTER_OUTAGE
+            with suppress(Unavailable):
+                seconds = self._blocking(partial(keyless.check_allowed, self._store))
+            self._contact.may_be_keyless_until = now + seconds
+
+    def send(self) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row is left to the workers. It never raises."""
         if clock.monotonic() < self._contact.failed_at + REST_AFTER_OUTAGE:
             return None  # Not every request has to wait to learn that Redis is down.
-        delivery, duplicates = Delivery(self._table, self._store, blocking), None
+        delivery, duplicates = Delivery(self._table, self._store, self._blocking), None
         try:
             duplicates = self._deliver(delivery)
             delivery.delete_sent()

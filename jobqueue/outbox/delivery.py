@@ -19,10 +19,10 @@ from jobqueue.dispatch import naming, producer
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
-from jobqueue.model.envelope import Envelope
+from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.outbox.table import Calls, Row, Table, ordering_keys, unpack
+from jobqueue.outbox.table import Calls, Row, Table, unpack
 
 SEND_WITHIN = 60.0
 _ROW_LASTS_DAYS = 30
@@ -55,7 +55,7 @@ class Delivery:
 
     def send(self, row: Row, calls: Calls) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row must wait for an earlier one."""
-        keys = ordering_keys(calls)
+        keys = ordering_keys(*calls)
         if keys & self.blocked_keys:
             self.blocked_keys |= keys
             return None

@@ -5,22 +5,22 @@ from contextlib import suppress
 from jobqueue.dispatch import producer
 from jobqueue.engine.store import Store
 from jobqueue.model import clock
-from jobqueue.model.envelope import Envelope
+from jobqueue.model.envelope import ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.outbox import access
 from jobqueue.outbox.delivery import BATCH_ROWS, Delivery, is_relayed
-from jobqueue.outbox.table import Row, Table, is_read_only, ordering_keys, unpack
+from jobqueue.outbox.table import Row, Table, is_read_only, unpack
 
 _GIVE_UP_AFTER = 5.0
 
 
-def send_earlier_rows(store: Store, envelopes: list[Envelope]) -> None:
+def send_earlier_rows(store: Store, keys: set[str]) -> None:
     """Raises unless Redis now has every committed job with one of these ordering keys."""
     if not access.sources or producer.is_replaced() or not is_relayed(store):
         return
     for table in access.shared():
         try:
-            _send_from(store, ordering_keys([envelopes]), table)
+            _send_from(store, keys, table)
         except JobQueueError:
             raise
         except Exception as error:
@@ -63,5 +63,5 @@ def _send_from(store: Store, keys: set[str], table: Table) -> None:
 
 def _keys_of(row: Row) -> set[str]:
     with suppress(ValueError):
-        return ordering_keys(unpack(row.envelopes))
+        return ordering_keys(*unpack(row.envelopes))
     return set()  # A damaged row, which the relay reports.

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 
-from jobqueue.dispatch import producer, sending
+from jobqueue.dispatch import producer
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog
@@ -27,8 +27,8 @@ def register(source: Callable[[], Iterable[Table]]) -> None:
     if source not in access.sources:
         access.sources.append(source)
     access.shared.cache_clear()
-    if send_earlier_rows not in sending.before_ordered:
-        sending.before_ordered.append(send_earlier_rows)
+    if send_earlier_rows not in events.before_ordered:
+        events.before_ordered.append(send_earlier_rows)
     events.on("worker_started", _start)
     events.on("worker_stopping", _stop)
 

@@ -127,18 +127,3 @@ def unpack(data: bytes) -> Calls:
         [Envelope(id, queue, stream.read(size), options) for id, queue, size, options in call]
         for call in index
     ]
-
-
-def ordering_keys(calls: Calls) -> set[str]:
-    """A debounced job's key counts as one, or a late row would replace a newer payload."""
-    keys: set[str] = set()
-    for options in (envelope.options for call in calls for envelope in call):
-        state = options.get("state", {})
-        if "order" in state:
-            keys.add(state["order"])
-        elif "signal" in options:
-            keys.add(f"signal:{options['signal']['to']}")  # A job's signals keep their order.
-        elif "debounce" in options:
-            # While encryption keys are being changed, it has a form under each.
-            keys.update(f"debounce:{form}" for form in (state["unique"], *state.get("aliases", ())))
-    return keys

@@ -127,10 +127,15 @@ def test_a_dispatch_from_an_on_commit_callback_goes_out(project):
     assert texts(project) == ["callback"]
 
 
-def test_a_dispatch_from_a_callback_outlasts_an_outage_of_redis(project, server):
+@pytest.mark.parametrize(
+    "dispatch",
+    [lambda job: job.dispatch(), lambda job: asyncio.run(job.adispatch())],
+    ids=["sync", "async"],
+)
+def test_a_dispatch_from_a_callback_outlasts_an_outage_of_redis(project, server, dispatch):
     server.kill()
     with transaction.atomic("other"):
-        transaction.on_commit(lambda: Note(text="callback").dispatch(), "other")
+        transaction.on_commit(lambda: dispatch(Note(text="callback")), "other")
     server.start()
     assert outbox_rows("other").count() == 1
     relay_once()

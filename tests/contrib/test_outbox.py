@@ -391,6 +391,20 @@ def test_with_a_key_a_row_holds_nothing_in_the_clear(project, shop):
     assert jobqueue.Client().show(ref.id).payload == {"text": "PRIVATE"}
 
 
+def test_with_no_key_a_transaction_is_refused_as_a_dispatch_would_be(project, server, shop):
+    with jobqueue.Client(encryption_keys=new_key()) as with_key:
+        with_key.dispatch(Note(text="first"))
+    producer.default().store.skew = 3601
+    with pytest.raises(jobqueue.ConfigError, match="has no key"), shop.transaction():
+        Note(text="PRIVATE").dispatch()
+    assert "INSERT" not in shop.statements
+
+    project.client.turn_off_encryption()
+    with shop.transaction():
+        ref = Note().dispatch()
+    assert ref.status() == "ready"
+
+
 @on_every_database
 def test_a_delay_counts_from_the_commit(project, shop):
     with shop.dying_after_the_commit():

@@ -34,6 +34,16 @@ def test_a_signal_goes_with_the_commit_once_and_in_order(project, shop):
         ref.signal("n", 3)
 
 
+def test_a_signal_outside_a_transaction_overtakes_no_committed_one(project, shop):
+    ref = Listens().dispatch()
+    with shop.dying_after_the_commit():
+        ref.signal("n", 1)
+    ref.signal("n", 2)
+    shop.relay()
+    Drainer(project.client.store).drain()
+    assert ref.result() == [1, 2]
+
+
 def test_a_signal_outlasts_an_outage_at_the_commit(project, server, shop):
     with shop.dying_after_the_commit():
         ref = Listens().dispatch()

@@ -9,8 +9,9 @@ import asyncio
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -19,10 +20,10 @@ from django.db import DatabaseError, connections, transaction
 
 from jobqueue.contrib.django import outbox
 from jobqueue.jobs import events, uncommitted
-from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write
+from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write, just_committed
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.outbox.commit import Commit, Held, Sent
-from jobqueue.outbox.table import is_mysql_deadlock
+from jobqueue.outbox.table import Table, is_mysql_deadlock
 
 _SAVEPOINT = re.compile(r"(?i)(?P<rollback>ROLLBACK TO )?SAVEPOINT (?P<name>\S+)")
 
@@ -85,8 +86,6 @@ class _Transaction:
 _ATTRIBUTE = "jobqueue_transaction"
 _transactions: ContextVar[tuple[_Transaction, ...]] = ContextVar("jobqueue_atomic", default=())
 _is_immediate = ContextVar("jobqueue_immediately", default=False)
-_committing: ContextVar[Any] = ContextVar("jobqueue_committing", default=None)
-"""The connection whose commit, with its `on_commit` callbacks, is under way."""
 _ending = threading.Lock()
 """Async code can dispatch on one thread while the transaction ends on another."""
 
@@ -117,22 +116,28 @@ def _defer(outgoing: Sent) -> bool:
     if around:
         outgoing.encode_all()
         return _hold(outgoing, around)
-    if alias := _database_of_callback():
-        # The app's data is committed, so an outage of Redis must not lose the job that follows it.
-        with transaction.atomic(alias):
-            return _defer(outgoing)
+    for connection in just_committed.get():
+        if table := outbox.table_for(connection.alias):
+            return _defer_from_callback(outgoing, connection, table)
     return False
 
 
-def _database_of_callback() -> str | None:
-    """The one whose `on_commit` callback is running, if this code can write to its outbox."""
-    connection = _committing.get()
-    if connection is None or asyncio._get_running_loop():
-        return None
-    alias: str = connection.alias
-    if connections[alias] is connection and outbox.table_for(alias):
-        return alias
-    return None
+def _defer_from_callback(outgoing: Sent, committed: Any, table: Table) -> bool:
+    """The app's data is committed, so an outage of Redis must not lose the job that follows it."""
+
+    def in_a_transaction() -> bool:
+        with transaction.atomic(committed.alias):
+            return _defer(outgoing)
+
+    def on_a_new_connection() -> bool:
+        table.keep_out_of_pool()  # The callback may hold the pool's last connection.
+        with closing(table):
+            return in_a_transaction()
+
+    if not asyncio._get_running_loop() and connections[committed.alias] is committed:
+        return in_a_transaction()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, on_a_new_connection).result()
 
 
 def _hold(held: Held, transactions: list[_Transaction]) -> bool:
@@ -218,14 +223,15 @@ def _end(ending: _Transaction, exit: Callable[..., None], error: tuple[Any, ...]
         connection.needs_rollback = True  # As Django does when the deadlock is in an inner block.
     if error[0] or connection.needs_rollback or connection.closed_in_transaction:
         ending.roll_back()
-    token = _committing.set(connection if ending.is_real else None)
+    token = just_committed.set(committed := [connection] if ending.is_real else [])
     try:
         if ending.waiting:
             _commit(ending, exit)
         else:
             exit(*error)
     finally:
-        _committing.reset(token)
+        just_committed.reset(token)
+        committed.clear()  # A task that a callback has started keeps its context.
         ending.roll_back()  # Whatever still waits has not been committed.
 
 

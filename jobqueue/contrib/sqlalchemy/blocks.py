@@ -14,6 +14,7 @@ from sqlalchemy.util import await_only
 
 from jobqueue.model.errors import ConfigError
 from jobqueue.outbox.commit import Commit
+from jobqueue.outbox.delivery import Blocking
 
 _THREAD_POOLS = ("anyio.", "asgiref.", "concurrent.")
 
@@ -44,12 +45,17 @@ def current_session() -> Session | None:
     return next((block.session for block in _blocks.get() if block.is_open), None)
 
 
-def finish(commits: list[Commit], is_async: bool) -> None:
+def blocking(is_async: bool) -> Blocking:
+    """How a commit is to call Redis."""
+    return _off_the_loop if is_async else operator.call
+
+
+def finish(commits: list[Commit]) -> None:
     """Outside any block: what a `dispatched` listener dispatches has no commit to wait for."""
     token = _blocks.set(())
     try:
         for commit in commits:
-            commit.finish(_off_the_loop if is_async else operator.call)
+            commit.finish()
     finally:
         _blocks.reset(token)
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from jobqueue.contrib.sqlalchemy import outbox
 from jobqueue.contrib.sqlalchemy.activity import undoes_transaction
-from jobqueue.contrib.sqlalchemy.blocks import finish
+from jobqueue.contrib.sqlalchemy.blocks import blocking, finish
 from jobqueue.outbox.commit import Commit, Held
 
 
@@ -50,7 +50,7 @@ class _Follower:
             return
         try:
             table = outbox.table_for(lambda _: connection)
-            commit = Commit(self.held, table)
+            commit = Commit(self.held, table, blocking(connection.dialect.is_async))
             if table and commit.row:
                 table.insert(connection, commit.row)
             _commit_now(connection)
@@ -61,7 +61,7 @@ class _Follower:
                 connection.connection.rollback()
             raise
         self.held = []
-        finish([commit], connection.dialect.is_async)
+        finish([commit])
 
 
 _followers: WeakKeyDictionary[sa.Connection, _Follower] = WeakKeyDictionary()

@@ -51,7 +51,7 @@ class _Follower:
 
     def __init__(self, session: Session, is_async: bool) -> None:
         self.session = session
-        self._is_async = is_async
+        self._blocking = blocks.blocking(is_async)
         self._activity = activity.of(session)
         self._activity.on_undone = self._drop_all
         self._held: dict[SessionTransaction, list[Held]] = {}
@@ -123,7 +123,7 @@ class _Follower:
         if isinstance(bind, Connection) and not (producer.is_replaced() or session.twophase):
             connections.hold(session.connection(bind_arguments={"bind": bind}), held)
             return
-        commit = Commit(held, table)
+        commit = Commit(held, table, self._blocking)
         if table and commit.row:
             table.insert(session.connection(bind_arguments={"bind": bind}), commit.row)
         self._written.append(commit)
@@ -162,9 +162,10 @@ class _Follower:
     def _end_root(self, ended: SessionTransaction, held: list[Held], is_committed: bool) -> None:
         commits, self._written, self._commits_begun = self._written, [], 0
         if held:
-            commits.append(Commit(held, None))  # They came after the row was written, if any was.
+            # They came after the row was written, if any was.
+            commits.append(Commit(held, None, self._blocking))
         if is_committed:
-            blocks.finish(commits, self._is_async)
+            blocks.finish(commits)
             return
         for commit in commits:
             for each in commit.held:

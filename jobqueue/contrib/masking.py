@@ -13,8 +13,9 @@ def secrets_in_reach_of(job: Job) -> list[str | bytes]:
     return secrets_of(job) + job.attempt.known_secrets()
 
 
-def masked(data: Any, secrets: list[str | bytes]) -> Any:
-    """A copy of JSON-like data with these secrets, and passwords in URLs, masked."""
+def masked(data: Any, job: Job) -> Any:
+    """A copy of JSON-like data with the job's secrets, and passwords in URLs, masked."""
+    secrets = secrets_in_reach_of(job)
     mask = Secrets(secrets).mask
 
     def copy(value: Any) -> Any:

@@ -13,7 +13,7 @@ from sentry_sdk.crons import capture_checkin
 from sentry_sdk.integrations import Integration
 from sentry_sdk.utils import event_from_exception
 
-from jobqueue.contrib.masking import masked, secrets_in_reach_of
+from jobqueue.contrib.masking import masked
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job, UnreadableJob
 from jobqueue.model.errors import HandedBack, JobCancelled, JobFailed
@@ -23,8 +23,6 @@ from jobqueue.schedules.ticks import SCHEDULE_ENTRY
 _FREE_TEXT = ("exception", "message", "logentry", "breadcrumbs", "extra")
 _TRACE_ENTRY = "sentry"
 _LONGEST_SLUG = 50
-_SECRETS_OF_ITS_RUN = "_jobqueue_secrets"
-"""An attribute of an error. It is reported from a failure hook, when its run has long ended."""
 
 
 class JobqueueIntegration(Integration):
@@ -104,9 +102,6 @@ def _scope(job: Job) -> Iterator[None]:
                 yield
             except (Release, HandedBack, JobCancelled) as ending:
                 no_error = ending  # Within the span, it would mark that as failed.
-            except BaseException as error:
-                vars(error)[_SECRETS_OF_ITS_RUN] = run.known_secrets()
-                raise
         if no_error:
             raise no_error
 
@@ -137,7 +132,7 @@ def _slug(name: str) -> str:
     return f"{slug[: _LONGEST_SLUG - len(digest) - 1]}-{digest}".strip("-")
 
 
-def _describe(job: Job, event: Any, hint: Any) -> Any:
+def _describe(job: Job, event: Any, _hint: object) -> Any:
     if not (integration := _integration()):
         return event
     attempt = job.attempt
@@ -148,14 +143,12 @@ def _describe(job: Job, event: Any, hint: Any) -> Any:
         facts["reason"] = attempt.reason.value
     event.setdefault("tags", {}).update({f"jobqueue.{name}": fact for name, fact in facts.items()})
     facts["attempt"] = attempt.number
-    _, error, _ = hint.get("exc_info") or (None, None, None)
-    secrets = secrets_in_reach_of(job) + getattr(error, _SECRETS_OF_ITS_RUN, [])
     # Nobody can tell where the secrets are in a payload that could not be read.
     if integration.include_payload and not isinstance(job, UnreadableJob):
-        facts["payload"] = masked(job.model_dump(warnings=False), secrets)
+        facts["payload"] = masked(job.model_dump(warnings=False), job)
     event.setdefault("contexts", {})["jobqueue"] = facts
     event["transaction"] = attempt.job_name
-    return event | {part: masked(event[part], secrets) for part in _FREE_TEXT if part in event}
+    return event | {part: masked(event[part], job) for part in _FREE_TEXT if part in event}
 
 
 def _report(job: Job, error: BaseException) -> None:

@@ -20,6 +20,7 @@ from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
 from jobqueue.payload.codec import ValueCodec, return_type
+from jobqueue.payload.secrets import secrets_of
 from jobqueue.payload.untyped import Untyped
 
 _T = TypeVar("_T")
@@ -284,8 +285,8 @@ class Attempt:
         return await asyncio.to_thread(self.journal().children().run, name, child, options)
 
     def known_secrets(self) -> list[str | bytes]:
-        """In a worker: those of the job, its signals, its children and its group."""
-        return []
+        """Those that signals and children have brought. A worker's `Run` adds the payload's."""
+        return secrets_of(self._journal.received) if self._journal else []
 
     def journal(self) -> Journal:
         self._journal = self._journal or Journal()

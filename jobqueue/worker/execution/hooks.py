@@ -47,6 +47,7 @@ async def announce(holder: Holder, run: Run, runner: Runner) -> None:
     attempt = Attempt(id, run.job_name, run.queue, number, True, run.carried)
     attempt.reason = Reason(failure["reason"])
     attempt._journal = run._journal = PastJournal(id, run, holder)
+    run._journal.received = failure["received"]
     set_attempt(run.job, attempt)
     current_attempt.set(attempt)
     logs.bind_job_fields()

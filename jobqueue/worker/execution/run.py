@@ -247,9 +247,7 @@ class Run(Attempt):
         return self.group.all_secrets if self.group else self.own_secrets()
 
     def own_secrets(self) -> list[str | bytes]:
-        secrets = secrets_of(self.job)
-        for value in self._journal.received if self._journal else ():
-            secrets += secrets_of(value)
+        secrets = secrets_of(self.job) + super().known_secrets()
         if self.carried and "secrets" in self.carried:
             # A serializer may have stored them in another form than the job sees.
             secrets += Body.read(self.body).secrets()

@@ -54,6 +54,9 @@ class Delays(NamedTuple):
 
 NO_DELAYS = Delays()
 
+_Failure = tuple[BaseException, list[object]]
+"""For a job's failure hooks: its error, and the `Journal.received` that the error may quote."""
+
 
 @dataclass(slots=True)
 class Exchange:
@@ -63,7 +66,7 @@ class Exchange:
     leaving: list[bytes] = field(default_factory=list)
     """The jobs that are no longer held once Redis has the report."""
     asking: dict[bytes, Run] = field(default_factory=dict)
-    errors: dict[str, BaseException] = field(default_factory=dict)
+    errors: dict[str, _Failure] = field(default_factory=dict)
     """The exceptions of the jobs that fail for good, by id. Their hook jobs come in the reply."""
     size: int = 0
     """About how many bytes Redis has to handle."""
@@ -254,12 +257,12 @@ class ExchangeLoop:
         self._riding.update(member.id for run in runs for member in run.members[1:])
         return runs
 
-    def _add_in_order(self, claimed: list[Run], errors: dict[str, BaseException]) -> None:
+    def _add_in_order(self, claimed: list[Run], errors: dict[str, _Failure]) -> None:
         """Hook jobs go first, and an urgent job goes ahead of the others of its queue."""
         for run in claimed:
             self._has_priorities |= run.history.priority != 0
             if failure := run.history.announces:
-                run.error = errors.get(failure["id"])
+                run.error, failure["received"] = errors.get(failure["id"], (None, []))
                 self.pending.appendleft(run)
             else:
                 self.pending.append(run)
@@ -320,7 +323,8 @@ class ExchangeLoop:
             self._statistics.count(run, "failed" if decision.reason else "retried")
             exchange.size += len(decision.error.traceback)
             if decision.reason and run.error is not None:
-                exchange.errors[run.job_id] = run.error
+                received = run._journal.received if run._journal else []
+                exchange.errors[run.job_id] = run.error, received
 
     def _add_last_notes(self, run: Run) -> None:
         for note in run.take_notes():

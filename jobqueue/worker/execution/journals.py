@@ -160,17 +160,17 @@ class RunningJournal(PastJournal):
             self._check(answers.get())
 
     async def astore(self, note: Note) -> None:
-        answers: asyncio.Queue[bool] = asyncio.Queue()
         loop = asyncio.get_running_loop()
+        answered: asyncio.Future[bool] = loop.create_future()
 
         def answer(is_stored: bool) -> None:
             # A sync job's own loop closes if the job is cancelled meanwhile.
             with suppress(RuntimeError):
-                loop.call_soon_threadsafe(answers.put_nowait, is_stored)
+                loop.call_soon_threadsafe(lambda: answered.done() or answered.set_result(is_stored))
 
         with self._off_the_clock():
             self._loop.notes.send_now(note, answer)
-            self._check(await answers.get())
+            self._check(await answered)
 
     def _check(self, is_stored: bool) -> None:
         if not is_stored:

@@ -111,7 +111,7 @@ end
 -- Stores a holder's notes. The Nth note's value is argument N + 1.
 -- Returns the ids of the jobs that are no longer that holder's, or may no longer start.
 function notes.write(list, is_repeat)
-  local ids, held, refused, changed = {}, {}, {}, {}
+  local ids, held, refused, may_differ, changed = {}, {}, {}, {}, {}
   for _, note in ipairs(list) do
     if held[note.id] == nil then ids[#ids + 1], held[note.id] = note.id, false end
   end
@@ -119,6 +119,10 @@ function notes.write(list, is_repeat)
   for _, job in ipairs(found) do held[job.id] = job end
   for i, note in ipairs(list) do
     local job = held[note.id]
+    -- Only a job's first step changes its record.
+    if job and not (note.kind == 'step' and job.has_run and job.has_journal) then
+      may_differ[job] = true
+    end
     local is_start = note.kind == 'started' or note.kind == 'unrepeatable'
     if job and not (is_start and jobs.is_too_late(job)) then
       writers[note.kind](job, note, call.arguments[i + 1], is_repeat)
@@ -126,7 +130,9 @@ function notes.write(list, is_repeat)
       refused[#refused + 1] = note.id
     end
   end
-  for _, job in ipairs(found) do changed[#changed + 1] = job.has_run and job or nil end
+  for _, job in ipairs(found) do
+    if may_differ[job] and job.has_run then changed[#changed + 1] = job end
+  end
   jobs.save_all(changed)
   return refused
 end

@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=names_among(LINES), default=usual, metavar="LINE,...", help="or all")
     add("--queues", type=names_among(present), default=present, help=",".join(present))
     add("--rounds", type=int, help="for every line and queue (default: 1 to 5; 1 for slower peers)")
-    add("--seconds", type=float, default=1.5, help="rough length of a timed run (default: 1.5)")
+    add("--seconds", type=float, default=1.2, help="rough length of a timed run (default: 1.2)")
     add("--minutes", type=float, default=9, help="after these, no line is repeated (default: 9)")
     add("--write-docs", action="store_true", help="put the figures into docs/performance.md")
     add("--figures", type=Path, metavar="PATH", help="use an earlier run's raw figures")

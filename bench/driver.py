@@ -99,12 +99,12 @@ async def serve() -> None:
         "signal": signal,
         "pace": pace,
     }
-    if hasattr(adapter, "prepare"):
-        await settled(adapter.prepare())
     for line in sys.stdin:
         action, *arguments = json.loads(line)
         act = actions.get(action) or getattr(adapter, action)
         print(json.dumps(await settled(act(*arguments))), flush=True)
 
 
+if hasattr(adapter, "prepare"):
+    adapter.prepare()
 uvloop.run(serve())

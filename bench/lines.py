@@ -96,7 +96,8 @@ def durable_line(title: str, scenario: Scenario, times_the_best: float) -> Line:
     return Line(
         title,
         measures.backlog,
-        everyone(replace(scenario, slots=64), DURABLE_PEERS),
+        ours(replace(scenario, slots=64))
+        | among(DURABLE_PEERS, Scenario(durable=scenario.durable)),
         ("rate", "worker_us"),
         (Target("rate", "at least", times_the_best, BEST_PEER),),
         rounds=2,
@@ -208,7 +209,7 @@ LINES = {
     "gathered": Line(
         "No-op jobs gathered by the hundred",
         measures.drain,
-        ours(Scenario(feature="gather")) | among(["cauli"], NOOP),
+        ours(Scenario(feature="gather", top_rate=35_000)) | among(["cauli"], NOOP),
         SPEED,
         (Target("rate", "at least", 2, "cauli"),),
         rounds=2,
@@ -228,6 +229,9 @@ LINES = {
         (Target("job_us", "at most", 2, "blitzq"),),
     ),
     "steps": durable_line("Jobs of five steps", Scenario(durable="steps", top_rate=5_000), 15),
+    "async-steps": durable_line(
+        "Async jobs of five steps", Scenario(durable="steps", asynchronous=True, top_rate=6_000), 15
+    ),
     "sleep": durable_line("Jobs that sleep once", Scenario(durable="sleep", top_rate=6_000), 10),
     "signal": durable_line(
         "Jobs that take a step and wait for a signal",
@@ -270,7 +274,7 @@ LINES = {
         everyone(SINGLE),
         ("rate",),
         (Target("rate", against=BEST_PEER),),
-        rounds=2,
+        rounds=1,
     ),
     "adispatch": adispatch_line(
         "Async dispatch from one task", 1, Target("rate", against=BEST_PEER)
@@ -295,7 +299,7 @@ LINES = {
     "pickup": Line(
         "Pickup by an idle worker (pollers set to poll fast)",
         measures.pickup,
-        everyone(TIMED),
+        everyone(TIMED, [*RESULT_PEERS, "mayu", "rq"]),
         SPREAD,
         (Target("p50_ms", "at most", 1, "taskiq"), Target("p50_ms", against=BEST_PEER)),
     ),

@@ -58,14 +58,16 @@ COSTS = {
 
 
 def write(results: Results) -> None:
-    parts = dict(_parts(results))
+    put(dict(_parts(results)))
+    if all(line in results.samples for line, _, _ in chart.PANELS):
+        chart.draw(results, CHART)
 
+
+def put(parts: dict[str, str]) -> None:
     def replacement(found: re.Match[str]) -> str:
         return f"{found[1]} -->\n{parts[found[1]]}\n" if found[1] in parts else found[0]
 
     PAGE.write_text(MARKED.sub(replacement, PAGE.read_text()))
-    if all(line in results.samples for line, _, _ in chart.PANELS):
-        chart.draw(results, CHART)
 
 
 def _parts(results: Results) -> Iterator[tuple[str, str]]:

@@ -138,7 +138,7 @@ def _run_line(
                 results.failures.append(f"{line}, {label}: {failure}")
                 summary = f"FAILED: {failure}"
             took = time.monotonic() - started
-            print(f"  {line:16}{label:26}{took:5.1f} s  {summary}", file=sys.stderr)
+            print(f"  {line:17}{label:46}{took:5.1f} s  {summary}", file=sys.stderr)
         if figures := taken[measure, entrant]:
             results.samples.setdefault(line, {}).setdefault(label, []).append(figures)
 

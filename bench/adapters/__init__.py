@@ -13,5 +13,6 @@ Where the queue has a way of its own to do so, it also defines:
     signal(n)               wake the job `n`, which waits for that
     prepare()               set up the empty store, before anything else is called
 
-Any of them may be a coroutine. Results and per-job logs are off unless the scenario names them.
+Any but `prepare` may be a coroutine.
+Results and per-job logs are off unless the scenario names them.
 """

@@ -63,10 +63,10 @@ def parent(n):
     work(n)
 
 
-async def prepare():
+def prepare():
     DBOS.listen_queues([])  # The producer runs nothing.
     DBOS.launch()
-    await DBOS.register_queue_async("default", worker_concurrency=32, polling_interval_sec=0.01)
+    DBOS.register_queue("default", worker_concurrency=32, polling_interval_sec=0.01)
 
 
 def worker_command():

@@ -1,6 +1,9 @@
-"""Times the calls and commands that users have, on small and large inputs. It has no target."""
+"""Times the calls and commands that users have, on small and large inputs. It has no target.
 
-import statistics
+With --write-docs, its tables also go into docs/performance.md.
+"""
+
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -14,6 +17,7 @@ from django.core.management import call_command
 from django.db import transaction
 
 import jobqueue
+from bench import page
 from jobqueue.model.encryption import new_key
 from tests.support.databases import PostgresServer
 from tests.support.project import Project
@@ -23,7 +27,7 @@ from trials.interfaces import app
 
 LINE_COUNTS = (1, 1000)
 JOB_COUNTS = (200, 200_000)
-CALLS = 500
+CALLS = 200
 COMMANDS = (
     "status",
     "doctor",
@@ -36,15 +40,6 @@ COMMANDS = (
     "cancel all --state ready --yes",
     "flush --yes",
 )
-
-
-def median_seconds(call):
-    times = []
-    for _ in range(CALLS):
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
 
 
 def set_up_django(postgres):
@@ -60,30 +55,36 @@ def time_calls(project, line_count):
     """Seconds for one call of each kind."""
     lines = [{"product": number, "quantity": 2} for number in range(line_count)]
     client, numbers = project.client, count()
-    sealing = jobqueue.Client(project.environment["JOBQUEUE_URL"], encryption_keys=new_key())
+    url = project.environment["JOBQUEUE_URL"]
+    sealing = jobqueue.Client(url, namespace="sealed", encryption_keys=new_key())
 
     def order(kind=app.Order):
         return kind(number=next(numbers), lines=lines)
 
     worker = project.worker("--log-level", "warning", app=app.__name__)
-    checkpoint = app.Import(rows=CALLS, lines=lines).dispatch().result(timeout=60)
+    inside = app.Import(rows=CALLS, lines=lines).dispatch().result(timeout=60)
     worker.stop()
-    refs = iter([order().dispatch() for _ in range(2 * CALLS)])
+    refs = iter([order().dispatch() for _ in range(3 * CALLS)])
     calls = {
-        "A class's `dispatch`": lambda: order().dispatch(),
-        "A function's": lambda: app.annotated.dispatch(1, lines),
-        "A function's, with no annotations": lambda: app.bare.dispatch(1, lines),
-        "`client.send`, by name": lambda: client.send("Order", {"number": 1, "lines": lines}),
-        "With `delay`": lambda: order().dispatch(delay="1h"),
-        "With `unique`": lambda: order(app.UniqueOrder).dispatch(),
-        "With encryption": lambda: sealing.dispatch(order()),
-        "In Django's `atomic`, with its commit": transaction.atomic(lambda: order().dispatch()),
-        "A chain of three": lambda: jobqueue.chain(order(), order(), order()).dispatch(),
-        "`ref.status()`": lambda: next(refs).status(),
-        "`ref.cancel()`": lambda: next(refs).cancel(),
+        "A class's `dispatch`": lambda _: order().dispatch(),
+        "A function's": lambda _: app.annotated.dispatch(1, lines),
+        "A function's, with no annotations": lambda _: app.bare.dispatch(1, lines),
+        "`client.send`, by name": lambda _: client.send("Order", {"number": 1, "lines": lines}),
+        "With `delay`": lambda _: order().dispatch(delay="1h"),
+        "With `unique`": lambda _: order(app.UniqueOrder).dispatch(),
+        "With `idempotency_key`": lambda _: order().dispatch(idempotency_key=f"o:{next(numbers)}"),
+        "With a `cost`": lambda _: order(app.CostlyOrder).dispatch(),
+        "With `gather`": lambda _: order(app.GatheredOrder).dispatch(),
+        "With encryption": lambda _: sealing.dispatch(order()),
+        "In Django's `atomic`, with its commit": transaction.atomic(lambda _: order().dispatch()),
+        "A chain of three": lambda _: jobqueue.chain(order(), order(), order()).dispatch(),
+        "A batch of three": lambda _: jobqueue.batch([order(), order(), order()]).dispatch(),
+        "`ref.signal()`, with that much as its value": lambda _: next(refs).signal("lines", lines),
+        "`ref.status()`": lambda _: next(refs).status(),
+        "`ref.cancel()`": lambda _: next(refs).cancel(),
     }
-    seconds = {name: median_seconds(call) for name, call in calls.items()}
-    return seconds | {"`checkpoint`, with that much as its value": checkpoint}
+    seconds = {name: app.median_seconds(call, CALLS) for name, call in calls.items()}
+    return seconds | inside
 
 
 def time_commands(project, job_count):
@@ -110,24 +111,29 @@ def new_project():
         project.workers.clear()  # Or their logs would be printed.
 
 
-def print_table(heading, measure, sizes, cell):
+def table_of(heading, measure, sizes, cell):
     columns = []
     for size in sizes:
         with new_project() as project:
             columns.append(measure(project, size))
-    print(f"{heading}\n|---|--:|--:|")
-    for name in columns[0]:
-        print(f"| {name} | {' | '.join(cell(column[name]) for column in columns)} |")
-    print()
+    rows = (
+        f"| {name} | {' | '.join(cell(column[name]) for column in columns)} |"
+        for name in columns[0]
+    )
+    return "\n".join([heading, "|---|--:|--:|", *rows])
 
 
 def main():
     with PostgresServer() as postgres:
         set_up_django(postgres)
         heading = "| Call | {:,} order line, µs | {:,} lines, µs |".format(*LINE_COUNTS)
-        print_table(heading, time_calls, LINE_COUNTS, lambda seconds: f"{seconds * 1e6:,.0f}")
+        calls = table_of(heading, time_calls, LINE_COUNTS, lambda seconds: f"{seconds * 1e6:,.0f}")
+        print(calls, end="\n\n", flush=True)
         heading = "| Command | {:,} jobs, s | {:,} jobs, s |".format(*JOB_COUNTS)
-        print_table(heading, time_commands, JOB_COUNTS, lambda seconds: f"{seconds:.2f}")
+        commands = table_of(heading, time_commands, JOB_COUNTS, lambda seconds: f"{seconds:.2f}")
+        print(commands)
+    if "--write-docs" in sys.argv:
+        page.put({"calls": calls, "commands": commands})
 
 
 main()

@@ -191,7 +191,8 @@ class Guards(Feature):
                     patience = inf if has_probe else _PATIENCE
                     world.expect(
                         any(failed.began < sign < last.began for sign in signs)
-                        or last.began > failed.began + patience,
+                        or last.began > failed.began + patience
+                        or world.ledger.acts_on(job, "hurry", failed.began, last.began),
                         "A job keeps its last try until its service is seen to work",
                         last,
                     )

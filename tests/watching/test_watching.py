@@ -7,6 +7,8 @@ import pytest
 
 import jobqueue
 from jobqueue import JobFailed, NotFound, ResultTimeout, State
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.watching.lines import UnsentLines
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster, SentinelGroup
@@ -114,6 +116,19 @@ def test_the_last_lines_are_kept_within_their_bounds(project, lines, size, kept)
     assert project.client.show(ref.id).steps == [f"step {n}" for n in range(0, lines, 300)]
     project.client.forget(ref.id)
     assert ref.logs() == expected
+
+
+def test_a_call_that_is_sent_twice_adds_its_lines_once(project):
+    ref = project.app(JOBS).Returns().dispatch()
+    holder = Holder(project.client.store, "holder", 60)
+    [id] = holder.exchange(Report(), 1).ids
+    lines = UnsentLines(id, project.client.store.now)
+    lines.add("once")
+    report = Report(notes=[lines.take()])
+    holder.exchange(report, 0)
+    holder.calls -= 1  # As if the reply had been lost.
+    holder.exchange(report, 0)
+    assert ref.logs() == ["once"]
 
 
 def test_lines_progress_and_shown_results_are_masked_and_encrypted(project, server):

@@ -10,24 +10,30 @@ from jobqueue.model.overview import Stall
 from jobqueue.schedules import outcomes
 
 
-def find(store: Store, seconds: float) -> list[Stall]:
-    """Those that have been held up for so long, the longest first."""
+def find(store: Store, seconds: float, ready_keys: list[str] | None = None) -> list[Stall]:
+    """Those that have been held up for so long, the longest first.
+
+    A key whose first job only waits for a worker is left out, and is added to `ready_keys`.
+    """
     overview = fleet_queries.overview(store)
     found = [
         Stall("queue", name, overview.now - timedelta(seconds=queue.oldest_wait))
         for name, queue in overview.queues.items()
         if queue.oldest_wait and queue.oldest_wait >= seconds
     ]
-    found += _keys_and_schedules(store, milliseconds(overview.now.timestamp() - seconds))
+    before = milliseconds(overview.now.timestamp() - seconds)
+    found += _keys_and_schedules(store, before, [] if ready_keys is None else ready_keys)
     return sorted(found, key=lambda stall: stall.since)
 
 
-def _keys_and_schedules(store: Store, before: int) -> Iterator[Stall]:
+def _keys_and_schedules(store: Store, before: int, ready_keys: list[str]) -> Iterator[Stall]:
     skipping = {}
     for each in store.every():
         for kind, name, since in each.run("stalls", {"before": before}):
             if kind == b"skipping":
                 skipping[name.decode()] = int(since)
+            elif kind == b"ready key":
+                ready_keys.append(name.decode())
             else:
                 yield Stall(kind.decode(), name.decode(), moment(since))
     # The job that was in the way may have succeeded since, and the next tick be far off.
@@ -38,10 +44,13 @@ def _keys_and_schedules(store: Store, before: int) -> Iterator[Stall]:
 
 def take_unannounced(store: Store, seconds: float) -> list[Stall]:
     """No other caller gets the same. A stall ends at half the wait, so that it does not flap."""
-    lasting = {f"{stall.kind}:{stall.name}": stall for stall in reversed(find(store, seconds / 2))}
+    ready_keys: list[str] = []
+    found = find(store, seconds / 2, ready_keys)
+    lasting = {f"{stall.kind}:{stall.name}": stall for stall in reversed(found)}
+    not_over = [*lasting, *(f"key:{name}" for name in ready_keys)]
     is_complete, before = not store.missing, moment((store.now() - seconds) * 1000)
     request: dict[str, object] = {
         "stalled": [name for name, stall in lasting.items() if stall.since <= before],
-        "lasting": is_complete and dict.fromkeys(lasting, True),
+        "lasting": is_complete and dict.fromkeys(not_over, True),
     }
     return [lasting[name] for name in sorted(store.once("stalls", request))]

@@ -125,5 +125,6 @@ class Watching(Feature):
             world.expect(waited >= _STALL_AFTER - 0.01, "A stall has lasted its time", stall)
         for (stall, at, _), (other, again, _) in combinations(self._stalls, 2):
             is_prompt = again - at < _STALL_AFTER / 2 and world.is_calm(at - 1, again)
-            is_repeat = stall == other and is_prompt and not world.was_rolled_back(at, again)
+            is_repeat = stall == other and (is_prompt or stall.kind == "key")
+            is_repeat &= not world.was_rolled_back(at, again)
             world.expect(not is_repeat, "A stall is announced once", stall)

@@ -6,6 +6,7 @@ from starlette.testclient import TestClient
 
 import jobqueue
 from jobqueue import State
+from jobqueue.admin import stalls
 from jobqueue.dashboard import create_app
 from tests.support.waiting import wait_until
 
@@ -90,6 +91,24 @@ def test_each_stall_is_announced_once_and_again_only_after_it_has_ended(project)
         named = set(re.findall(r"jobqueue_\w+", text))
         assert named
         assert named - known == set()
+
+
+def test_a_keys_stall_does_not_end_while_its_job_is_ready_between_two_runs(jobs):
+    class Fails(jobqueue.Job):
+        ordered_by = "account"
+
+        def handle(self):
+            raise jobqueue.Fail
+
+    def new_stalls_of_keys():
+        return [s.name for s in stalls.take_unannounced(jobs.store, 0) if s.kind == "key"]
+
+    first, _ = Fails().dispatch(), Fails().dispatch()
+    for expected in (["account"], []):
+        assert new_stalls_of_keys() == []
+        jobs.drain(allow_failures=True)
+        assert new_stalls_of_keys() == expected
+        jobs.client.retry(first.id)
 
 
 def test_a_last_try_behind_a_breaker_blocks_its_key_until_it_is_sent(project):

@@ -24,18 +24,19 @@ local function oldest_in(key)
   end
 end
 
--- A key whose job is ready only waits for a worker, and it is the queue that has stalled.
-local function is_key_held_up(lock)
+-- 'key', or 'ready key' if the job that holds it only waits for a worker. Nil if none is behind it.
+local function kind_of_key(lock)
   local holder = jobs.load(redis.call('HGET', keys.locks, lock) or '')
-  return holder and holder.state ~= 'ready' and waits.length(lock) > 0
+  if not holder or waits.length(lock) == 0 then return nil end
+  return holder.state == 'ready' and 'ready key' or 'key'
 end
 
 -- Returns each as {kind, name, since}.
 local function find()
   local found = {}
   for lock, since in oldest_in(keys.held_up_keys) do
-    local key = string.sub(lock, #'order:' + 1)
-    if is_key_held_up(lock) then found[#found + 1] = {'key', key, since} end
+    local kind = kind_of_key(lock)
+    if kind then found[#found + 1] = {kind, string.sub(lock, #'order:' + 1), since} end
   end
   for name, since in oldest_in(keys.skipping_schedules) do
     found[#found + 1] = {'skipping', name, since}

@@ -7,7 +7,7 @@ from jobqueue import NotFound, WrongState
 from simulation.app import SECRET
 from simulation.feature import Feature
 from simulation.features.dispatching import QUEUES
-from simulation.ledger import Act
+from simulation.ledger import SUCCESSES, Act
 from simulation.world.kernel import kernel
 
 PENDING = ("ready", "delayed", "waiting")
@@ -15,6 +15,7 @@ _ENDED = ("succeeded", "cancelled", "unknown")
 _MENDED = f"{SECRET} mended"
 _CLAIMED_AHEAD = 0.15
 _STOPS_WITHIN = 1.0
+_CALLS_TAKE = 0.05
 
 
 class Operating(Feature):
@@ -176,13 +177,25 @@ class Operating(Feature):
         world.note(f"{method}({filters}) counts {count}")
         targets = [job for job in jobs if before[job] in states]
         after = {job: world.state_of(job) for job in targets}
+        reached = [job for job in jobs if states != PENDING or not self._has_failed_first(job, act)]
         if effect == "delete":
-            self._check_deleted(method, act, before, after)
+            self._check_deleted(method, act, before, {j: after[j] for j in reached if j in after})
         if states == PENDING:
             self._called_off += [
-                (job.id, act) for job in jobs if before[job] in (*PENDING, "running")
+                (job.id, act) for job in reached if before[job] in (*PENDING, "running")
             ]
         self._check_count(method, count, act, before, after)
+
+    def _has_failed_first(self, job, act):
+        """Before the cancellation got to it. That leaves failed jobs, and so their redrives."""
+        is_prompt = self.world.is_calm(act.began, act.ended)
+        until = act.began + _CALLS_TAKE if is_prompt else act.ended
+        return any(
+            "redrive" in run.options
+            and run.outcome not in (None, *SUCCESSES)
+            and act.began - _CALLS_TAKE < run.ended < until
+            for run in job.runs
+        )
 
     def _check_deleted(self, method, act, before, after):
         for job, state in after.items():

@@ -11,6 +11,7 @@ from jobqueue import Client
 from jobqueue.engine.connection import credentials
 from jobqueue.engine.connection.link import Link
 from jobqueue.engine.connection.url import parse_url
+from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
 from tests.support.hosted import Hosted, Tokens
 from tests.support.scripts import script_of
@@ -222,3 +223,10 @@ def test_greenlets_that_wait_for_a_connection_do_not_freeze_their_process(server
         assert process.stdout.readline() == "still running\n"
         server.command("LPUSH", "go", *range(20))
         assert process.stdout.read() == "20\n"
+
+
+def test_the_clock_sleeps_by_whatever_has_replaced_time_sleep_since_our_import(monkeypatch):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    clock.sleep(0.0123)
+    assert 0.0123 in slept

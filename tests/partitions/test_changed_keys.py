@@ -11,6 +11,7 @@ from tests.faults.common import await_log
 from tests.partitions.conftest import leftovers, spread, tenant_away_from_home
 from tests.support.project import Project
 from tests.support.servers import RedisServer
+from tests.support.waiting import wait_until
 
 GAINS_A_KEY = """
     class Sync(Job):
@@ -136,6 +137,8 @@ def test_a_worker_that_starts_in_an_outage_checks_before_it_works(tmp_path, rele
         server.stop()
         project.write(release)
         worker = project.worker(*flags)
+        # Sooner than the 30 s after which a parent prints the lines that no child has taken.
+        wait_until(lambda: "waiting for Redis" in worker.output, 20)
         await_log(worker, "worker started")
         server.start()
         if release == OLD:

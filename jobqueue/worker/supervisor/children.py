@@ -121,6 +121,8 @@ class Children:
             child.holder = holder
             self._choose_the_scheduler()
             child.go()
+        elif not app.reached_redis:
+            self._print_waiting_lines()  # It waits for Redis, and takes no lines until it works.
 
     def _judge_the_candidate(self, child: ChildProcess, app: Loaded) -> None:
         """An outage of the Redis in use is no fault of new code. A wrong new URL would be."""

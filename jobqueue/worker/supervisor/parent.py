@@ -149,6 +149,9 @@ class Parent:
             concurrency=self._options.concurrency_for(app.is_thread_safe),
             pid=os.getpid(),
         )
+        if self._options.once and not app.reached_redis:
+            # Without the flag, the child starts in spite of the outage and says this itself.
+            log.warning("waiting for Redis", redis=keeper.store.link.label)
         keeper.start()
         return keeper
 

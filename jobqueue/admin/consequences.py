@@ -2,11 +2,12 @@
 
 from jobqueue.durable import mailbox
 from jobqueue.engine import fanout
-from jobqueue.engine.queries import fleet_queries, job_queries
+from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
+from jobqueue.workflows import workflow_queries
 
 
 def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
@@ -20,7 +21,7 @@ def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
     if any(wait.owns for wait in mailbox.read(store, record.id).waits):
         sentences.append("Its children that have not ended are cancelled too.")
     member = record
-    while member.workflow and (flow := job_queries.read_workflow(store, member.workflow)):
+    while member.workflow and (flow := workflow_queries.read_workflow(store, member.workflow)):
         if flow.state is State.CANCELLED:
             break
         if flow.kind == "chain" and (later := flow.total - _position(store, member)) > 0:
@@ -34,7 +35,7 @@ def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
 def of_deleting_many(store: Store, are_failed: bool) -> list[str]:
     """For more jobs than can be looked at one by one."""
     sentences = []
-    if next(job_queries.workflows(store), None):
+    if next(workflow_queries.workflows(store), None):
         sentences.append(
             "A job that is part of a chain takes the later links with it, whatever their queue, "
             "and one in a batch prevents the batch's `then` job."

@@ -23,6 +23,7 @@ from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.on_demand import json
 from jobqueue.model.records import JobRecord, State
 from jobqueue.payload.untyped import plain
+from jobqueue.workflows import workflow_queries
 
 SEARCHED = (
     *(State.WAITING, State.DELAYED, State.READY, State.RUNNING),
@@ -192,7 +193,7 @@ class Query:
         if self.cause and not re.fullmatch(r"[0-9a-f]{12}(-[0-9a-f]{12})*", self.cause):
             raise ConfigError(f"{self.cause!r:.80} is no cause. Copy one from `failed --by-cause`.")
         self._workflow = to_id(given["workflow"]) if "workflow" in given else ""
-        self._is_within = job_queries.within_workflow(store, self._workflow)
+        self._is_within = workflow_queries.within_workflow(store, self._workflow)
         self.states = to_states(given.get("state", SEARCHED))
         for name, only in _IMPLIED_STATES.items():
             if name in given:

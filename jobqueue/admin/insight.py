@@ -4,7 +4,7 @@ from datetime import datetime
 
 from jobqueue.admin.filters import to_state
 from jobqueue.engine import fanout
-from jobqueue.engine.queries import fleet_queries, job_queries
+from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions.backlogs import Backlog as Backlog
 from jobqueue.history import history_queries, statistics
@@ -71,5 +71,5 @@ class InsightActions:
             raise ConfigError(f"state is {state!r:.80}. Use failed or cancelled, or leave it out.")
         found = workflow_queries.members(self.store, to_id(id), offset, limit, wanted)
         if found is None:
-            raise job_queries.no_such_workflow(id)
+            raise workflow_queries.no_such_workflow(id)
         return found

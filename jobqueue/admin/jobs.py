@@ -23,6 +23,7 @@ from jobqueue.model.names import to_id
 from jobqueue.model.overview import Cause, Status
 from jobqueue.model.records import JobRecord, Line, Stage, State, WorkflowRecord
 from jobqueue.watching.watch import kept_lines
+from jobqueue.workflows import workflow_queries
 
 
 class SelectionActions:
@@ -89,7 +90,7 @@ class JobActions(FleetActions):
         id = to_id(id)
         if job := job_queries.read_job(self.store, id, detail=True):
             return with_position(self.store, job)
-        if workflow := job_queries.read_workflow(self.store, id):
+        if workflow := workflow_queries.read_workflow(self.store, id):
             return workflow
         if ended := history_queries.read_job(self.store, id):
             return ended
@@ -129,7 +130,9 @@ class JobActions(FleetActions):
 
     def is_abandoned(self, member: JobRecord | WorkflowRecord) -> bool:
         """Whether a workflow around it has been cancelled, so that it cannot be retried."""
-        flow = job_queries.read_workflow(self.store, member.workflow) if member.workflow else None
+        flow = (
+            workflow_queries.read_workflow(self.store, member.workflow) if member.workflow else None
+        )
         return flow is not None and (flow.state is State.CANCELLED or self.is_abandoned(flow))
 
     def consequences(self, record: JobRecord | WorkflowRecord) -> list[str]:

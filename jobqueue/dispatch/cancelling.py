@@ -13,6 +13,7 @@ from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.errors import NotFound, Unavailable
 from jobqueue.model.records import JobRecord
+from jobqueue.workflows import workflow_queries
 
 
 def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:
@@ -49,7 +50,7 @@ def let_children_go(store: Store, parent: str, cancel: bool) -> None:
 
 def cancel_workflow(store: Store, id: str, running: bool) -> bool:
     """Starts no more of its jobs. With `running`, it also stops those that have started."""
-    is_within = job_queries.within_workflow(store, id)
+    is_within = workflow_queries.within_workflow(store, id)
     is_cancelled = operating.cancel_workflow(store, id)
     if running:
         for job in job_queries.running_jobs(store):

@@ -18,6 +18,7 @@ from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, Update, WorkflowRecord
 from jobqueue.watching.watch import Watch, kept_lines
+from jobqueue.workflows import workflow_queries
 
 _Result = TypeVar("_Result", covariant=True, default=Any)
 _RETRIED = object()
@@ -170,9 +171,9 @@ class WorkflowRef(JobRef[WorkflowRecord]):
     __slots__ = ()
 
     def progress(self) -> WorkflowRecord:
-        if workflow := job_queries.read_workflow(self._store, self.id):
+        if workflow := workflow_queries.read_workflow(self._store, self.id):
             return workflow
-        raise job_queries.no_such_workflow(self.id)
+        raise workflow_queries.no_such_workflow(self.id)
 
     def results(self) -> Iterator[Any]:
         """What the members that have succeeded so far returned, in order. Needs `results=True`."""
@@ -189,7 +190,7 @@ class WorkflowRef(JobRef[WorkflowRecord]):
         return await asyncio.to_thread(self.progress)
 
     def _stored_status(self) -> State:
-        workflow = job_queries.read_workflow(self._store, self.id)
+        workflow = workflow_queries.read_workflow(self._store, self.id)
         return workflow.state if workflow else State.UNKNOWN
 
     def cancel(self, *, running: bool = False) -> bool:

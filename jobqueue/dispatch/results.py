@@ -11,7 +11,7 @@ from jobqueue.engine.store import Store
 from jobqueue.jobs.definition import registry
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.records import JobRecord, State
-from jobqueue.workflows import workflow_results
+from jobqueue.workflows import workflow_queries, workflow_results
 from jobqueue.workflows.workflow_results import Flow, NestedBatch
 
 AskRedis = Callable[[Callable[[], Any]], Any]
@@ -94,7 +94,7 @@ class WorkflowReader:
     def _flow(self, id: str) -> Flow:
         flow: Flow | None = self._ask(partial(workflow_results.read_flow, self._store, id))
         if flow is None:
-            raise job_queries.no_such_workflow(id)
+            raise workflow_queries.no_such_workflow(id)
         return flow
 
     def _span(self, flow: Flow, first: int, last: int) -> _Span:
@@ -113,7 +113,7 @@ class WorkflowReader:
         while span.first <= span.last:
             reply = self._ask(partial(workflow_results.read_page, self._store, *span))
             if reply is None:
-                raise job_queries.no_such_workflow(span.root)
+                raise workflow_queries.no_such_workflow(span.root)
             following, page = reply
             yield from page
             span = span._replace(first=following)

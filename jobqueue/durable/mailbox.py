@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from jobqueue.engine import fanout, sealing
 from jobqueue.engine.cipher import cipher_of
-from jobqueue.engine.queries.job_queries import steps_in
+from jobqueue.engine.queries.note_queries import read_notes, steps_in
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Request, Store
 from jobqueue.model.errors import ConfigError
@@ -132,11 +132,9 @@ def read(store: Store, id: str) -> Mailbox:
 
 @fanout.where_found
 def _read_notes(store: Store, id: str) -> dict[bytes, bytes] | None:
-    flat = store.call("HGETALL", store.keys.notes(id))
+    notes = read_notes(store, id)
     # An errand counts itself among the notes of a job that is in another store.
-    if flat[::2] in ([], [b"hooks"]):
-        return None
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+    return notes if notes.keys() - {b"hooks"} else None
 
 
 def deliver(store: Store, id: str, signal: Request) -> bool:

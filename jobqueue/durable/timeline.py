@@ -1,15 +1,14 @@
 """A job's steps, waits and children in order, and then its unread signals, for people to read."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
 
 from pydantic_core import to_json
 
 from jobqueue.durable import mailbox
 from jobqueue.durable.mailbox import Mailbox, Wait
 from jobqueue.engine.queries import job_queries
-from jobqueue.engine.queries.reading import moment
+from jobqueue.engine.queries.note_queries import steps_in_order
+from jobqueue.engine.queries.reading import moment, moment_if_set
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody
@@ -27,7 +26,7 @@ def read(store: Store, id: str) -> list[Stage]:
         box = Mailbox(store, {field.encode(): text.encode() for field, text in kept.items()})
     secrets = Secrets(_secrets_in(job_queries.read_body(store, id) or b""))
     taken = {wait.took for wait in box.waits}
-    stages = list(_steps(box))
+    stages = [Stage("step", name, "done", at) for name, at in steps_in_order(store, box.notes)]
     for earlier_waits, wait in enumerate(box.waits):
         stages.insert(wait.steps + earlier_waits, _stage_of(wait, box, secrets))
     for signal in box.signals:
@@ -37,12 +36,6 @@ def read(store: Store, id: str) -> list[Stage]:
     if job_queries.is_stored(store, id):
         return stages
     return [replace(each, state=_ONCE_ENDED.get(each.state, each.state)) for each in stages]
-
-
-def _steps(box: Mailbox) -> Iterator[Stage]:
-    steps = (item for item in box.notes.items() if item[0].startswith(b"at:"))
-    for field, stored in sorted(steps, key=lambda item: int(item[1].split()[0])):
-        yield Stage("step", box.show(field[3:].decode()), "done", moment(stored.split()[1]))
 
 
 def _stage_of(wait: Wait, box: Mailbox, secrets: Secrets) -> Stage:
@@ -56,7 +49,9 @@ def _stage_of(wait: Wait, box: Mailbox, secrets: Secrets) -> Stage:
         state, child = outcome["state"], outcome.get("child")
     elif wait.ended:
         state = "done"
-    return Stage(wait.kind, wait.name, state, moment(wait.began), _time(wait.due), child, value)
+    return Stage(
+        wait.kind, wait.name, state, moment(wait.began), moment_if_set(wait.due), child, value
+    )
 
 
 def _shown(box: Mailbox, number: int, secrets: Secrets) -> tuple[str, str | None]:
@@ -77,7 +72,3 @@ def _secrets_in(body: bytes) -> list[str | bytes]:
         return list(Body.read(body).secrets())
     except (CorruptBody, UnreadableBody):
         return []
-
-
-def _time(milliseconds: int) -> datetime | None:
-    return moment(milliseconds) if milliseconds else None

@@ -19,6 +19,7 @@ from jobqueue.engine.queries.reading import scan
 from jobqueue.history import history_queries
 from jobqueue.model.errors import Unavailable
 from jobqueue.partitions.partition import Partition
+from jobqueue.workflows import workflow_queries
 
 Kind = Literal["ids", "names"]
 
@@ -86,7 +87,7 @@ def _known_to(target: Partition, kind: Kind, names: list[str]) -> list[str]:
 def _knows(partition: Partition, id: str) -> bool:
     return bool(
         job_queries.is_stored(partition, id)
-        or job_queries.read_workflow(partition, id)
+        or workflow_queries.read_workflow(partition, id)
         or job_queries.has_result(partition, id)
         or history_queries.find(partition, id)
     )

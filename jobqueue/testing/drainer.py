@@ -10,7 +10,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
-from jobqueue.engine.queries import due_queries, job_queries, listing
+from jobqueue.engine.queries import due_queries, listing
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import leases
 from jobqueue.engine.transitions.holder import Holder, Reply
@@ -26,6 +26,7 @@ from jobqueue.worker.execution import guarding, hooks
 from jobqueue.worker.execution.executor import Executor, drive
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.loop.exchange import ExchangeLoop
+from jobqueue.workflows import workflow_queries
 
 MAX_RUNS = 1000
 _LEASE = 3600
@@ -249,7 +250,9 @@ class _Drain:
         store = self._store
         if listing.ids_in(store, State.DELAYED, 0, 1):
             return True
-        if any(f.state is State.WAITING and not f.workflow for f in job_queries.workflows(store)):
+        if any(
+            f.state is State.WAITING and not f.workflow for f in workflow_queries.workflows(store)
+        ):
             return True
         return due_queries.has_guard_to_wait_for(store, self._holder.probes)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from jobqueue.jobs.events import OnLoop
 from jobqueue.model import clock
-from jobqueue.worker.execution.forks import end_copy
+from jobqueue.worker.ending import end_copy
 from jobqueue.worker.execution.run import timeout_error
 
 

@@ -1,12 +1,50 @@
-"""Reading the lists of workflows and of their members. See workflows/lua/roster.lua."""
+"""Reading workflows, and the lists of them and of their members. See workflows/lua/roster.lua."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from jobqueue.engine import fanout
 from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
+from jobqueue.model.errors import NotFound
 from jobqueue.model.findings import Member
 from jobqueue.model.records import State, WorkflowRecord
+
+
+@fanout.where_found
+def read_workflow(store: Store, id: str) -> WorkflowRecord | None:
+    stored = store.call("HGET", store.keys["flows"], id)
+    return _workflow(loads(stored)) if stored else None
+
+
+def no_such_workflow(id: str) -> NotFound:
+    return NotFound(f"There is no workflow {id}; one that has ended is kept for an hour.")
+
+
+def within_workflow(store: Store, outer: str) -> Callable[[str | None], bool]:
+    """A test of whether a workflow is `outer` or is nested in it. It reads each workflow once."""
+
+    @cache
+    def is_within(id: str | None) -> bool:
+        if id is None or id == outer:
+            return id == outer
+        workflow = read_workflow(store, id)
+        return workflow is not None and is_within(workflow.workflow)
+
+    return is_within
+
+
+def read_workflows(store: Store, ids: Sequence[str]) -> list[WorkflowRecord]:
+    """Those that exist in one store."""
+    stored = store.call("HMGET", store.keys["flows"], *ids) if ids else []
+    return [_workflow(loads(each)) for each in stored if each]
+
+
+@fanout.from_all(fanout.joined)
+def workflows(store: Store) -> Iterator[WorkflowRecord]:
+    return (_workflow(loads(stored)) for _, stored in scan(store, "flows"))
 
 
 @fanout.from_all(
@@ -14,7 +52,7 @@ from jobqueue.model.records import State, WorkflowRecord
 )
 def newest(store: Store, state: State | None, most: int) -> list[WorkflowRecord]:
     ids = store.call("ZREVRANGE", store.keys[f"workflows:{state or 'all'}"], 0, most - 1)
-    found = job_queries.read_workflows(store, [id.decode() for id in ids])
+    found = read_workflows(store, [id.decode() for id in ids])
     return [flow for flow in found if state in (None, flow.state)]
 
 
@@ -41,7 +79,7 @@ def members(
         return []
     ids = [member for _, member, _ in listed]
     jobs = {job.id: job for job in job_queries.read_jobs(store, ids)}
-    flows = {flow.id: flow for flow in job_queries.read_workflows(store, ids)}
+    flows = {flow.id: flow for flow in read_workflows(store, ids)}
     key = store.keys[f"members:{id}:cancelled"]
     cancelled = store.call("ZMSCORE", key, *(position for position, _, _ in listed))
     found = []
@@ -53,3 +91,20 @@ def members(
             Member(position, member, name, record.state if record else ended_as, job, flow)
         )
     return found
+
+
+def _workflow(flow: dict[str, Any]) -> WorkflowRecord:
+    unfinished = State.RUNNING if flow.get("open") else State.WAITING
+    return WorkflowRecord(
+        id=flow["id"],
+        kind=flow["kind"],
+        state=State.CANCELLED if flow.get("stopped") else State(flow.get("outcome", unfinished)),
+        total=flow["total"],
+        succeeded=flow["succeeded"],
+        failed=flow["failed"],
+        cancelled=flow["cancelled"],
+        created_at=moment(flow["created_at"]),
+        workflow=flow.get("flow"),
+        callbacks=dict(flow["callbacks"]),
+        name=flow.get("name", ""),
+    )

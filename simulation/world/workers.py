@@ -85,9 +85,6 @@ class Worker:
             "lease": LEASE,
         }
 
-    def details(self):
-        return {}
-
     def heard(self, keeper, beat, work_remains):
         for child in list(self.children):
             if child.holder in beat.revoked:

@@ -22,10 +22,8 @@ class Owner:
             "schedules": [],
             "started_at": 0,
             "lease": 60,
+            "details": {"not_working_for": 0},
         }
-
-    def details(self):
-        return {"not_working_for": 0}
 
     def heard(self, keeper, beat, work_remains):
         self.beats.put(beat)

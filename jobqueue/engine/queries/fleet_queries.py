@@ -7,11 +7,7 @@ from datetime import datetime
 from jobqueue.engine.queries.reading import loads, moment, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.errors import JobQueueError
-from jobqueue.model.overview import (
-    LogEntry,
-    QueueStatus,
-    WorkerStatus,
-)
+from jobqueue.model.overview import LogEntry, QueueStatus, WorkerStatus
 from jobqueue.model.wording import describe_event
 
 _TIME_DIGITS = 13
@@ -63,16 +59,11 @@ def _queue_status(counts: Counter[str], oldest_wait: float | None, paused: bool)
 def workers(store: Store, now: datetime) -> list[WorkerStatus]:
     """Those whose lease has not run out."""
     store = store.every()[0]  # A worker is known to every store.
-    details = dict(scan(store, "worker_details"))
     alive = []
     for id, stored in sorted(dict(scan(store, "workers")).items()):
         seen_at, info = moment(stored[:_TIME_DIGITS]), loads(stored[_TIME_DIGITS:])
         if (now - seen_at).total_seconds() <= info["lease"]:
-            info |= {
-                "id": id.decode(),
-                "seen_at": seen_at,
-                "details": loads(details.get(id, b"{}")),
-            }
+            info = {"details": {}, **info, "id": id.decode(), "seen_at": seen_at}
             info["started_at"] = moment(info["started_at"] * 1000)
             known = (field.name for field in fields(WorkerStatus))
             alive.append(WorkerStatus(**{name: info[name] for name in known}))

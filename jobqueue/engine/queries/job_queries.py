@@ -1,9 +1,7 @@
-"""Reading jobs and workflows."""
+"""Reading jobs."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
-from functools import cache
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -11,14 +9,14 @@ from pydantic_core import to_json
 from jobqueue.engine import fanout
 from jobqueue.engine.bodies import fetch, whole
 from jobqueue.engine.cipher import Cipher, cipher_of
-from jobqueue.engine.queries.note_queries import progress_in
-from jobqueue.engine.queries.reading import loads, moment, scan
+from jobqueue.engine.queries.note_queries import progress_in, read_note, steps_in_order
+from jobqueue.engine.queries.reading import as_dict, loads, moment, moment_if_set, scan
 from jobqueue.engine.store import Store
 from jobqueue.model.body import Body, CorruptBody, UnreadableBody, read_header
-from jobqueue.model.errors import NotFound, Undecryptable
+from jobqueue.model.errors import Undecryptable
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.masking import Secrets, masked_by_name
-from jobqueue.model.records import JobEvent, JobRecord, PastError, Pause, State, WorkflowRecord
+from jobqueue.model.records import JobEvent, JobRecord, PastError, Pause, State
 from jobqueue.model.text import mask_urls
 
 UNKNOWN = "?"
@@ -82,23 +80,6 @@ def read_body(store: Store, id: str) -> bytes | None:
     return body and whole(store, id, body)
 
 
-@fanout.where_found
-def read_note(store: Store, id: str, name: str) -> bytes | None:
-    """One of the notes that lua/core/notes.lua lists."""
-    note: bytes | None = store.call("HGET", store.keys.notes(id), name)
-    return note
-
-
-def steps_in(store: Store, notes: dict[bytes, bytes]) -> dict[str, str]:
-    """Each step's result by its name."""
-    cipher = cipher_of(store)
-    return {
-        cipher.open(name.removeprefix(b"step:")).decode(): cipher.open(result).decode()
-        for name, result in notes.items()
-        if name.startswith(b"step:")
-    }
-
-
 def read_checkpoint(store: Store, id: str) -> str | None:
     """As JSON for people to read, with the job's secrets masked, or else why it cannot be shown."""
     if (stored := read_note(store, id, "checkpoint")) is None:
@@ -143,40 +124,6 @@ def has_result(store: Store, id: str) -> bool:
     return bool(store.call("EXISTS", store.keys.result(id)))
 
 
-@fanout.where_found
-def read_workflow(store: Store, id: str) -> WorkflowRecord | None:
-    stored = store.call("HGET", store.keys["flows"], id)
-    return _workflow(loads(stored)) if stored else None
-
-
-def no_such_workflow(id: str) -> NotFound:
-    return NotFound(f"There is no workflow {id}; one that has ended is kept for an hour.")
-
-
-def within_workflow(store: Store, outer: str) -> Callable[[str | None], bool]:
-    """A test of whether a workflow is `outer` or is nested in it. It reads each workflow once."""
-
-    @cache
-    def is_within(id: str | None) -> bool:
-        if id is None or id == outer:
-            return id == outer
-        workflow = read_workflow(store, id)
-        return workflow is not None and is_within(workflow.workflow)
-
-    return is_within
-
-
-def read_workflows(store: Store, ids: Sequence[str]) -> list[WorkflowRecord]:
-    """Those that exist in one store."""
-    stored = store.call("HMGET", store.keys["flows"], *ids) if ids else []
-    return [_workflow(loads(each)) for each in stored if each]
-
-
-@fanout.from_all(fanout.joined)
-def workflows(store: Store) -> Iterator[WorkflowRecord]:
-    return (_workflow(loads(stored)) for _, stored in scan(store, "flows"))
-
-
 @fanout.from_all(fanout.joined)
 def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
     """Every stored body, not decrypted."""
@@ -218,7 +165,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         loads(part or b"{}")
         for part in (stored.record, stored.failure, stored.line, stored.position)
     )
-    notes = dict(zip(stored.notes[::2], stored.notes[1::2], strict=True))
+    notes = as_dict(stored.notes)
     errors = loads(notes.get(b"errors", b"[]"))
     last_error = failure.get("error") or (errors[-1] if errors else None)
     name, queue = _name_and_queue(stored.body)
@@ -237,12 +184,12 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         error=_error(last_error, notes.get(b"traceback", b""), cipher) if last_error else None,
         errors=[_past_error(error, cipher) for error in errors],
         errors_dropped=int(notes.get(b"errors_dropped", 0)),
-        steps=_step_names(notes, cipher),
+        steps=[name for name, _ in steps_in_order(store, notes)],
         progress=progress[:2] if progress else None,
         progress_text=progress.text if progress else None,
         pauses=sorted(_pauses(notes, cipher), key=lambda pause: pause.at),
         skipped=cipher.show(record["skipped"]) if "skipped" in record else None,
-        due_at=_time(record.get("timer")),
+        due_at=moment_if_set(record.get("timer")),
         # A job in a line waits for whatever holds that line up.
         waiting_for=line.get("guard") or line.get("reason") or _gate(record, cipher),
         has_turn=line.get("offered", False),
@@ -251,7 +198,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         parent=record.get("parent"),
         notice_of=record.get("notice", {}).get("id"),
         reason=Reason(failure["reason"]) if failure else None,
-        failed_at=_time(failure.get("failed_at")),
+        failed_at=moment_if_set(failure.get("failed_at")),
         connection=failure.get("connection"),
         unreadable=unreadable,
         put_back=cipher.show(record["unreadable"]["why"]) if "unreadable" in record else None,
@@ -259,17 +206,17 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         priority=record.get("priority", 0),
         tenant=record.get("tenant"),
         ordering_key=lock_key if is_ordered else None,
-        start_by=_time(record.get("start_by")),
+        start_by=moment_if_set(record.get("start_by")),
         blocks_key=keeps_key or "is_blocking" in record,
-        since=_time(record.get("since")),
-        dispatched_at=_time(record.get("dispatched_at")),
+        since=moment_if_set(record.get("since")),
+        dispatched_at=moment_if_set(record.get("dispatched_at")),
         events=[
             JobEvent(moment(event["at"]), event["kind"], event.get("fields", []))
             for event in record.get("events", ())
         ],
         place=position["ahead"] + 1 if "ahead" in position else None,
         keeps_last_try=position.get("keeps_last_try", False),
-        last_try_at=_time(position.get("last_try_at")),
+        last_try_at=moment_if_set(position.get("last_try_at")),
         held_up_by=position.get("held_up_by"),
         is_blocked=position.get("is_blocked", False),
     )
@@ -281,39 +228,25 @@ def _gate(record: dict[str, Any], cipher: Cipher) -> str | None:
     return kind + colon + cipher.show(name) or None
 
 
-def _step_names(notes: dict[bytes, bytes], cipher: Cipher) -> list[str]:
-    """In the order in which they were stored."""
-    numbered = (
-        (int(value.split()[0]), field.removeprefix(b"at:").decode())
-        for field, value in notes.items()
-        if field.startswith(b"at:")
-    )
-    return [cipher.show(name) for _, name in sorted(numbered)]
-
-
 def _error(error: dict[str, str], traceback: bytes, cipher: Cipher) -> ErrorInfo:
     return ErrorInfo(error["type"], cipher.show(error["message"]), cipher.show(traceback.decode()))
 
 
 def _past_error(error: dict[str, Any], cipher: Cipher) -> PastError:
     message = cipher.show(error["message"])
-    at, started_at = moment(error["at"]), _time(error.get("started_at"))
+    at, started_at = moment(error["at"]), moment_if_set(error.get("started_at"))
     return PastError(error["attempt"], at, error["type"], message, started_at, error.get("worker"))
 
 
 def _pauses(notes: dict[bytes, bytes], cipher: Cipher) -> Iterator[Pause]:
     for pause in loads(notes.get(b"pauses", b"[]")):
-        at, started_at = moment(pause["at"]), _time(pause.get("started_at"))
+        at, started_at = moment(pause["at"]), moment_if_set(pause.get("started_at"))
         yield Pause(pause["kind"], at, started_at, pause.get("worker"), pause.get("detail", ""))
     for field in (each for each in notes if each.startswith(b"stop:") and each[5:].isdigit()):
         started_at, at = map(moment, notes[field].split())
         kind, _, name = notes[field + b":at"].decode().partition(":")
         worker = notes[field + b":on"].decode()
         yield Pause("waited", at, started_at, worker, f"{kind} {cipher.show(name)}")
-
-
-def _time(milliseconds: float | None) -> datetime | None:
-    return moment(milliseconds) if milliseconds else None
 
 
 def _name_and_queue(body: bytes) -> tuple[str, str]:
@@ -337,20 +270,3 @@ def _without_passwords(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_passwords(item) for item in value]
     return mask_urls(value) if isinstance(value, str) else value
-
-
-def _workflow(flow: dict[str, Any]) -> WorkflowRecord:
-    unfinished = State.RUNNING if flow.get("open") else State.WAITING
-    return WorkflowRecord(
-        id=flow["id"],
-        kind=flow["kind"],
-        state=State.CANCELLED if flow.get("stopped") else State(flow.get("outcome", unfinished)),
-        total=flow["total"],
-        succeeded=flow["succeeded"],
-        failed=flow["failed"],
-        cancelled=flow["cancelled"],
-        created_at=moment(flow["created_at"]),
-        workflow=flow.get("flow"),
-        callbacks=dict(flow["callbacks"]),
-        name=flow.get("name", ""),
-    )

@@ -1,6 +1,6 @@
 """What the queries share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,6 +13,15 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 def moment(milliseconds: float | bytes) -> datetime:
     return _EPOCH + timedelta(milliseconds=float(milliseconds))
+
+
+def moment_if_set(milliseconds: float | None) -> datetime | None:
+    return moment(milliseconds) if milliseconds else None
+
+
+def as_dict(reply: Sequence[bytes]) -> dict[bytes, bytes]:
+    """For a reply that has fields and values in turn."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 def server_now(store: Store) -> datetime:

@@ -22,8 +22,12 @@ class Backlog(NamedTuple):
 
 
 def report(store: Store, backlog: Backlog) -> None:
-    request = {"backlog": backlog._asdict(), "keep": milliseconds(_STALE_AFTER)}
-    store.every()[0].run("backlog", request)
+    request = {
+        "action": "backlog",
+        "backlog": backlog._asdict(),
+        "keep": milliseconds(_STALE_AFTER),
+    }
+    store.every()[0].run("expiring", request)
 
 
 def reported(store: Store, now: float) -> list[Backlog]:

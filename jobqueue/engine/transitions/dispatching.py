@@ -173,8 +173,9 @@ def send_once(store: Store, envelopes: Sequence[Envelope], receipt: Receipt) -> 
 def forget_receipts(store: Store, names: Sequence[str]) -> None:
     """They last a little longer still, for a sender whose `not_after` has yet to pass."""
     found = store.take_receipts(names) if isinstance(store, SplitStore) else [(store, names)]
+    request = {"action": "receipts", "keep": milliseconds(_FORGOTTEN_RECEIPT_LASTS)}
     for each, own in found:
-        each.run("forget_receipts", {"senders": own, "remember": _FORGOTTEN_RECEIPT_LASTS})
+        each.run("expiring", {**request, "senders": own})
 
 
 def _request_for(store: Store, envelopes: Sequence[Envelope]) -> tuple[Request, list[bytes]]:

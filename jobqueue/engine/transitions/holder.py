@@ -12,26 +12,21 @@ from jobqueue.engine import sealing
 from jobqueue.engine.bodies import fetch
 from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.connection.link import Rejected
-from jobqueue.engine.queries.job_queries import read_note, steps_in
-from jobqueue.engine.queries.note_queries import TIME_DIGITS
+from jobqueue.engine.queries.note_queries import TIME_DIGITS, read_note, read_notes, steps_in
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.engine.transitions.outcomes import history_of, outcome_of
 from jobqueue.history import packing as history
+from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError
-from jobqueue.model.outcomes import (
-    Cancelled,
-    Decision,
-    Errored,
-    History,
-    Skipped,
-)
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, History, Skipped
 
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
 _TIMERS_AT_THE_LATEST = 30
 """After this many ms with no other reason to call, a holder calls just to check the timers."""
 _TIMERS_NOT_CHECKED = -1
+_PAUSE_AFTER_AN_ERROR = 0.1
 
 Claim = tuple[bytes, bytes, History | None, str, int]
 """A claimed job: its id, body, history (None if it has none), queue, and when it got ready."""
@@ -229,7 +224,11 @@ class Holder:
         """Blocks until there may be work. A lost signal costs only time, as holders also poll."""
         keys = self.store.keys
         wake_keys = [keys.wake(queue) for queue in self.served] or [keys["wake"]]
-        return self.store.link.call("BZPOPMIN", *wake_keys, seconds, blocks=seconds) is not None
+        try:
+            return self.store.link.call("BZPOPMIN", *wake_keys, seconds, blocks=seconds) is not None
+        except JobQueueError:
+            clock.sleep(_PAUSE_AFTER_AN_ERROR)  # The next exchange meets it too, and reports it.
+            return False
 
     def held(self) -> set[bytes]:
         """The jobs that Redis takes to be this holder's."""
@@ -242,8 +241,7 @@ class Holder:
     def journal(self, id: bytes) -> tuple[dict[str, str], bytes | None, dict[bytes, bytes]]:
         """What earlier runs have stored: the steps' results, the checkpoint, and all the notes."""
         store = self.store_of(id)
-        flat = store.call("HGETALL", store.keys.notes(id.decode()))
-        notes = dict(zip(flat[::2], flat[1::2], strict=True))
+        notes = read_notes(store, id.decode())
         checkpoint = notes.get(b"checkpoint")
         return steps_in(store, notes), checkpoint and cipher_of(store).open(checkpoint), notes
 

@@ -48,12 +48,10 @@ def heartbeat(
     holders: Sequence[str],
     lease: float,
     served: Sequence[str] = (),
-    details: Mapping[str, Any] | None = None,
 ) -> Beat:
     request: Request = {
         "worker": worker,
         "info": to_json(info),
-        "details": to_json(details or {}),
         "holders": holders,
         "lease": milliseconds(lease),
     }

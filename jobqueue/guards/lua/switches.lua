@@ -1,4 +1,5 @@
--- What operators do to guards, through scripts/control.lua.
+-- What operators do to guards, through scripts/control.lua. A change wakes the workers, since it
+-- is they who fire a breaker's events and act on every guard's timers.
 
 local breaker = require('guards.breaker')
 local call = require('base.call')
@@ -9,15 +10,10 @@ local signals = require('base.signals')
 
 local switches = {}
 
--- It is they that fire a breaker's events, and that keep time for every guard.
-local function wake_workers()
-  for _, queue in ipairs(redis.call('SMEMBERS', keys.queue_names)) do signals.set(queue, true) end
-end
-
 -- The breaker, even if no job has used it lately.
 local function breaker_to_switch(id)
   local guard = guards.get(id, (records.read(keys.guard_settings, id) or {}).spec)
-  if guard then wake_workers() end
+  if guard then signals.set_for_every_queue() end
   return guard
 end
 
@@ -50,7 +46,7 @@ function switches.limit(id)
   local guard = guards.get(id)
   local may_be_template = not guard and string.find(id, '{', 1, true)
   if may_be_template then require('guards.review').start() end
-  if may_be_template or (guard and guard.parked > 0) then wake_workers() end
+  if may_be_template or (guard and guard.parked > 0) then signals.set_for_every_queue() end
   return true
 end
 

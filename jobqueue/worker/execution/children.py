@@ -20,7 +20,7 @@ from jobqueue.dispatch.results import AskRedis, WorkflowReader, load_result
 from jobqueue.dispatch.workflows import Upload, Workflow
 from jobqueue.durable import mailbox
 from jobqueue.durable.mailbox import Signal, Wait
-from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Request, Store
 from jobqueue.engine.transitions import operating
 from jobqueue.engine.transitions.holder import Note
@@ -160,7 +160,7 @@ class Children:
             return ChildFailed("Cancelled", f"{outcome['child']} was cancelled.")
         error, show = failure["error"], self._waits.box.show
         stored = self._ask(
-            lambda: job_queries.read_note(self._store, outcome["culprit"], "traceback")
+            lambda: note_queries.read_note(self._store, outcome["culprit"], "traceback")
         )
         traceback = show((stored or b"").decode())
         return ChildFailed(error["type"], show(error["message"]), traceback, failure["reason"])

@@ -23,8 +23,8 @@ from typing import Any, NoReturn, cast
 
 from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
+from jobqueue.worker.ending import end_copy
 from jobqueue.worker.execution import interrupting, tracking
-from jobqueue.worker.execution.forks import end_copy
 from jobqueue.worker.execution.leaked_locks import release_lock_left_by
 from jobqueue.worker.execution.run import Run, timeout_error, traceback_of
 from jobqueue.worker.execution.spawned import Spawned, processes_started_by

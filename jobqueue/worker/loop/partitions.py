@@ -282,18 +282,11 @@ class _Share:
         while self._wanted.wait():
             if not self.is_up:
                 self._await_node()
-            elif not self._await_signal():
+            elif not self.holder.wait_for_signal(BLOCK):
                 continue
             self._wanted.clear()
             self.call_at, self.is_up = 0, True
             self._owner.on_signal()
-
-    def _await_signal(self) -> bool:
-        try:
-            return self.holder.wait_for_signal(BLOCK)
-        except JobQueueError:
-            clock.sleep(0.1)
-            return False
 
     def _await_node(self) -> None:
         number, has_complained = self.partition.number, False

@@ -4,8 +4,6 @@ import threading
 from queue import Empty, SimpleQueue
 
 from jobqueue.engine.transitions.holder import Holder
-from jobqueue.model import clock
-from jobqueue.model.errors import JobQueueError
 
 BLOCK = 2.0
 POLL = 3.0
@@ -49,12 +47,9 @@ class Wakeups:
 
     def run(self) -> None:
         while self._wanted.wait():
-            try:
-                if self._holder.wait_for_signal(BLOCK):
-                    self._wanted.clear()
-                    self._signal()
-            except JobQueueError:
-                clock.sleep(0.1)
+            if self._holder.wait_for_signal(BLOCK):
+                self._wanted.clear()
+                self._signal()
 
     def _signal(self) -> None:
         self.signalled = True

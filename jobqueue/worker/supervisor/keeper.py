@@ -41,7 +41,6 @@ class Owner(Protocol):
     """The parent, as a keeper calls it from its own thread. See `leases.heartbeat`."""
 
     def describe(self, keeper: "Keeper") -> dict[str, Any]: ...
-    def details(self) -> dict[str, Any]: ...
     def heard(self, keeper: "Keeper", beat: Beat, work_remains: bool) -> None: ...
 
 
@@ -160,10 +159,8 @@ class Keeper:
 
     def _beat(self, partition: Partition, gone: set[str]) -> Beat:
         info, options = self._owner.describe(self), self._options
-        holders, details = list(self.holders - gone), self._owner.details()
-        beat = leases.heartbeat(
-            partition, self.id, info, holders, options.lease, options.queues, details
-        )
+        holders = list(self.holders - gone)
+        beat = leases.heartbeat(partition, self.id, info, holders, options.lease, options.queues)
         if self._extend_contact(partition) >= _CONTACT_BEFORE_RECOVERING * self._period:
             for holder in beat.expired:
                 self._recover_expired(partition, holder)

@@ -93,10 +93,8 @@ class Parent:
             "schedules": list({name for app in apps if app for name in app.schedules}),
             "started_at": self._started_at,
             "lease": self._options.lease,
+            "details": {"not_working_for": self._not_working_for(), "reload": self._reload},
         }
-
-    def details(self) -> dict[str, Any]:
-        return {"not_working_for": self._not_working_for(), "reload": self._reload}
 
     def heard(self, keeper: Keeper, beat: Beat, work_remains: bool) -> None:
         self._inbox.put(partial(self._act_on_beat, keeper, beat, work_remains))

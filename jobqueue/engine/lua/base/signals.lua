@@ -11,6 +11,10 @@ function signals.set(queue, is_wanted)
   call.memory.signals[queue] = is_wanted or nil
 end
 
+function signals.set_for_every_queue()
+  for _, queue in ipairs(redis.call('SMEMBERS', keys.queue_names)) do signals.set(queue, true) end
+end
+
 -- Wakes one worker that names the queue, and one that serves every queue.
 function signals.send()
   local wanted = call.memory.signals

@@ -1,7 +1,7 @@
 -- Renews the leases of a worker and its children, and tells it what needs its attention.
 --
 -- request  worker, holders  its id, and those of its children
---          info, details    what operators see of it, as JSON
+--          info             what operators see of it, as JSON
 --          lease            milliseconds
 --          served           its queues (absent: all)
 -- reply    {now, time of the last `restart`, and of the last `reload`, revoked holders, expired
@@ -30,7 +30,6 @@ return frame.run(function()
   end
   redis.call('ZADD', keys.leases, unpack(leases))
   redis.call('HSET', keys.workers, request.worker, call.stamp .. request.info)
-  redis.call('HSET', keys.worker_details, request.worker, request.details)
 
   local has_suspects = false
   if redis.call('EXISTS', keys.waiting, keys.overruns) > 0 then

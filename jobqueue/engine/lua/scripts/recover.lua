@@ -32,12 +32,9 @@ end
 local function forget_holder()
   redis.call('ZREM', keys.leases, holder)
   redis.call('HDEL', keys.workers, holder)
-  redis.call('HDEL', keys.worker_details, holder)
   overruns.end_orphans()
   -- Another worker has to take over the watch for the next timer.
-  if timers.end_watch(holder) then
-    for _, queue in ipairs(redis.call('SMEMBERS', keys.queue_names)) do signals.set(queue, true) end
-  end
+  if timers.end_watch(holder) then signals.set_for_every_queue() end
 end
 
 return frame.run(function()

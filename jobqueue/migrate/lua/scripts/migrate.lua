@@ -18,6 +18,7 @@ local MOST_ITEMS, MOST_BYTES = 200, 1024 * 1024
 local LEFTOVER_KEYS = {
   'delayed', 'ticks:code', 'ticks:stored', 'timetable_jobs:code', 'timetable_jobs:stored',
   'old:step_names', 'old:forwards', 'old:forward_to', 'old:receipts', 'old:inherited',
+  'worker_details',
 }
 local LEFTOVER_META = {
   'review_at', 'take_over_cursor', 'workflows_listed', 'watcher', 'watch_at', 'migrated_jobs',

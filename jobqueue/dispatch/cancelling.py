@@ -40,7 +40,7 @@ def let_children_go(store: Store, parent: str, cancel: bool) -> None:
         if id and wait.kind == "workflow":
             if cancel and wait.owns:
                 cancel_workflow(store, id, running=True)
-            mailbox.stop_watching(store, id, parent)
+            mailbox.remove_waiter(store, id, parent)
         elif id and cancel:
             child = job_queries.read_job(store, id)
             # An earlier job with the same unique key may stand for the child.

@@ -1,4 +1,4 @@
-"""Idempotency keys. lua/core/naming.lua stores a job or a workflow once under such a name."""
+"""Idempotency keys. lua/keyed/naming.lua stores a job or a workflow once under such a name."""
 
 from hashlib import sha256
 

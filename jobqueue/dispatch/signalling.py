@@ -10,7 +10,7 @@ from pydantic_core import ValidationError, from_json, to_json
 from jobqueue import settings
 from jobqueue.durable import mailbox
 from jobqueue.engine import sealing
-from jobqueue.engine.queries import job_queries
+from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
@@ -109,7 +109,7 @@ class OutgoingSignal:
         for each in self.store.stores_of(self._to):
             if job := job_queries.read_job(each, self._to):
                 self._place, self._signal["queue"] = each.number, job.queue
-                if int(job_queries.read_note(each, job.id, "untaken") or 0) >= mailbox.CAPACITY:
+                if int(note_queries.read_note(each, job.id, "untaken") or 0) >= mailbox.CAPACITY:
                     raise refused(self._to, "full")
                 return
         if not self._is_pending:

@@ -1,1 +1,1 @@
-"""Jobs that wait, as Redis keeps them. worker/execution/waiting.py says how a job waits."""
+"""Jobs that wait, as Redis keeps them. worker/execution/waits/waiting.py says how a job waits."""

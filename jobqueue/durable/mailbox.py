@@ -159,13 +159,13 @@ def end_sleep(store: Store, id: str) -> bool:
     return deliver(store, id, {"key": record["rank"], "outcome": {"state": "ended early"}})
 
 
-def watch(store: Store, id: str, watcher: Request) -> bool:
+def add_waiter(store: Store, id: str, waiter: Request) -> bool:
     """Returns whether the job or workflow is still stored, and so will tell of its outcome."""
-    return _call(store, id, {"action": "watch", "watcher": watcher})
+    return _call(store, id, {"action": "add_waiter", "waiter": waiter})
 
 
-def stop_watching(store: Store, workflow: str, watcher: str) -> None:
-    _call(store, workflow, {"action": "stop_watching", "watcher": watcher})
+def remove_waiter(store: Store, workflow: str, waiter: str) -> None:
+    _call(store, workflow, {"action": "remove_waiter", "waiter": waiter})
 
 
 def _call(store: Store, id: str, request: Request) -> bool:

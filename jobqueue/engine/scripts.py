@@ -98,7 +98,7 @@ def _modules_of(script: str) -> list[str]:
 
 @cache
 def _file_of(module: str) -> str:
-    folder, name = module.split(".")
+    folder, _, name = module.replace(".", "/").partition("/")
     if folder in _FEATURES:
         return f"{folder}/lua/{name}.lua"
     paths = (f"{package}/lua/{folder}/{name}.lua" for package in ("engine", *_FEATURES))

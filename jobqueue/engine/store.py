@@ -140,7 +140,7 @@ class Store:
                     )
                 except Full:
                     # History gives way, a part at a time, before anything is refused.
-                    if name == "history" or not self._shed_history():
+                    if name == "history" or not self._drop_oldest_history():
                         raise
         except Rejected as rejection:
             if rejection.code == "FORMAT":
@@ -187,9 +187,9 @@ class Store:
     def close(self) -> None:
         self.link.close()
 
-    def _shed_history(self) -> bool:
+    def _drop_oldest_history(self) -> bool:
         """Drops the oldest part of it. Returns whether there was any."""
-        return bool(self.run("history", {"action": "shed"}))
+        return bool(self.run("history", {"action": "drop_oldest"}))
 
     def _prepare(
         self, request: Request, bodies: Sequence[bytes]

@@ -27,7 +27,7 @@ class Policy:
 
 
 @dataclass(slots=True)
-class History:
+class Record:
     """What a worker needs from a job's state record. Times are seconds on Redis's clock."""
 
     tries: int = 0
@@ -48,10 +48,10 @@ class History:
     cancelling: bool = False
     """It was cancelled while an earlier holder had it."""
     unreadable_since: float | None = None
-    announces: dict[str, Any] | None = None
+    notice: dict[str, Any] | None = None
     """On a hook job: the id, reason, attempts and error of the failure that it announces.
 
-    Or an id and an `errand`; see worker/execution/errands.py.
+    Or an id and an `errand`; see worker/execution/waits/errands.py.
     """
     admitted_by: Collection[str] | None = None
     """The guards that the job has passed already, if it was claimed from where it was parked."""
@@ -139,16 +139,16 @@ Decision = Separated | Released | Parked | Errored | Skipped | Expired | Cancell
 
 
 def decide(
-    error: BaseException, info: ErrorInfo, policy: Policy, history: History, now: float
+    error: BaseException, info: ErrorInfo, policy: Policy, record: Record, now: float
 ) -> Released | Errored:
     """The one place that decides what follows a failed try. Redis only carries it out."""
 
     def too_late(wait: float) -> bool:
-        return history.retry_until is not None and now + wait > history.retry_until
+        return record.retry_until is not None and now + wait > record.retry_until
 
     if isinstance(error, Release):
         if too_late(error.after):
-            return out_of_time(info, policy, history)
+            return out_of_time(info, policy, record)
         return Released(error.after)
 
     if isinstance(error, ChildFailed):
@@ -163,21 +163,21 @@ def decide(
     if isinstance(error, Fail) or not (isinstance(error, Retry) or policy.rules.retries(error)):
         return Errored(info, reason=reason)
 
-    try_number = history.tries + 1
+    try_number = record.tries + 1
     asked = error.after if isinstance(error, Retry) else None
-    redrive = next_redrive(policy, history)
+    redrive = next_redrive(policy, record)
     if policy.is_last(try_number):
         return Errored(info, policy.tries, 0, reason, redrive, "failure")
-    wait = policy.backoff.wait(try_number, history.last_wait) if asked is None else asked
+    wait = policy.backoff.wait(try_number, record.last_wait) if asked is None else asked
     if too_late(wait):
         return Errored(info, policy.tries, 0, Reason.EXPIRED, redrive, "failure")
     return Errored(info, policy.tries, wait, verdict="failure")
 
 
-def out_of_time(info: ErrorInfo, policy: Policy, history: History) -> Errored:
-    redrive = next_redrive(policy, history)
+def out_of_time(info: ErrorInfo, policy: Policy, record: Record) -> Errored:
+    redrive = next_redrive(policy, record)
     return Errored(info, reason=Reason.EXPIRED, redrive=redrive, spends_try=False)
 
 
-def next_redrive(policy: Policy, history: History) -> float | None:
-    return policy.redrive[history.redrives] if history.redrives < len(policy.redrive) else None
+def next_redrive(policy: Policy, record: Record) -> float | None:
+    return policy.redrive[record.redrives] if record.redrives < len(policy.redrive) else None

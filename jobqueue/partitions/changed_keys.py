@@ -92,7 +92,7 @@ def _published_options(namespace: Home, name: str) -> _Options | None:
     read_at, options = known.get(name, (-math.inf, None))
     if clock.monotonic() >= read_at + TRUST_FOR:
         with suppress(Unavailable):
-            stored = classes.description_of(namespace.partition(HOME).hurried, name)
+            stored = classes.description_of(namespace.partition(HOME).fail_fast, name)
             options = loads(stored)["options"] if stored else None
         known[name] = clock.monotonic(), options
     return options

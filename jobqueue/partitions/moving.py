@@ -52,9 +52,9 @@ def send_on_asking(source: Partition, holder: str, report: Report) -> None:
 def send_on_claimed(source: Partition, holder: str, reply: Reply) -> Report:
     """Takes the jobs that belong elsewhere out of the reply. Returns what is left to report."""
     report, gone = Report(), set()
-    for id, _, history, *_ in reply.claims:
+    for id, _, record, *_ in reply.claims:
         try:
-            place = history.place if history else None
+            place = record.place if record else None
             if place is not None and _send_on(source, holder, id, place, report.decided):
                 gone.add(id)
         except JobQueueError:
@@ -75,7 +75,7 @@ def _send_on(
     if number == source.number:
         return False
     request = {"action": "let_go", "holder": holder, "id": id, "to": number, "place": place}
-    answer = source.hurried.run("move", request, durable=True)
+    answer = source.fail_fast.run("move", request, durable=True)
     if answer == b"workflow":
         decided.append((id, _APART_FROM_ITS_WORKFLOW))
     elif answer == b"gone":
@@ -88,13 +88,13 @@ def _send_on(
 
 def finish(source: Partition, id: str) -> None:
     """Takes steps 2 and 3, if the job has been let go and its original is still there."""
-    namespace, source = source.whole, source.hurried
+    namespace, source = source.whole, source.fail_fast
     seen_at = source.now()
     body = job_queries.read_body(source, id)
     if body is None or not (found := source.run("move", {"action": "read", "id": id})):
         return
     number, stored, notes, answers = found
-    record, target = loads(stored), namespace.partition(number).hurried
+    record, target = loads(stored), namespace.partition(number).fail_fast
     names = record.get("names", [])
     receipt = Receipt(f"move:{id}:{record['moves']}", seen_at + _ARRIVE_WITHIN)
     notes = {name.decode(): note for name, note in zip(notes[::2], notes[1::2], strict=True)}
@@ -112,7 +112,7 @@ def finish(source: Partition, id: str) -> None:
     except TooLate:
         raise Unavailable(f"The job {id} is on its way to another partition. Try again.") from None
     if names and not duplicates:
-        pointers.redirect_names(namespace.partition(HOME).hurried, names, target.number)
+        pointers.redirect_names(namespace.partition(HOME).fail_fast, names, target.number)
     # Another job has its unique key there, and stands for it.
     reason = "cancelled" if duplicates else "moved"
     departure = {"action": "depart", "id": id, "moves": record["moves"], "reason": reason}

@@ -91,28 +91,28 @@ class Partition(Store):
         # The second try is for a slot that has just moved.
         for _ in range(2):
             with suppress(Unavailable):
-                self.hurried.catch_up()
+                self.fail_fast.catch_up()
                 if self.link.is_cluster:
                     # While a slot migrates, only a key that does not exist is sure to show it.
-                    self.hurried.call("EXISTS", self.keys.prefix)
+                    self.fail_fast.call("EXISTS", self.keys.prefix)
                 return True
         return False
 
     @cached_property
-    def hurried(self) -> "Partition":
-        """The same partition, for a caller that has others to turn to. See `Link.hurried`."""
-        twin = copy.copy(self)
-        twin.link = self.link.hurried()
-        return twin
+    def fail_fast(self) -> "Partition":
+        """The same partition, for a caller that has others to turn to. See `Link.fail_fast`."""
+        other = copy.copy(self)
+        other.link = self.link.fail_fast()
+        return other
 
-    def _shed_history(self) -> bool:
+    def _drop_oldest_history(self) -> bool:
         """Memory is the node's, so every partition there gives some up."""
-        node, has_shed = self.link.node(), False
+        node, has_dropped = self.link.node(), False
         for partition in self.whole.partitions or (self,):
             with suppress(Unavailable):
                 if partition.link.node() == node:
-                    has_shed |= Store._shed_history(partition.hurried)
-        return has_shed
+                    has_dropped |= Store._drop_oldest_history(partition.fail_fast)
+        return has_dropped
 
 
 class Home(Partition):
@@ -144,7 +144,7 @@ class Home(Partition):
         if self.link.is_cluster:
             for number in range(_PARTITIONS_ASKED):
                 with suppress(NotSent):
-                    self.partition(number).hurried.catch_up()
+                    self.partition(number).fail_fast.catch_up()
                     if number == HOME or self.partitions:
                         break
             else:

@@ -71,7 +71,7 @@ def review(partition: Partition, kind: Kind) -> bool:
         due[number].append(name.decode())
     for number, names in due.items():
         with suppress(Unavailable):  # They come up again later.
-            needed = _known_to(partition.whole.partition(number).hurried, kind, names)
+            needed = _known_to(partition.whole.partition(number).fail_fast, kind, names)
             unneeded = sorted(set(names) - set(needed))
             _change(partition, "review", kind=kind, needed=needed, unneeded=unneeded)
     return bool(due)

@@ -127,7 +127,9 @@ class _Router:
         is_later_part = self._part is not None and self._part.number > 1
         target = origin if place is None or is_later_part else place % self._layout.partitions
         if not is_later_part and (once := root.options.get("once")):
-            target = pointers.choose_for_name(self._partitions[HOME].hurried, once["name"], target)
+            target = pointers.choose_for_name(
+                self._partitions[HOME].fail_fast, once["name"], target
+            )
         # An earlier sender, or an earlier part, may have left a pointer.
         has_moved = self._receipt and place is not None and self._layout.has_moved(place, origin)
         if target != origin or has_moved or is_later_part:
@@ -181,7 +183,7 @@ class _Router:
                 return
             # Any other error may hide a job that was stored, which must not be stored twice.
             with suppress(NotSent):
-                self._store(partition.hurried, jobs, self._delivery)
+                self._store(partition.fail_fast, jobs, self._delivery)
                 return
             self._namespace.turns.pass_on()
 
@@ -199,7 +201,9 @@ class _Router:
         partition = self._namespace.partition(number, self._layout)
         # An outbox has other rows to get on with.
         return (
-            partition.hurried if self._receipt and number in self._namespace.missing else partition
+            partition.fail_fast
+            if self._receipt and number in self._namespace.missing
+            else partition
         )
 
     def _inherited_place(self, unit: Unit) -> int:

@@ -225,7 +225,7 @@ class _Drain:
                 self._loop.answer_probe(probe, guarding.is_service_up(probe, self._runner))
 
     def _record(self, run: Run, elapsed: float) -> None:
-        if (failure := run.history.announces) and not (run.decision or run.is_errand):
+        if (failure := run.record.notice) and not (run.decision or run.is_errand):
             error = hooks.announced_error(run, self._holder)
             last_try = Try(failure["id"], run.job, failure["attempts"], error, elapsed)
             self._drained.failed.append(last_try)

@@ -274,7 +274,7 @@ class Link:
         other.prefix = _prefix_of(key)
         return other
 
-    def hurried(self):
+    def fail_fast(self):
         other = copy.copy(self)
         other.fails_fast = True
         return other

@@ -23,7 +23,7 @@ from jobqueue.engine.connection.link import Link
 from jobqueue.model import clock
 from jobqueue.worker import __main__ as child_program
 from jobqueue.worker import startup
-from jobqueue.worker.execution import interrupting, pool, spawned
+from jobqueue.worker.execution.slots import interrupting, pool, spawned
 from jobqueue.worker.loop import child
 from jobqueue.worker.protocol.launch import PROTOCOL
 from simulation.world import network, threads

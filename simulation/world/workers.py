@@ -147,7 +147,9 @@ class Worker:
             if is_crash or entry.mark in _BLAME
         }
         if child.holder:
-            self._keeper.bury(Death(child.holder, "it has died", blame, child.status.succeeded))
+            self._keeper.report_death(
+                Death(child.holder, "it has died", blame, child.status.succeeded)
+            )
         self._look_after_children()
 
 

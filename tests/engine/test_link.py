@@ -121,7 +121,7 @@ def test_a_pipeline_takes_one_read_of_the_server_and_raises_its_first_error(serv
 
 
 def test_a_refused_command_does_not_hide_that_the_script_behind_it_has_run(server):
-    link = link_to(server.url).hurried()
+    link = link_to(server.url).fail_fast()
     link.run(ECHO, [], [1])
     server.command("CONFIG", "SET", "min-replicas-to-write", 1)
     with pytest.raises(Unavailable, match="too few replicas") as raised:
@@ -153,8 +153,8 @@ def test_a_lost_reply_is_answered_by_sending_again(proxy):
     assert proxy.dropped == 1
 
 
-def test_a_hurried_link_says_not_sent_only_of_what_cannot_have_run(server, proxy):
-    link = link_to(proxy.url).hurried()
+def test_a_fail_fast_link_says_not_sent_only_of_what_cannot_have_run(server, proxy):
+    link = link_to(proxy.url).fail_fast()
     proxy.drop_next_reply(COUNT.sha.encode())
     assert count(link) == 2
 
@@ -163,16 +163,16 @@ def test_a_hurried_link_says_not_sent_only_of_what_cannot_have_run(server, proxy
         count(link, patience=0)
     assert not isinstance(raised.value, NotSent)
 
-    direct = link_to(server.url).hurried()
+    direct = link_to(server.url).fail_fast()
     assert count(direct) == 4
     server.kill()
     with pytest.raises(NotSent, match="refused"):
         count(direct)
 
 
-def test_hurried_siblings_avoid_a_server_that_one_has_found_silent(server):
+def test_fail_fast_siblings_avoid_a_server_that_one_has_found_silent(server):
     link = link_to(server.url)
-    sibling = link.sibling("{other}").hurried()
+    sibling = link.sibling("{other}").fail_fast()
     assert [count(link), count(sibling)] == [1, 2]
     server.freeze()
     with pytest.raises(Unavailable):

@@ -53,7 +53,7 @@ def test_one_holder_keeps_watch_for_a_timer_and_passes_that_on_when_it_ends(proj
     first, *others = (holder.exchange(Report(), 1).next_due for holder in holders)
     assert min(others) >= first + 1
     leases.recover(store, leases.Death(holders[0].id, "it stopped"))
-    assert holders[1].wait_for_signal(1)
+    assert holders[1].wait_for_wakeup(1)
     assert holders[1].exchange(Report(), 1).next_due == first
 
 

@@ -36,7 +36,7 @@ def test_a_recovery_that_keeps_failing_is_logged_once_and_stops_no_heartbeat(ser
     holder = keeper.new_holder()
     damaged = keeper.store.keys["running"]
     keeper.store.call("SET", damaged, "not a hash")
-    keeper.bury(Death(holder, "it was killed"))
+    keeper.report_death(Death(holder, "it was killed"))
     keeper.start()
     try:
         for _ in range(3):

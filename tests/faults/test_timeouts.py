@@ -429,7 +429,7 @@ def test_a_job_that_is_not_idempotent_is_not_retried_after_a_timeout(project):
 
 PAUSED_AT_THE_TIMEOUT = """
         import pathlib, socket
-        from jobqueue.worker.execution import interrupting
+        from jobqueue.worker.execution.slots import interrupting
 
         def raise_and_pause(*arguments, raise_in=interrupting.raise_in):
             raise_in(*arguments)

@@ -6,17 +6,17 @@ from jobqueue import Fail, JobTimeout, Release, Retry
 from jobqueue.model.backoff import to_backoff
 from jobqueue.model.error_rules import ErrorRules
 from jobqueue.model.failure import MAX_TRACEBACK, ErrorInfo
-from jobqueue.model.outcomes import History, Policy, Released, decide
+from jobqueue.model.outcomes import Policy, Record, Released, decide
 
 POLICY = Policy(3, to_backoff("1s 2s"), 60, ErrorRules(OSError, FileNotFoundError), True, ())
 
 
-def decision(error, policy=POLICY, **history):
-    return decide(error, ErrorInfo.capture(error), policy, History(**history), now=100)
+def decision(error, policy=POLICY, **record):
+    return decide(error, ErrorInfo.capture(error), policy, Record(**record), now=100)
 
 
 @pytest.mark.parametrize(
-    ("error", "history", "wait", "reason"),
+    ("error", "record", "wait", "reason"),
     [
         (OSError(), {}, 1, None),
         (OSError(), {"tries": 1}, 2, None),
@@ -34,8 +34,8 @@ def decision(error, policy=POLICY, **history):
         (Release(5), {"retry_until": 101}, 0, "expired"),
     ],
 )
-def test_an_error_leads_to_a_wait_or_a_failure(error, history, wait, reason):
-    decided = decision(error, **history)
+def test_an_error_leads_to_a_wait_or_a_failure(error, record, wait, reason):
+    decided = decision(error, **record)
     assert (decided.wait, decided.reason) == (wait, reason)
 
 

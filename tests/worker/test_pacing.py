@@ -3,7 +3,7 @@
 import pytest
 
 from jobqueue.engine.transitions.holder import Reply
-from jobqueue.model.outcomes import History
+from jobqueue.model.outcomes import Record
 from jobqueue.worker.loop import pacing
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
@@ -91,7 +91,7 @@ def test_an_urgent_job_passes_the_waiting_jobs_of_its_own_queue_only():
     loop = ExchangeLoop()
     for claims in (
         [(b"high", b"", None, "high"), (b"first", b"", None, "low"), (b"second", b"", None, "low")],
-        [(b"urgent", b"", History(priority=5), "low")],
+        [(b"urgent", b"", Record(priority=5), "low")],
     ):
         loop.report()
         ids = [claim[0] for claim in claims]

@@ -18,7 +18,7 @@ from django.db import connections
 from django.db.backends.signals import connection_created
 
 from jobqueue.jobs.job import Job
-from jobqueue.worker.execution.tracking import TrackingExecutor
+from jobqueue.worker.execution.slots.tracking import TrackingExecutor
 
 
 class _ThisThread(threading.local):

@@ -1,8 +1,8 @@
 -- Jobs and workflows that other jobs wait for.
 --
--- Such a child has `watchers`, each {id, queue, key}, and sends each of its outcomes to them as a
+-- Such a child has `waiters`, each {id, queue, key}, and sends each of its outcomes to them as a
 -- signal. A job's result is that signal's value. A workflow keeps its results itself, and so stays
--- until its watchers have ended.
+-- until its waiters have ended.
 
 local call = require('base.call')
 local flows = require('workflows.flows')
@@ -16,24 +16,24 @@ local MOST_WAITS_READ = 50
 
 local children = {}
 
--- The caller saves the child. Returns whether the watcher is new.
-function children.add_watcher(child, watcher)
-  child.watchers = child.watchers or {}
-  for _, known in ipairs(child.watchers) do
-    if known.id == watcher.id and known.key == watcher.key then return false end
+-- The caller saves the child. Returns whether the waiter is new.
+function children.add_waiter(child, waiter)
+  child.waiters = child.waiters or {}
+  for _, known in ipairs(child.waiters) do
+    if known.id == waiter.id and known.key == waiter.key then return false end
   end
-  table.insert(child.watchers, watcher)
+  table.insert(child.waiters, waiter)
   return true
 end
 
 -- Returns whether this store has the workflow.
-function children.stop_watching(flow_id, watcher_id)
+function children.remove_waiter(flow_id, waiter_id)
   local flow, others = flows.get(flow_id), {}
   if not flow then return false end
-  for _, watcher in ipairs(flow.watchers or {}) do
-    if watcher.id ~= watcher_id then others[#others + 1] = watcher end
+  for _, waiter in ipairs(flow.waiters or {}) do
+    if waiter.id ~= waiter_id then others[#others + 1] = waiter end
   end
-  flow.watchers = others[1] and others
+  flow.waiters = others[1] and others
   flows.touch(flow)
   return true
 end
@@ -47,7 +47,7 @@ local function culprit(id)
 end
 
 -- `state` is 'succeeded', 'failed' or 'cancelled'.
-function children.tell(child, state, watchers)
+function children.tell(child, state, waiters)
   local outcome, result = {state = state, child = child.id, at = call.now}, nil
   if state == 'failed' then
     outcome.culprit = culprit(child.id)
@@ -56,8 +56,8 @@ function children.tell(child, state, watchers)
     result = redis.call('HGET', notes.key_of(child.id), 'result')
       or require('core.activity').name_of(child)
   end
-  for _, watcher in ipairs(watchers or child.watchers) do
-    mailbox.post(watcher.id, watcher.queue, {key = watcher.key, outcome = outcome, value = result})
+  for _, waiter in ipairs(waiters or child.waiters) do
+    mailbox.post(waiter.id, waiter.queue, {key = waiter.key, outcome = outcome, value = result})
   end
 end
 
@@ -68,7 +68,7 @@ local function let_workflows_go(parent, last_child)
     local wait, id = unpack(redis.call('HMGET', notes.key_of(parent.id),
       'wait:' .. number, 'child:' .. number))
     local is_workflow = wait and string.find(wait, '^workflow:')
-    if is_workflow and not (id and children.stop_watching(id, parent.id)) then return false end
+    if is_workflow and not (id and children.remove_waiter(id, parent.id)) then return false end
   end
   return true
 end

@@ -103,7 +103,7 @@ function mailbox.deliver(to, signal)
   return nil
 end
 
--- Queues a hook job for what a script cannot do itself; see worker/execution/errands.py.
+-- Queues a hook job for what a script cannot do itself; see worker/execution/waits/errands.py.
 -- The notes of the job `id` stay until it has run.
 function mailbox.send_errand(queue, id, errand)
   local job = {id = jobs.new_id(id), queue = queue, notice = {id = id, errand = errand}}

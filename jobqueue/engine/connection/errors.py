@@ -113,8 +113,8 @@ def explain(reply: str, url: Url, address: Address) -> Exception:
         host, _, port = text.split()[1].rpartition(":")
         return Moved(Address(host or address.host, int(port)))
     in_script = _RAISED_IN_SCRIPT.search(reply)
-    if in_script and (buried := _CODE_IN_SCRIPT.search(reply)):
-        code = buried[1]
+    if in_script and (inner_code := _CODE_IN_SCRIPT.search(reply)):
+        code = inner_code[1]
     if code in _TRANSIENT_CODES:
         return Refused(_TRANSIENT_CODES[code])
     if code == "OOM":

@@ -79,7 +79,7 @@ class Link:
         self.failures = 0
         """How often a request has had to be sent again. Redis may have lost writes each time."""
         self._url = url
-        self._is_hurried = False
+        self._fails_fast = False
         self._silent_at: dict[Address, float] = {}
         """When each server that has not answered since last fell silent. Siblings share it."""
         self._slot = slot_of(key)
@@ -116,8 +116,8 @@ class Link:
     ) -> Any:
         """A durable `run` that does not block the event loop. shortcut.py says how."""
         shortcut = self._shortcuts.usable() if self._pid == os.getpid() else None
-        # A hurried link must know whether a request may have run, so it takes no shortcut.
-        if shortcut and shortcut.address == self._replicas.primary and not self._is_hurried:
+        # A link that fails fast must know whether a request may have run, so it takes no shortcut.
+        if shortcut and shortcut.address == self._replicas.primary and not self._fails_fast:
             try:
                 arguments: Command = (len(keys), *keys, *args)
                 return await shortcut.run(script, arguments, before, self._replicas.expected)
@@ -153,15 +153,15 @@ class Link:
         other._start_afresh()
         return other
 
-    def hurried(self) -> "Link":
+    def fail_fast(self) -> "Link":
         """This link, for a caller that can turn to another server.
 
         It raises `NotSent` at the first failure that shows a request to have had no effect. A
         request that may have run is sent again as usual.
         """
-        twin = copy.copy(self)
-        twin._is_hurried = True
-        return twin
+        other = copy.copy(self)
+        other._fails_fast = True
+        return other
 
     def node(self) -> str:
         """The address of the primary, as far as it is known."""
@@ -218,7 +218,7 @@ class Link:
             # Time that went into the caller's own work was no wait for Redis.
             worked = min(seconds_worked(), _MOST_ADDED_FOR_WORK)
             deadline, added = deadline + worked - added, worked
-            if self._is_hurried and not may_have_run:
+            if self._fails_fast and not may_have_run:
                 raise NotSent(*self._unavailable(failure).args)
             if isinstance(failure, Absent) and self._url.kind in ("plain", "unix"):
                 # No failover will help, and most often Redis was never started.
@@ -266,15 +266,15 @@ class Link:
         return reply
 
     def _wire_to(self, address: Address, deadline: float) -> Wire:
-        """A hurried link sends nothing into a connection that is likely to swallow it."""
-        if self._is_hurried and (silent_at := self._silent_at.get(address)):
+        """A link that fails fast sends nothing into a connection that is likely to swallow it."""
+        if self._fails_fast and (silent_at := self._silent_at.get(address)):
             if time.monotonic() < silent_at + _AVOID_SILENT_FOR:
                 raise Transient(f"{address} has stopped answering")
             return self._dialer.open(address, BRIEF)
         try:
             while True:
                 wire = self._idle.pop()
-                if wire.address == address and not (self._is_hurried and wire.is_closed):
+                if wire.address == address and not (self._fails_fast and wire.is_closed):
                     return wire
                 wire.close()
         except IndexError:

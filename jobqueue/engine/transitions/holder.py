@@ -15,11 +15,11 @@ from jobqueue.engine.connection.link import Rejected
 from jobqueue.engine.queries.note_queries import TIME_DIGITS, read_note, read_notes, steps_in
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
-from jobqueue.engine.transitions.outcomes import history_of, outcome_of
+from jobqueue.engine.transitions.outcomes import outcome_of, read_record
 from jobqueue.history import packing as history
 from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, History, Skipped
+from jobqueue.model.outcomes import Cancelled, Decision, Errored, Record, Skipped
 
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
@@ -28,8 +28,8 @@ _TIMERS_AT_THE_LATEST = 30
 _TIMERS_NOT_CHECKED = -1
 _PAUSE_AFTER_AN_ERROR = 0.1
 
-Claim = tuple[bytes, bytes, History | None, str, int]
-"""A claimed job: its id, body, history (None if it has none), queue, and when it got ready."""
+Claim = tuple[bytes, bytes, Record | None, str, int]
+"""A claimed job: its id, body, record (None if it has none), queue, and when it got ready."""
 
 
 class LeaseLost(JobQueueError):
@@ -147,8 +147,8 @@ class Holder:
         self.probes: Sequence[str] = ()
         """The templates of the breakers whose `probe` functions this process can call."""
         self.calls = 0
-        self.on_signal: Callable[[], None] = lambda: None
-        """For a holder that learns of work outside `wait_for_signal`."""
+        self.on_wakeup: Callable[[], None] = lambda: None
+        """For a holder that learns of work outside `wait_for_wakeup`."""
         self._constants: Request = {"holder": id, "lease": milliseconds(lease)}
         self._constants |= {"alone": True} if alone else {}
         self._unpublished: Request | None = None
@@ -220,8 +220,8 @@ class Holder:
         """`size` is the whole namespace's."""
         self._history = history.bounds(age, size // self.store.count)
 
-    def wait_for_signal(self, seconds: float) -> bool:
-        """Blocks until there may be work. A lost signal costs only time, as holders also poll."""
+    def wait_for_wakeup(self, seconds: float) -> bool:
+        """Blocks until there may be work. A lost wake-up costs only time, as holders also poll."""
         keys = self.store.keys
         wake_keys = [keys.wake(queue) for queue in self.served] or [keys["wake"]]
         try:
@@ -297,11 +297,11 @@ class Holder:
         ids: list[bytes] = []
         claims: list[Claim] = []
         for queue, group_ids, bodies, states, ready_times in groups:
-            histories: list[History | None] = [None] * len(group_ids)
+            records: list[Record | None] = [None] * len(group_ids)
             for i in range(0, len(states), 2):
-                histories[states[i]] = history_of(loads(states[i + 1]), cipher_of(self.store))
+                records[states[i]] = read_record(loads(states[i + 1]), cipher_of(self.store))
             ids += group_ids
-            claims += zip(group_ids, bodies, histories, repeat(queue.decode()), ready_times)
+            claims += zip(group_ids, bodies, records, repeat(queue.decode()), ready_times)
         if self.weights and groups:
             self._count_usage(self.weights, groups)
 

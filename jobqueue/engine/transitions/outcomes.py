@@ -10,15 +10,15 @@ from jobqueue.model.outcomes import (
     Decision,
     Errored,
     Expired,
-    History,
     Parked,
+    Record,
     Released,
     Separated,
 )
 
 
 def outcome_of(id: bytes, decision: Decision, cipher: Cipher) -> Request:
-    """The action is a function of lua/core/settle.lua."""
+    """The action is a function of lua/holders/settle.lua."""
     if isinstance(decision, Released):
         return {
             "id": id,
@@ -67,11 +67,11 @@ def _error(decision: Errored, cipher: Cipher) -> Request:
     return error
 
 
-def history_of(state: dict[str, Any], cipher: Cipher) -> History:
+def read_record(state: dict[str, Any], cipher: Cipher) -> Record:
     if error := state.get("notice", {}).get("error"):
         error["message"] = cipher.show(error["message"])
     retries = [event["at"] for event in state.get("events", ()) if event["kind"] == "retried"]
-    return History(
+    return Record(
         tries=state.get("tries", 0),
         max_tries=state.get("max_tries"),
         timeout=state.get("timeout", 0) / 1000 or None,
@@ -85,14 +85,14 @@ def history_of(state: dict[str, Any], cipher: Cipher) -> History:
         has_journal=state.get("has_journal", False),
         cancelling="cancelling" in state,
         unreadable_since=state.get("unreadable", {}).get("since", 0) / 1000 or None,
-        announces=state.get("notice"),
+        notice=state.get("notice"),
         admitted_by=state.get("guards"),
         has_costs="costs" in state,
         lead=state["gather"].get("lead") if "gather" in state else None,
         priority=state.get("priority", 0),
         workflow=state.get("flow") or state.get("callback_of"),
         position=state.get("position"),
-        passes_result="watchers" in state or ("results" in state and "flow" in state),
+        passes_result="waiters" in state or ("results" in state and "flow" in state),
         claimed_at=state.get("since", 0),
         retried_at=retries[-1] if retries else 0,
         place=state["moving"]["to"] if "moving" in state else state.get(PLACE),

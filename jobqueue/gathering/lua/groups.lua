@@ -14,8 +14,8 @@ local bodies = require('core.bodies')
 local call = require('base.call')
 local lines = require('ready.lines')
 local parked = require('guards.parked')
-local signals = require('base.signals')
 local waits = require('core.waits')
+local wakeups = require('base.wakeups')
 
 -- A call's budget of bytes also bounds a group. With less than this left, the next call takes it.
 local BYTES_TO_BEGIN = 3 * 1024 * 1024
@@ -41,7 +41,7 @@ function groups.offer(line, first_parked_at)
   line.offered = line.size >= line.group_size or due <= call.now
   if line.offered then return nil end
   if not call.is_exchange and line.created_at == call.now then
-    signals.set(line.queue, true) -- So that a worker learns of the timer.
+    wakeups.set(line.queue, true) -- So that a worker learns of the timer.
   end
   return due
 end

@@ -3,7 +3,7 @@
 local admission = require('guards.admission')
 local call = require('base.call')
 local guards = require('guards.guards')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 local jobs = require('core.jobs')
 
 local asking = {}

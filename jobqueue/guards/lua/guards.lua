@@ -25,10 +25,10 @@ local TROUBLE = {recovering = 1e12, open = 2e12}
 local guards = {}
 
 local function module_of(kind)
-  if kind == 'breaker' then return require('guards.breaker') end
-  if kind == 'budget' then return require('guards.budget') end
-  if kind == 'concurrency' then return require('guards.concurrency') end
-  if kind == 'rate' then return require('guards.rate') end
+  if kind == 'breaker' then return require('guards.kinds.breaker') end
+  if kind == 'budget' then return require('guards.kinds.budget') end
+  if kind == 'concurrency' then return require('guards.kinds.concurrency') end
+  if kind == 'rate' then return require('guards.kinds.rate') end
   return nil
 end
 

@@ -121,7 +121,7 @@ function parked.keeper_of_last_try(job)
   local line = job.gate and records.read(keys.lines, job.gate) or {}
   local is_at_breaker = line.is_last_try and string.find(line.guard or '', '^breaker:')
   local guard = is_at_breaker and records.read(keys.guards, line.guard)
-  local until_time = guard and require('guards.breaker').last_try_at(guard, job)
+  local until_time = guard and require('guards.kinds.breaker').last_try_at(guard, job)
   return until_time and guard, until_time
 end
 

@@ -31,7 +31,7 @@ function saving.renew()
   if redis.call('SISMEMBER', keys.paused, line.queue) == 1 then return 0 end
   if line.offered then
     local ids, slots = require('guards.claiming').take(line, 1)
-    require('core.holding').give(line.queue, ids)
+    require('holders.holding').give(line.queue, ids)
     require('base.visits').run()
     return slots
   end

@@ -1,19 +1,19 @@
 -- What operators do to guards, through scripts/control.lua. A change wakes the workers, since it
 -- is they who fire a breaker's events and act on every guard's timers.
 
-local breaker = require('guards.breaker')
+local breaker = require('guards.kinds.breaker')
 local call = require('base.call')
 local guards = require('guards.guards')
 local keys = require('base.keys')
 local records = require('base.records')
-local signals = require('base.signals')
+local wakeups = require('base.wakeups')
 
 local switches = {}
 
 -- The breaker, even if no job has used it lately.
 local function breaker_to_switch(id)
   local guard = guards.get(id, (records.read(keys.guard_settings, id) or {}).spec)
-  if guard then signals.set_for_every_queue() end
+  if guard then wakeups.set_for_every_queue() end
   return guard
 end
 
@@ -46,7 +46,7 @@ function switches.limit(id)
   local guard = guards.get(id)
   local may_be_template = not guard and string.find(id, '{', 1, true)
   if may_be_template then require('guards.review').start() end
-  if may_be_template or (guard and guard.parked > 0) then signals.set_for_every_queue() end
+  if may_be_template or (guard and guard.parked > 0) then wakeups.set_for_every_queue() end
   return true
 end
 

@@ -179,7 +179,7 @@ function segments.append(line, bodies, outcome, ids, large)
 end
 
 -- Drops the oldest quarter, to make room in a full Redis. Returns false if nothing was left.
-function segments.shed()
+function segments.drop_oldest()
   local closed = redis.call('LLEN', keys.ended_segments)
   for _ = 1, math.ceil(closed / 4) do
     delete(cjson.decode(redis.call('RPOP', keys.ended_segments)))

@@ -10,7 +10,7 @@ local request = call.request
 local partitions = {}
 
 local function take_out(job)
-  if job.state == 'running' then return require('core.holding').take_back({job}) end
+  if job.state == 'running' then return require('holders.holding').take_back({job}) end
   if job.state == 'failed' then return require('core.failures').remove(job) end
   require('core.waits').leave(job)
 end

@@ -5,7 +5,7 @@
 
 local keys = require('base.keys')
 local records = require('base.records')
-local unique = require('core.unique')
+local unique = require('keyed.unique')
 
 local function lock_of_predecessor(id)
   local old, converted = records.read(keys['old:states'], id), records.read(keys.records, id)

@@ -1,1 +1,1 @@
-"""Running one job, and stopping it."""
+"""One job's run, from its stored body to its outcome. Start at executor.py."""

@@ -27,10 +27,10 @@ _SIGNAL_REMEDY = (
 
 async def end_with_error(error: BaseException, run: Run, runner: Runner) -> None:
     """Sets `run.decision`, and tells the log and the listeners."""
-    if run.stand_in:
+    if run.reporter:
         return
     if run.job is None and issubclass(type(error), Exception):
-        if not run.history.cancelling:
+        if not run.record.cancelling:
             run.decision = unreadable.decide(run, runner)
             return
         error = JobCancelled()
@@ -78,14 +78,14 @@ def _decide(error: BaseException, run: Run, runner: Runner) -> tuple[ErrorInfo, 
         info = describe_by_type(error)
     now = run.plan.now()
     try:
-        return info, runner.call(partial(decide, error, info, policy, run.history, now), timeout)
+        return info, runner.call(partial(decide, error, info, policy, run.record, now), timeout)
     except BaseException as raised:
         trouble = run.describe(raised).traceback
     log.error("retry_on, fail_on or backoff raised; using the defaults", exception=trouble)
     policy = replace(policy, rules=ErrorRules(), backoff=exponential())
     kinds = [kind for kind in (JobTimeout, Fail) if issubclass(type(error), kind)]
     harmless = kinds[0]() if kinds else Exception()
-    return info, decide(harmless, info, policy, run.history, now)
+    return info, decide(harmless, info, policy, run.record, now)
 
 
 def _with_remedy(info: ErrorInfo) -> ErrorInfo:

@@ -20,12 +20,13 @@ from jobqueue.jobs.job import UnreadableJob
 from jobqueue.model import clock
 from jobqueue.model.body import CorruptBody, UnreadableBody
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import History, Policy
+from jobqueue.model.outcomes import Policy, Record
 from jobqueue.worker import logs
-from jobqueue.worker.execution import errands, gathering, guarding, hooks, stages
+from jobqueue.worker.execution import gathering, guarding, hooks, stages
 from jobqueue.worker.execution.errors import end_with_error
 from jobqueue.worker.execution.journals import RunningJournal
-from jobqueue.worker.execution.run import HOOK_TIMEOUT, NO_HISTORY, Pipeline, Plan, Run, Runner
+from jobqueue.worker.execution.run import HOOK_TIMEOUT, NO_RECORD, Pipeline, Plan, Run, Runner
+from jobqueue.worker.execution.waits import errands
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _SHORTEST_SIDE_TIMEOUT = 5.0
@@ -88,12 +89,12 @@ class Executor:
             self._plans, self._planned_with = {}, [list(each) for each in _ADDED_BY_THE_APP]
         header = run.body[: run.body.find(b"\n")]
         plan = self._plans.get(header) or self._plan_for(header)
-        if run.history.max_tries or run.history.timeout:
-            plan = _with_own_limits(plan, run.history)
+        if run.record.max_tries or run.record.timeout:
+            plan = _with_own_limits(plan, run.record)
         run.plan = plan
         run.job_name = plan.job_name
         run.is_last = run.number >= plan.last_try
-        if run.history is NO_HISTORY:
+        if run.record is NO_RECORD:
             run.pipeline, run.is_async = plan.without_record, plan.definition.is_async
         elif run.members:
             run.pipeline, run.is_async = partial(gathering.perform, self), plan.definition.is_async
@@ -164,11 +165,11 @@ def drive(steps: Coroutine[Any, Any, None]) -> None:
         raise RuntimeError("a sync job's stages tried to suspend")
 
 
-def _with_own_limits(plan: Plan, history: History) -> Plan:
+def _with_own_limits(plan: Plan, record: Record) -> Plan:
     """For a job that was dispatched with `tries` or `timeout`."""
-    tries, timeout = history.max_tries or plan.policy.tries, history.timeout or plan.policy.timeout
+    tries, timeout = record.max_tries or plan.policy.tries, record.timeout or plan.policy.timeout
     policy = replace(plan.policy, tries=tries, timeout=timeout)
-    last_try = history.max_tries or plan.last_try
+    last_try = record.max_tries or plan.last_try
     return replace(plan, policy=policy, last_try=last_try, side_timeout=_side_timeout(policy))
 
 

@@ -49,7 +49,7 @@ async def perform(executor: Performer, run: Run, runner: Runner) -> None:
     members = await each(members, partial(_keep_if_alike, gather, [], len(members)))
     members = await _ask_guards(members, each)
     members = await each(members, stages.chain(_start(group.plan.definition), _go_on))
-    if members and not group.stand_in:
+    if members and not group.reporter:
         outcomes = dict(zip(members, await _call(group, members, runner), strict=True))
         group.seconds = clock.monotonic() - began
         await each(members, stages.chain(_END, partial(_deliver, outcomes)))
@@ -91,7 +91,7 @@ async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
 
     async def ask_alike(run: Run, runner: Runner) -> None:
         costs = {"costs": guarding.costs_of(run)} if "costs" in request else {}
-        run.guard_request = request | costs | {"lead": run.history.lead}
+        run.guard_request = request | costs | {"lead": run.record.lead}
 
     await each(members, ask_alike)
     return []

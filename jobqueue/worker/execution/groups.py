@@ -20,7 +20,7 @@ class Group(Run):
 
     def __init__(self, lead: str, members: list[Run]) -> None:
         first = members[0]
-        super().__init__(lead.encode(), first.body, first.history, first.queue, first.ready_at)
+        super().__init__(lead.encode(), first.body, first.record, first.queue, first.ready_at)
         self.arrived_at = first.arrived_at
         self.members = members
         self.in_call: list[Run] = []
@@ -44,12 +44,12 @@ class Group(Run):
         for member in self.in_call:
             member.spent(units / len(self.in_call))
 
-    def make_stand_in(self, interruption: BaseException, seconds: float) -> Run | None:
-        stand_in = super().make_stand_in(interruption, seconds)
-        if isinstance(stand_in, Group):
-            copies = (member.make_stand_in(interruption, seconds) for member in self.members)
-            stand_in.members = [copy for copy in copies if copy]
-        return stand_in
+    def make_reporter(self, interruption: BaseException, seconds: float) -> Run | None:
+        reporter = super().make_reporter(interruption, seconds)
+        if isinstance(reporter, Group):
+            copies = (member.make_reporter(interruption, seconds) for member in self.members)
+            reporter.members = [copy for copy in copies if copy]
+        return reporter
 
     def revise(self, member: Run, decision: Errored) -> Errored:
         """Any of the jobs may have caused the call's error, so that fails none of them for good."""
@@ -64,7 +64,7 @@ class Group(Run):
 def grouped(runs: list[Run]) -> list[Run]:
     """With a group in place of the runs that share a call, which Redis gives one after another."""
     found: list[Run] = []
-    for lead, alike in groupby(runs, lambda run: run.history.lead):
+    for lead, alike in groupby(runs, lambda run: run.record.lead):
         members = list(alike)
         found += [Group(lead, members)] if lead else members
     return found

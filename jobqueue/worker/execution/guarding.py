@@ -12,9 +12,9 @@ from jobqueue.jobs.definition import Definition, all_guards
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import Errored, History, Policy, Released, next_redrive
+from jobqueue.model.outcomes import Errored, Policy, Record, Released, next_redrive
 from jobqueue.model.signals import Fail, Throttled
-from jobqueue.worker.execution.run import NO_HISTORY, Caller, Run
+from jobqueue.worker.execution.run import NO_RECORD, Caller, Run
 
 PROBE_TIMEOUT = 10.0
 
@@ -22,14 +22,14 @@ PROBE_TIMEOUT = 10.0
 def guard_request(run: Run) -> Request | None:
     """What the run has to ask, or None if it has passed just these guards on being claimed."""
     costs = costs_of(run) if run.plan.definition.costs else None
-    if run.history is NO_HISTORY and run.plan.first_guard_request:
+    if run.record is NO_RECORD and run.plan.first_guard_request:
         request = run.plan.first_guard_request
     else:
-        specs, passed = _specs(run, run.plan.definition.guards), run.history.admitted_by
-        has_paid = run.history.has_costs == bool(costs)
+        specs, passed = _specs(run, run.plan.definition.guards), run.record.admitted_by
+        has_paid = run.record.has_costs == bool(costs)
         if passed is not None and {spec["id"] for spec in specs} == set(passed) and has_paid:
             return None
-        request = _request(specs, run.plan.policy, run.history)
+        request = _request(specs, run.plan.policy, run.record)
     return request | {"costs": costs} if costs else request
 
 
@@ -43,7 +43,7 @@ def costs_of(run: Run) -> dict[str, float]:
 
 
 def note_for_limits(run: Run, kind: Literal["spent", "throttled"], **details: float) -> Note | None:
-    """For guards/lua/feedback.lua. None if the job has no rate limit."""
+    """For guards/lua/kinds/feedback.lua. None if the job has no rate limit."""
     limits = [guard for guard in run.plan.definition.guards if isinstance(guard, RateLimit)]
     if not limits or run.job is None:
         return None
@@ -76,14 +76,14 @@ def first_guard_request(definition: Definition, policy: Policy) -> Request | Non
     is_keyed = any(guard.name.fields for guard in definition.guards) or definition.partitioning.key
     if is_keyed or not definition.guards:
         return None
-    return _request(specs_for(None, definition.guards), policy, NO_HISTORY)
+    return _request(specs_for(None, definition.guards), policy, NO_RECORD)
 
 
-def _request(specs: list[Request], policy: Policy, history: History) -> Request:
+def _request(specs: list[Request], policy: Policy, record: Record) -> Request:
     request: Request = {"guards": specs}
     if policy.tries is not None:
-        request["tries_left"] = max(1, policy.tries - history.tries)
-    if (redrive := next_redrive(policy, history)) is not None:
+        request["tries_left"] = max(1, policy.tries - record.tries)
+    if (redrive := next_redrive(policy, record)) is not None:
         request["redrive"] = milliseconds(redrive)
     return request
 

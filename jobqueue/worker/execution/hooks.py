@@ -42,7 +42,7 @@ async def announce(holder: Holder, run: Run, runner: Runner) -> None:
     _decode_for_hooks(run, runner)
     if run.decision is not None:
         return
-    failure: Any = run.history.announces
+    failure: Any = run.record.notice
     id, number = failure["id"].encode(), max(1, failure["attempts"])
     attempt = Attempt(id, run.job_name, run.queue, number, True, run.carried)
     attempt.reason = Reason(failure["reason"])
@@ -66,7 +66,7 @@ async def announce(holder: Holder, run: Run, runner: Runner) -> None:
 def announced_error(run: Run, holder: Holder) -> BaseException:
     """What a hook job's hooks get: the exception itself, if it was raised in this process."""
     if run.error is None:
-        failure: Any = run.history.announces
+        failure: Any = run.record.notice
         error, reason = failure["error"], Reason(failure["reason"])
         if reason is Reason.TIMEOUT:
             run.error = JobTimeout(error["message"])
@@ -95,7 +95,7 @@ def _decode_for_hooks(run: Run, runner: Runner) -> None:
 
 def _failure_hooks(run: Run) -> list[Callable[[BaseException], Any]]:
     listeners = [partial(listener, run.job) for listener in events.listeners["failed"]]
-    if run.job.__definition__.has_failure_hook and run.history.crashes < _CRASHES_TO_SKIP_OWN_HOOK:
+    if run.job.__definition__.has_failure_hook and run.record.crashes < _CRASHES_TO_SKIP_OWN_HOOK:
         return [run.job.failed, *listeners]
     return [*listeners]
 

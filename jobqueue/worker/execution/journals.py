@@ -21,9 +21,9 @@ from jobqueue.model.failure import storable
 from jobqueue.model.signals import Fail
 from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
-from jobqueue.worker.execution.children import Children
 from jobqueue.worker.execution.run import Run
-from jobqueue.worker.execution.waiting import Waits, refuse_wrong_place
+from jobqueue.worker.execution.waits.children import Children
+from jobqueue.worker.execution.waits.waiting import Waits, refuse_wrong_place
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _T = TypeVar("_T")
@@ -79,7 +79,7 @@ class RunningJournal(PastJournal):
     """What it stores goes with the worker's next call to Redis; loop/notes.py says when."""
 
     def __init__(self, run: Run, holder: Holder, loop: ExchangeLoop) -> None:
-        super().__init__(run.id, run, holder, is_loaded=not run.history.has_journal)
+        super().__init__(run.id, run, holder, is_loaded=not run.record.has_journal)
         self._run = run
         self._loop = loop
         self._has_progress = False
@@ -113,11 +113,11 @@ class RunningJournal(PastJournal):
         return Children(self._run, self.waits(), self._holder.store, self.read, self.store)
 
     def workflow_ref(self) -> WorkflowRef | None:
-        id = self._run.history.workflow
+        id = self._run.record.workflow
         return WorkflowRef(id, self._holder.store) if id else None
 
     def workflow_reader(self) -> WorkflowReader | None:
-        id, position = self._run.history.workflow, self._run.history.position
+        id, position = self._run.record.workflow, self._run.record.position
         return WorkflowReader(self._holder.store, id, position, self.read) if id else None
 
     def record_progress(self, done: float, total: float, text: str | None) -> None:

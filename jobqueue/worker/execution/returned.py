@@ -20,7 +20,7 @@ def refuse_undone_work(result: object, run: Run) -> None:
     if type(result) in _PLAIN_TYPES:
         return
     # Storing a result reads a generator to its end.
-    is_kept = run.plan.definition.keep_result or run.history.passes_result
+    is_kept = run.plan.definition.keep_result or run.record.passes_result
     is_unread = isinstance(result, GeneratorType) and getgeneratorstate(result) == GEN_CREATED
     if is_unread and not is_kept:
         raise Fail(

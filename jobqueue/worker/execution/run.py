@@ -22,15 +22,15 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import JobTimeout
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.masking import MASK, Secrets
-from jobqueue.model.outcomes import Decision, Errored, History, Parked, Policy
+from jobqueue.model.outcomes import Decision, Errored, Parked, Policy, Record
 from jobqueue.model.tracebacks import name_of
 from jobqueue.payload.secrets import secrets_of
 from jobqueue.watching.lines import UnsentLines
-from jobqueue.worker.execution.spawned import Spawned
+from jobqueue.worker.execution.slots.spawned import Spawned
 
-NO_HISTORY = History()
+NO_RECORD = Record()
 HOOK_TIMEOUT = 60.0
-_OUR_PACKAGES = (__package__, "jobqueue.jobs")
+_OUR_PACKAGES = (__package__, f"{__package__}.slots", f"{__package__}.waits", "jobqueue.jobs")
 
 set_attempt: Callable[[Job, Attempt], None] = vars(Job)["__attempt__"].__set__
 # Past any property or `__setattr__` of an exception's own class.
@@ -96,7 +96,6 @@ class Run(Attempt):
         "group",
         "guard_request",
         "has_notes_due",
-        "history",
         "is_admitted",
         "is_async",
         "is_cancelled",
@@ -105,23 +104,24 @@ class Run(Attempt):
         "pipeline",
         "plan",
         "ready_at",
+        "record",
+        "reporter",
         "seconds",
         "spawned",
-        "stand_in",
         "started_at",
         "unsent_notes",
         "waits_for_redis",
     )
 
     def __init__(
-        self, id: bytes, body: bytes, history: History | None, queue: str, ready_at: int
+        self, id: bytes, body: bytes, record: Record | None, queue: str, ready_at: int
     ) -> None:
         self.ready_at = ready_at
         self.id = id
         self.body = body
-        self.history = history = history or NO_HISTORY
+        self.record = record = record or NO_RECORD
         self.queue = queue
-        self.number = history.tries + 1
+        self.number = record.tries + 1
         self._journal = self.carried = self.reason = None
 
         self.arrived_at = 0.0
@@ -147,10 +147,10 @@ class Run(Attempt):
         self.is_cancelled = False
         self.spawned: Spawned | None = None
 
-        self.stand_in: Run | None = None
+        self.reporter: Run | None = None
         """If it has got stuck: the copy that reports its outcome for it."""
         self.is_overrun = False
-        """Whether this is a `stand_in` whose run got stuck before it had an outcome."""
+        """Whether this is a `reporter` whose run got stuck before it had an outcome."""
 
         self.decision: Decision | None = None
         """How it ended; None for a success."""
@@ -168,28 +168,28 @@ class Run(Attempt):
     @property
     def is_hook_job(self) -> bool:
         """Whether this is the job that runs the hooks for another job's failure, or an errand."""
-        return self.history.announces is not None
+        return self.record.notice is not None
 
     @property
     def is_errand(self) -> bool:
-        return "errand" in (self.history.announces or ())
+        return "errand" in (self.record.notice or ())
 
     @property
     def parked(self) -> Parked | None:
         return self._journal.parked if self._journal else None
 
-    def make_stand_in(self, interruption: BaseException, seconds: float) -> "Run | None":
+    def make_reporter(self, interruption: BaseException, seconds: float) -> "Run | None":
         """A hook job gets none: it has hooks left to call, and runs again if it is killed."""
         if self.is_hook_job or not self.plan.definition.is_runnable:
             return None
-        stand_in = copy(self)
-        stand_in.spawned = None
+        reporter = copy(self)
+        reporter.spawned = None
         has_succeeded = self.seconds is not None and self.error is None
-        stand_in.is_overrun = self.decision is None and not has_succeeded
-        if stand_in.is_overrun:
-            stand_in.error, stand_in.seconds, stand_in.is_async = interruption, seconds, False
-        self.stand_in = stand_in
-        return stand_in
+        reporter.is_overrun = self.decision is None and not has_succeeded
+        if reporter.is_overrun:
+            reporter.error, reporter.seconds, reporter.is_async = interruption, seconds, False
+        self.reporter = reporter
+        return reporter
 
     def track_spawned(self) -> Spawned:
         if self.spawned is None:
@@ -225,8 +225,8 @@ class Run(Attempt):
         return middleware.around(self.job, self.plan.layers, on_loop)()
 
     def stop_if_timed_out(self) -> None:
-        """For a run that was stuck, and goes on after its stand-in has reported a timeout."""
-        if self.stand_in and self.stand_in.is_overrun:
+        """For a run that was stuck, and goes on after its reporter has reported a timeout."""
+        if self.reporter and self.reporter.is_overrun:
             raise JobTimeout
 
     def describe(self, error: BaseException) -> ErrorInfo:

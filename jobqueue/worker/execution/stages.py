@@ -54,28 +54,28 @@ async def bind_log_fields(rest: Pipeline, run: Run, runner: Runner) -> Any:
 
 async def resume(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """Acts on the job's record, which may say that it is over before it starts."""
-    history, policy, now = run.history, run.plan.policy, run.plan.now()
-    if history.cancelling:
+    record, policy, now = run.record, run.plan.policy, run.plan.now()
+    if record.cancelling:
         raise JobCancelled
-    if history.timed_out:
+    if record.timed_out:
         raise timeout_error(policy.timeout, ", and its process was killed")
-    if history.start_by and now > history.start_by:
+    if record.start_by and now > record.start_by:
         run.decision = Expired()
         return None
-    if history.has_run and history.retry_until and now > history.retry_until:
+    if record.has_run and record.retry_until and now > record.retry_until:
         info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
-        run.decision = out_of_time(info, policy, history)
+        run.decision = out_of_time(info, policy, record)
         return None
-    if history.has_journal and run.is_async:
+    if record.has_journal and run.is_async:
         await asyncio.to_thread(_journal(run).load)
-    elif history.has_journal:
+    elif record.has_journal:
         _journal(run).load()
     return await rest(run, runner)
 
 
 async def ask_guards(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """The question goes with the next exchange, and the slot is free meanwhile."""
-    if (run.plan.definition.guards or run.history.admitted_by) and not run.is_admitted:
+    if (run.plan.definition.guards or run.record.admitted_by) and not run.is_admitted:
         run.guard_request = guarding.guard_request(run)
         if run.guard_request is not None:
             return None
@@ -124,7 +124,7 @@ async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """
     run.stop_if_timed_out()
     is_idempotent = run.plan.policy.idempotent
-    if run.history.start_by or not is_idempotent:
+    if run.record.start_by or not is_idempotent:
         note = Note(run.id, "started" if is_idempotent else "unrepeatable")
         try:
             if run.is_async:
@@ -132,7 +132,7 @@ async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
             else:
                 _journal(run).store(note)
         except LeaseLost:
-            if not run.history.start_by:
+            if not run.record.start_by:
                 raise
             run.decision = Expired()  # Redis also refuses a start that comes too late.
             return None
@@ -142,7 +142,7 @@ async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
 async def keep_result(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """For `keep_result`, or for the job's parent or workflow. It goes to Redis with the outcome."""
     result, definition = await rest(run, runner), run.plan.definition
-    if definition.keep_result or run.history.passes_result:
+    if definition.keep_result or run.record.passes_result:
         kept = _SKIPPED_RESULT if run.decision else _dump_result(run, result)
         run.keep_note(Note(run.id, "result", kept, keep=definition.keep_result or 0))
     return result
@@ -150,7 +150,7 @@ async def keep_result(rest: Pipeline, run: Run, runner: Runner) -> Any:
 
 async def handle(run: Run, runner: Runner) -> Any:
     """The last stage: the job's `handle` within its middleware, under the job's timeout."""
-    if run.stand_in:
+    if run.reporter:
         raise JobTimeout  # It got stuck in an earlier stage, and its timeout is recorded.
     plan = run.plan
     call = partial(run.handle, runner.on_loop) if plan.layers else run.handle

@@ -29,13 +29,13 @@ def decide(run: Run, runner: Runner) -> Released | Errored:
         problem = UnreadableBody(f"decoding it raised {type(error).__name__}")
     with suppress(UnreadableBody, CorruptBody):
         run.job_name = read_header(run.body.partition(b"\n")[0])[0]
-    history, now = run.history, run.plan.now()
-    waited = now - (history.unreadable_since or now)
-    announces_it = history.announces and history.announces["reason"] == Reason.UNREADABLE
+    record, now = run.record, run.plan.now()
+    waited = now - (record.unreadable_since or now)
+    announces_it = record.notice and record.notice["reason"] == Reason.UNREADABLE
     # A hook job cannot fail and be retried, so it waits for an encryption key however long.
     may_wait = waited < UNREADABLE_FOR or (run.is_hook_job and isinstance(problem, SealedBody))
     if isinstance(problem, UnreadableBody) and may_wait and not announces_it:
-        if history.unreadable_since is None:
+        if record.unreadable_since is None:
             log.warning(f"put back for another worker: {problem}")
         return Released(_wait(waited), unreadable=str(problem)[:_LONGEST_REASON])
     info = ErrorInfo("Unreadable", ErrorInfo.capture(problem).message)

@@ -20,9 +20,9 @@ from jobqueue.model.log import log
 from jobqueue.model.outcomes import Released
 from jobqueue.worker import logs
 from jobqueue.worker.execution.executor import Executor
-from jobqueue.worker.execution.pool import Pool
-from jobqueue.worker.execution.probing import Prober
-from jobqueue.worker.execution.watchdog import TICK, Watchdog
+from jobqueue.worker.execution.slots.pool import Pool
+from jobqueue.worker.execution.slots.probing import Prober
+from jobqueue.worker.execution.slots.watchdog import TICK, Watchdog
 from jobqueue.worker.loop.exchange import Delays, ExchangeLoop
 from jobqueue.worker.loop.pacing import CALL_EVERY, Pace
 from jobqueue.worker.loop.wakeups import POLL, AutoResetEvent, Wakeups
@@ -130,7 +130,7 @@ class Child:
         return self._loop.held <= self._watchdog.hopeless_jobs()
 
     def _has_reason_to_call(self) -> bool:
-        if self._wakeups.signalled or clock.monotonic() >= self._wake_at():
+        if self._wakeups.has_come or clock.monotonic() >= self._wake_at():
             return True
         if self._loop.pending and clock.time() >= self._pool.start_before:
             return True  # They start only once the lease is known to hold.
@@ -141,13 +141,13 @@ class Child:
         return self._pool.has_room and (self._loop.has_news or self._want() > 0)
 
     def _sleep(self) -> None:
-        """A signal wakes one worker only, so it listens only while it has room for a job."""
+        """A wake-up reaches one worker only, so it listens only while it has room for a job."""
         loop, pool = self._loop, self._pool
         polls = self._pace.is_polling or self._alone or clock.monotonic() < self._claims_again_at
-        awaits_signal = not (self._work_left or polls or self._is_leaving)
-        pool.wants_news_of_idle_slots = self._work_left or awaits_signal
+        awaits_wakeup = not (self._work_left or polls or self._is_leaving)
+        pool.wants_news_of_idle_slots = self._work_left or awaits_wakeup
         if pool.has_room and self._jobs_left > loop.load:
-            if awaits_signal:
+            if awaits_wakeup:
                 pool.wants_news_of_idle_slots = False
                 self._wakeups.listen()
             elif self._has_reason_to_call():
@@ -170,7 +170,7 @@ class Child:
     def _exchange(self) -> bool:
         """False if it has given up on Redis, in order to leave."""
         loop = self._loop
-        self._wakeups.signalled = False
+        self._wakeups.has_come = False
         if self._is_leaving:
             loop.is_stopping = True
         takes_probes = self._prober.has_room and not loop.is_stopping

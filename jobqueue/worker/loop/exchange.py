@@ -27,7 +27,7 @@ from jobqueue.engine.transitions.holder import Probe, Reply, Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Cancelled, Decision, Errored, Skipped
 from jobqueue.worker.execution.groups import grouped
-from jobqueue.worker.execution.run import NO_HISTORY, Run
+from jobqueue.worker.execution.run import NO_RECORD, Run
 from jobqueue.worker.loop.notes import Notes
 from jobqueue.worker.loop.statistics import Statistics
 
@@ -38,8 +38,8 @@ _MOST_HANDED_BACK = 4000
 _MOST_WAITING = 100
 _KEPT_AT_SUCCESS = ("result", "lines", "progress", "spent", "wait")
 _MOST_BYTES = 4 * 1024 * 1024
-_HISTORY_OF_CLAIM = itemgetter(2)
-_LEAD_OF_RUN = attrgetter("history.lead")
+_RECORD_OF_CLAIM = itemgetter(2)
+_LEAD_OF_RUN = attrgetter("record.lead")
 
 
 class Delays(NamedTuple):
@@ -109,8 +109,8 @@ class ExchangeLoop:
         self._overrunning: set[bytes] = set()
         """Runs that go on, and have no slot, although their outcome has been reported."""
         self._stopped: set[bytes] = set()
-        """Such runs that have ended. One may do so before its stand-in has reported."""
-        self._riding: set[bytes] = set()
+        """Such runs that have ended. One may do so before its reporter has reported."""
+        self._sharing_a_slot: set[bytes] = set()
         """The jobs of groups, but for the first of each. They need no slot of their own."""
         self._finished: deque[Run] = deque()
         self._unwanted: list[bytes] = []
@@ -119,7 +119,7 @@ class ExchangeLoop:
     def finish(self, run: Run) -> None:
         """Takes a run that `Executor.perform` is done with."""
         if run.members:
-            self._riding.difference_update(run.ids)
+            self._sharing_a_slot.difference_update(run.ids)
             self._finished.extend(run.members)
         else:
             self._finished.append(run)
@@ -159,7 +159,9 @@ class ExchangeLoop:
     @property
     def load(self) -> int:
         """How many jobs will have or need a slot, once Redis has the current report."""
-        without_slot = len(self.current.leaving) + len(self._overrunning) + len(self._riding)
+        without_slot = (
+            len(self.current.leaving) + len(self._overrunning) + len(self._sharing_a_slot)
+        )
         return len(self.held) - without_slot
 
     @property
@@ -180,7 +182,7 @@ class ExchangeLoop:
                 run.arrived_at = clock.monotonic()
                 self.pending.append(run)
             else:
-                self._riding.difference_update(run.ids)
+                self._sharing_a_slot.difference_update(run.ids)
                 self._unwanted += run.ids
 
     def report(self, most_runs: int = MOST_PER_CALL) -> Report:
@@ -237,7 +239,7 @@ class ExchangeLoop:
         for run in claimed:
             run.arrived_at = now
         if claimed or exchange.report.asking:
-            has_records = any(map(_HISTORY_OF_CLAIM, reply.claims))
+            has_records = any(map(_RECORD_OF_CLAIM, reply.claims))
             self.has_plain_jobs = not has_records and not exchange.report.asking
         if self.has_plain_jobs and not self._has_priorities:
             self.pending.extend(claimed)
@@ -254,14 +256,14 @@ class ExchangeLoop:
         if not any(map(_LEAD_OF_RUN, runs)):
             return runs
         runs = grouped(runs)
-        self._riding.update(member.id for run in runs for member in run.members[1:])
+        self._sharing_a_slot.update(member.id for run in runs for member in run.members[1:])
         return runs
 
     def _add_in_order(self, claimed: list[Run], errors: dict[str, _Failure]) -> None:
         """Hook jobs go first, and an urgent job goes ahead of the others of its queue."""
         for run in claimed:
-            self._has_priorities |= run.history.priority != 0
-            if failure := run.history.announces:
+            self._has_priorities |= run.record.priority != 0
+            if failure := run.record.notice:
                 run.error, failure["received"] = errors.get(failure["id"], (None, []))
                 self.pending.appendleft(run)
             else:
@@ -269,7 +271,7 @@ class ExchangeLoop:
         if self._has_priorities and len(self.pending) > 1:
             runs = self._take_pending()
             by_queue: defaultdict[str, deque[Run]] = defaultdict(deque)
-            for run in sorted(runs, key=lambda run: -run.history.priority):
+            for run in sorted(runs, key=lambda run: -run.record.priority):
                 by_queue[run.queue].append(run)
             self.pending.extend([by_queue[run.queue].popleft() for run in runs])
 
@@ -285,8 +287,8 @@ class ExchangeLoop:
         exchange, report = self.current, self.current.report
         for _ in range(min(len(self._finished), most)):
             run = self._finished.popleft()
-            if run.stand_in:
-                if run.stand_in.is_overrun:
+            if run.reporter:
+                if run.reporter.is_overrun:
                     self._stopped.add(run.id)
                 continue
             if run.seconds is not None:
@@ -338,6 +340,6 @@ class ExchangeLoop:
 
 def _is_plain_success(run: Run) -> bool:
     """A job with no record in Redis holds no key and no guard's room, and is in no workflow."""
-    if run.history is not NO_HISTORY or run.is_admitted or run.guard_request is not None:
+    if run.record is not NO_RECORD or run.is_admitted or run.guard_request is not None:
         return False
-    return run.decision is None and not run.unsent_notes and not run.stand_in
+    return run.decision is None and not run.unsent_notes and not run.reporter

@@ -86,9 +86,9 @@ class PartitionedHolder(Holder):
         super().keep_history(age, size)
         self._history_bounds = age, size
 
-    def wait_for_signal(self, seconds: float) -> bool:
+    def wait_for_wakeup(self, seconds: float) -> bool:
         if not self._shares:
-            return super().wait_for_signal(seconds)
+            return super().wait_for_wakeup(seconds)
         clock.sleep(seconds)  # Each partition has a listener of its own.
         return False
 
@@ -118,7 +118,7 @@ class PartitionedHolder(Holder):
                 holder.calls = self.calls  # It may have been called before there were partitions.
             self._shares.append(_Share(holder, partition, self))
         for share, partition in zip(self._shares, partitions, strict=True):
-            share.partition, share.holder.store = partition, partition.hurried
+            share.partition, share.holder.store = partition, partition.fail_fast
             if self._history_bounds:
                 share.holder.keep_history(*self._history_bounds)
         self._partitions, self._first = partitions, 0
@@ -233,7 +233,7 @@ class _Share:
         """`held` counts the child's jobs from all partitions."""
         if report.asking:
             moving.send_on_asking(self.partition, self.holder.id, report)
-        # Set before the call, so that a signal that comes during it is not overwritten.
+        # Set before the call, so that a wake-up that comes during it is not overwritten.
         self.call_at = clock.monotonic() + POLL
         reply = self.holder.exchange(report, want)
         self.unsent.popleft()
@@ -255,9 +255,9 @@ class _Share:
     def _review_pointers(self) -> None:
         self._review_at = clock.monotonic() + _REVIEW_EVERY
         with suppress(JobQueueError, Repartitioned):  # They come up again.
-            has_more = pointers.review(self.partition.hurried, "ids")
+            has_more = pointers.review(self.partition.fail_fast, "ids")
             if self.partition.number == HOME:
-                has_more |= pointers.review(self.partition.hurried, "names")
+                has_more |= pointers.review(self.partition.fail_fast, "names")
             if has_more:
                 self._review_at = self.call_at = 0
 
@@ -282,11 +282,11 @@ class _Share:
         while self._wanted.wait():
             if not self.is_up:
                 self._await_node()
-            elif not self.holder.wait_for_signal(BLOCK):
+            elif not self.holder.wait_for_wakeup(BLOCK):
                 continue
             self._wanted.clear()
             self.call_at, self.is_up = 0, True
-            self._owner.on_signal()
+            self._owner.on_wakeup()
 
     def _await_node(self) -> None:
         number, has_complained = self.partition.number, False

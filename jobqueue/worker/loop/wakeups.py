@@ -1,4 +1,4 @@
-"""What wakes a child's exchange thread: its own jobs, and Redis's signal that there is work."""
+"""What wakes a child's exchange thread: its own jobs, and Redis's word that there is work."""
 
 import threading
 from queue import Empty, SimpleQueue
@@ -7,7 +7,7 @@ from jobqueue.engine.transitions.holder import Holder
 
 BLOCK = 2.0
 POLL = 3.0
-"""How often an idle child asks for work, in case a wake-up signal was lost."""
+"""How often an idle child asks for work, in case a wake-up was lost."""
 
 
 class AutoResetEvent:
@@ -32,25 +32,25 @@ class AutoResetEvent:
 
 
 class Wakeups:
-    """A signal wakes one worker only, so a child listens only when it has room for a job."""
+    """A wake-up reaches one worker only, so a child listens only when it has room for a job."""
 
     def __init__(self, holder: Holder, news: AutoResetEvent) -> None:
-        self.signalled = False
+        self.has_come = False
         """Set here, and cleared by the exchange thread before it asks for work."""
         self._holder = holder
         self._news = news
         self._wanted = threading.Event()
-        holder.on_signal = self._signal
+        holder.on_wakeup = self._wake
 
     def listen(self) -> None:
         self._wanted.set()
 
     def run(self) -> None:
         while self._wanted.wait():
-            if self._holder.wait_for_signal(BLOCK):
+            if self._holder.wait_for_wakeup(BLOCK):
                 self._wanted.clear()
-                self._signal()
+                self._wake()
 
-    def _signal(self) -> None:
-        self.signalled = True
+    def _wake(self) -> None:
+        self.has_come = True
         self._news.set()

@@ -87,7 +87,7 @@ class Keeper:
         self.nudge()
         return holder
 
-    def bury(self, death: Death) -> None:
+    def report_death(self, death: Death) -> None:
         self.deaths.append(death)
         self.nudge()
 
@@ -125,7 +125,7 @@ class Keeper:
 
     def _partitions(self) -> list[Partition]:
         """Each has leases of its own, and one that is down must not hold up the others."""
-        return [each.hurried for each in self.store.partitions] or [self.store]
+        return [each.fail_fast for each in self.store.partitions] or [self.store]
 
     def _do_a_round(self) -> None:
         """One round. No other step's failure keeps the heartbeat from being sent."""

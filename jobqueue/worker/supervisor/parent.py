@@ -113,7 +113,7 @@ class Parent:
     def child_ended(self, child: ChildProcess, death: Death) -> None:
         for keeper in self._keepers.values():
             if child.holder in keeper.holders:
-                keeper.bury(death)
+                keeper.report_death(death)
 
     def reload_ended(self, failure: Failed | None) -> None:
         self._reload = {**self._reload, "error": failure and failure.message}

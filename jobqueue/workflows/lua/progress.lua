@@ -64,7 +64,7 @@ local function outcome_of(flow)
 end
 
 local function conclude(flow, outcome)
-  if flow.watchers and outcome and outcome ~= flow.outcome then
+  if flow.waiters and outcome and outcome ~= flow.outcome then
     require('durable.children').tell(flow, outcome)
   end
   flow.outcome = outcome
@@ -74,7 +74,7 @@ local function conclude(flow, outcome)
   if outcome == 'succeeded' or outcome == 'cancelled' then
     call_back(flow, 'then', outcome == 'succeeded')
     call_back(flow, 'catch', false)
-    if flow.names then require('core.naming').let_expire(flow) end
+    if flow.names then require('keyed.naming').let_expire(flow) end
     flow.forget_at = flow.flow and call.now or call.now + LINGER
   end
   if outcome then call_back(flow, 'always', flow.open) end
@@ -110,7 +110,7 @@ function progress.visit(name)
   end
 
   local has_lingered = flow.forget_at and call.now >= flow.forget_at
-  if has_lingered and (flow.readers or 0) == 0 and not flow.watchers then
+  if has_lingered and (flow.readers or 0) == 0 and not flow.waiters then
     redis.call('HDEL', keys.flows, flow.id)
     if flow.results == flow.id then require('workflows.results').remove(flow.id) end
     roster.forget(flow)
@@ -119,7 +119,7 @@ function progress.visit(name)
   roster.list(flow)
   records.write(keys.flows, flow.id, flow)
   if has_more then return call.now end
-  if has_lingered then return nil end -- It is visited again when a callback or a watcher ends.
+  if has_lingered then return nil end -- It is visited again when a callback or a waiter ends.
   if flow.forget_at or flow.open or flow.stopped then return flow.forget_at end
   return flow.abandon_at or flow.opens_at
 end

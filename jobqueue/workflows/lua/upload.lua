@@ -7,8 +7,8 @@ local call = require('base.call')
 local flows = require('workflows.flows')
 local frame = require('base.frame')
 local keys = require('base.keys')
-local signals = require('base.signals')
 local waits = require('core.waits')
+local wakeups = require('base.wakeups')
 
 local ABANDON_AFTER_SECONDS = 3600
 
@@ -39,7 +39,7 @@ end
 -- A workflow takes its name only once it is whole, since its producer may die before that. Returns
 -- the id of another that has taken the name meanwhile, and then cancels this one.
 local function take_name(root)
-  local naming, option = require('core.naming'), root.once
+  local naming, option = require('keyed.naming'), root.once
   local first = naming.find(option)
   root.once = nil
   if first then root.stopped = true else naming.give(root, option) end
@@ -55,7 +55,7 @@ function upload.note_part(part)
     root.opens_at = root.at or call.after(root.delay or 0)
     root.parts, root.abandon_at, root.at, root.delay = nil, nil, nil, nil
     -- A worker has to learn of the timer, if the workflow starts later.
-    for _, queue in ipairs(call.request.queues) do signals.set(queue, true) end
+    for _, queue in ipairs(call.request.queues) do wakeups.set(queue, true) end
   else
     -- An outbox's relay resumes an upload for as long as its receipt is remembered.
     local seconds = call.request.remember or ABANDON_AFTER_SECONDS

@@ -29,7 +29,7 @@ function frame.run(action)
   local reply = action(encrypted_since)
   -- A module that has put nothing in the call's memory has nothing to finish.
   if call.recall('touched') then require('base.visits').run() end
-  if call.recall('signals') then require('base.signals').send() end
+  if call.recall('wakeups') then require('base.wakeups').send() end
   if call.recall('counter_changes') then require('base.counters').save() end
   return reply
 end

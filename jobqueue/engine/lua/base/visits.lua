@@ -3,7 +3,7 @@
 -- A guard, a workflow and a queue's delayed jobs each have a name, `kind:name`. Whatever changes
 -- one of them touches that name. Before the call ends, the module that owns the kind visits it
 -- once, saves it, and returns when it wants its next visit. That time goes in the sorted set
--- `timers`, and core/timers.lua acts on it.
+-- `timers`, and holders/timers.lua acts on it.
 
 local call = require('base.call')
 local keys = require('base.keys')

@@ -20,7 +20,7 @@ end
 -- For a held job. From now on it stands for no new dispatch of its unique key.
 function cancelling.request(job, when)
   if job.cancelling ~= 'now' then job.cancelling = when end
-  if job.unique then require('core.unique').release(job) end
+  if job.unique then require('keyed.unique').release(job) end
   if when == 'now' then
     -- If it has to wait for a run to stop, no deadline may fail it meanwhile.
     job.retry_for, job.retry_until, job.start_within, job.start_by = nil, nil, nil, nil
@@ -44,7 +44,7 @@ end
 
 -- For a job that was to be stopped and has left its holder, where a run may be `still_running`.
 function cancelling.pass_on(job, still_running)
-  if still_running then require('core.overruns').begin(job) end
+  if still_running then require('holders.overruns').begin(job) end
   if job.guards then require('guards.admission').free(job) end
   job.crashes = nil
   require('core.moves').make_ready(job, 'front')

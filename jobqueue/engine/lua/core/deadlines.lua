@@ -7,11 +7,11 @@
 local call = require('base.call')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
-local signals = require('base.signals')
 local visits = require('base.visits')
+local wakeups = require('base.wakeups')
 
--- Workers poll more often than this, so they learn of later timers without a signal.
-local SIGNAL_HORIZON = 10000
+-- Workers poll more often than this, so they learn of later timers without a wake-up.
+local WAKEUP_HORIZON = 10000
 local MOST_PER_VISIT = 200
 
 local deadlines = {}
@@ -40,8 +40,8 @@ function deadlines.set_timer(job, due)
     redis.call('ZADD', keys.timers, 'LT', due, name)
   end
   -- A worker that sets a timer learns of it from its reply.
-  local is_soon = due < call.now + SIGNAL_HORIZON
-  if is_soon and not call.is_exchange then signals.set(job.queue, true) end
+  local is_soon = due < call.now + WAKEUP_HORIZON
+  if is_soon and not call.is_exchange then wakeups.set(job.queue, true) end
 end
 
 function deadlines.clear_timer(job)

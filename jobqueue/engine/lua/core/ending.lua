@@ -9,14 +9,14 @@ local ending = {}
 local function release_keys(job, reason)
   local has_failed = reason == 'failed'
   if job.unique and not (has_failed and job.debounce_until) then
-    require('core.unique').release(job)
+    require('keyed.unique').release(job)
   end
   if not job.lock then return end
-  local locks = require('core.locks')
+  local locks = require('keyed.locks')
   if not (has_failed and locks.is_kept_on_failure(job)) then locks.release(job.lock, job.id) end
 end
 
--- Frees what the job holds, and tells its workflow and its watchers. A failure that will be
+-- Frees what the job holds, and tells its workflow and its waiters. A failure that will be
 -- redriven, and so has a timer, is no outcome for them yet.
 local function release(job, reason)
   if job.guards then require('guards.admission').free(job, reason == 'succeeded' and 'success') end
@@ -27,13 +27,13 @@ local function release(job, reason)
   if job.released_at then require('watching.holdups').end_releases(job) end
   if job.inboxes and not job.timer then require('watching.news').post_ending(job, reason) end
   local is_outcome = reason ~= 'moved' and not job.timer
-  if job.watchers and is_outcome then require('durable.children').tell(job, reason) end
+  if job.waiters and is_outcome then require('durable.children').tell(job, reason) end
   if reason == 'failed' then return end
   if job.has_journal and is_outcome then require('durable.children').parent_ended(job, reason) end
   if job.schedule and reason == 'succeeded' then
     require('schedules.outcomes').note_success(job.schedule)
   end
-  if job.names then require('core.naming').let_expire(job) end
+  if job.names then require('keyed.naming').let_expire(job) end
   if job.callback_of and job.results then require('workflows.results').count_reader(job, -1) end
 end
 

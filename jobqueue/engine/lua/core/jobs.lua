@@ -41,7 +41,7 @@ end
 
 -- Any job that is stored, with or without a record, or nil.
 function jobs.find(id)
-  return jobs.load(id) or require('core.holding').find_bare(id)
+  return jobs.load(id) or require('holders.holding').find_bare(id)
     or require('ready.measuring').find_bare(id)
 end
 

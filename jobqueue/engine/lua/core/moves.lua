@@ -30,7 +30,7 @@ end
 
 -- For a new job, or a failed one's new round. One that has a lock gets that first.
 function moves.start_round(job, due)
-  if job.lock then return require('core.locks').acquire(job, due) end
+  if job.lock then return require('keyed.locks').acquire(job, due) end
   moves.run_at(job, due)
 end
 

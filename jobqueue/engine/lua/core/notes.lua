@@ -65,11 +65,11 @@ function writers.wait(job, note, facts)
 end
 
 function writers.spent(job, note)
-  require('guards.feedback').spent(job, note)
+  require('guards.kinds.feedback').spent(job, note)
 end
 
 function writers.throttled(job, note)
-  require('guards.feedback').throttled(job, note)
+  require('guards.kinds.feedback').throttled(job, note)
 end
 
 -- The last progress of a job that has succeeded is stored only in place of an earlier one.
@@ -101,8 +101,8 @@ function writers.result(job, note, result)
     local until_time = call.digits(call.now + note.keep)
     redis.call('SET', keys['result:' .. job.id], result, 'PXAT', until_time)
   end
-  if job.watchers or (job.results and job.flow) then
-    -- Its watchers and its workflow get it only with the job's success.
+  if job.waiters or (job.results and job.flow) then
+    -- Its waiters and its workflow get it only with the job's success.
     job.has_run = true
     redis.call('HSET', notes.key_of(job.id), 'result', result)
   end
@@ -115,7 +115,7 @@ function notes.write(list, is_repeat)
   for _, note in ipairs(list) do
     if held[note.id] == nil then ids[#ids + 1], held[note.id] = note.id, false end
   end
-  local found = require('core.holding').held(ids)
+  local found = require('holders.holding').held(ids)
   for _, job in ipairs(found) do held[job.id] = job end
   for i, note in ipairs(list) do
     local job = held[note.id]

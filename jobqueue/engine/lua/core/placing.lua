@@ -30,9 +30,9 @@ end
 local function place_job(id, position, group, due)
   local job = new_job(id, group)
   if job.unique then
-    local earlier = require('core.unique').dispatch(job, position, group, due)
+    local earlier = require('keyed.unique').dispatch(job, position, group, due)
     if group.once then
-      local naming = require('core.naming')
+      local naming = require('keyed.naming')
       if earlier then
         naming.give_to_earlier(earlier, job, group.once)
       else
@@ -42,7 +42,7 @@ local function place_job(id, position, group, due)
     end
     return earlier and earlier.id
   end
-  if group.once then require('core.naming').give(job, group.once) end
+  if group.once then require('keyed.naming').give(job, group.once) end
   if group.flow then
     require('workflows.upload').add_job(job, group)
   else
@@ -75,7 +75,7 @@ end
 
 -- Returns whether the group, which has one envelope, is left out because its name is taken.
 local function is_repeat(group, position, duplicates)
-  local id, first, other_class = group.ids[1], require('core.naming').find(group.once)
+  local id, first, other_class = group.ids[1], require('keyed.naming').find(group.once)
   if other_class and call.request.remember and not group.kind then
     fail_for_its_name(group, position, other_class)
   else

@@ -9,7 +9,7 @@ local jobs = require('core.jobs')
 local keys = require('base.keys')
 local moves = require('core.moves')
 local records = require('base.records')
-local unique = require('core.unique')
+local unique = require('keyed.unique')
 
 local UNIQUE_KEY_RECHECK = 60000
 
@@ -47,7 +47,7 @@ function reviving.give_up(job)
   deadlines.clear_timer(job)
   flows.report(job, 'failed')
   if job.inboxes then require('watching.news').post_ending(job, 'failed') end
-  if job.watchers then require('durable.children').tell(job, 'failed') end
+  if job.waiters then require('durable.children').tell(job, 'failed') end
   local hook_job = failures.new_hook_job(job, records.read(keys.failed, job.id))
   jobs.save(job)
   moves.make_ready(hook_job, 'front')

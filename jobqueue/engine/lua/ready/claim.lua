@@ -5,10 +5,10 @@
 --          alone    it runs only suspects
 
 local call = require('base.call')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 local keys = require('base.keys')
 local ready = require('ready.ready')
-local signals = require('base.signals')
+local wakeups = require('base.wakeups')
 
 local QUEUES_PER_CLAIM = 8
 -- A paused queue is put this far behind the others, so that many of them hide none.
@@ -88,7 +88,7 @@ local function take_plain(queue, most, is_only_one)
 end
 
 -- Gives the holder up to `want` jobs, and returns whether work is left for it. Where some is, the
--- signal passes on to the next idle worker.
+-- wake-up passes on to the next idle worker.
 function claim.take(want)
   local has_saved_slot = call.request.saved_slot or call.saved_slot
   if has_saved_slot and want > 0 then want = want - require('guards.saving').renew() end
@@ -103,12 +103,12 @@ function claim.take(want)
       want = want - taken
     end
     if call.recall('passed_over') then has_more = true end
-    if not call.request.alone then signals.set(queue, has_more) end
+    if not call.request.alone then wakeups.set(queue, has_more) end
     is_work_left = is_work_left or has_more
   end
   if want == 0 and call.saved_slot then
     -- The holder keeps its last slot free, so it must not be woken for the work that it has left.
-    for _, queue in ipairs(queues) do signals.set(queue, false) end
+    for _, queue in ipairs(queues) do wakeups.set(queue, false) end
     return false
   end
   return is_work_left

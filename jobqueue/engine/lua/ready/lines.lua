@@ -14,8 +14,8 @@ local counters = require('base.counters')
 local fifo = require('ready.fifo')
 local keys = require('base.keys')
 local records = require('base.records')
-local signals = require('base.signals')
 local visits = require('base.visits')
+local wakeups = require('base.wakeups')
 
 local TURN_LENGTH = 14
 local MORE_THAN_ANY_RUNNING = 1e9
@@ -134,7 +134,7 @@ local function list(line, add, relisted)
   if line.listed then add('ZREM', offers, line.listed .. line.name) end
   if turn then
     add('ZADD', offers, line.running - line.priority * MORE_THAN_ANY_RUNNING, turn .. line.name)
-    if not line.listed and not line.alone then signals.set(line.queue, true) end
+    if not line.listed and not line.alone then wakeups.set(line.queue, true) end
   end
   line.listed = turn
 end

@@ -14,7 +14,7 @@ local function push_plain(queue, ids, side)
   local was_empty = fifo.push(queue, ids, side)
   if not was_empty then return end
   redis.call('ZADD', keys.active, call.digits(call.now), queue)
-  require('base.signals').set(queue, true)
+  require('base.wakeups').set(queue, true)
 end
 
 -- Adds new jobs that have no record.
@@ -56,7 +56,7 @@ end
 function ready.resume(queue)
   redis.call('ZADD', keys.active, 'XX', 0, queue)
   redis.call('ZADD', keys.offering, 'XX', 0, queue)
-  require('base.signals').set(queue, true)
+  require('base.wakeups').set(queue, true)
 end
 
 return ready

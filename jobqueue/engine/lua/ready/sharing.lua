@@ -5,7 +5,7 @@
 -- the starts at that priority.
 
 local call = require('base.call')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 local keys = require('base.keys')
 local lines = require('ready.lines')
 local ready = require('ready.ready')

@@ -58,7 +58,7 @@ local function cancel_workflow()
     flows.touch(flow)
   end
   -- What one call cannot cancel is left to a timer, and no worker may be up to act on that.
-  require('core.timers').run_due('^flow:')
+  require('holders.timers').run_due('^flow:')
   return {cancelled = is_stoppable and 1 or 0, is_done = call.has_budget()}
 end
 

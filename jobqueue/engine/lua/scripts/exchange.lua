@@ -4,7 +4,7 @@
 --          lease         milliseconds, for a holder that Redis does not know yet
 --          notes         each {id, kind, ...}, with its value as an argument; see core/notes.lua
 --          succeeded     ids
---          outcomes      each {id, action, ...}, for the function of that name in core/settle.lua
+--          outcomes      each {id, action, ...}, for that function of holders/settle.lua
 --          stopped       ids of runs that had gone on after their timeout
 --          asking        each {ids, guards, ...}; see guards/asking.lua
 --          probes        the templates of the breakers whose probe functions it can call
@@ -19,7 +19,7 @@
 -- A holder is out of step if a reply was lost or Redis was rolled back. It then claims nothing, and
 -- compares what it has with what Redis thinks it has.
 
-local exchange = require('core.exchange')
+local exchange = require('holders.exchange')
 local frame = require('base.frame')
 
 return frame.run(exchange.run)

@@ -33,7 +33,7 @@ return frame.run(function()
 
   local has_suspects = false
   if redis.call('EXISTS', keys.waiting, keys.overruns) > 0 then
-    require('core.overruns').end_orphans()
+    require('holders.overruns').end_orphans()
     require('base.visits').run()
     has_suspects = claim.queues_with_work(true)[1] ~= nil
   end

@@ -47,7 +47,7 @@ local function position_of(job)
   local holder = job.gate and job.gate == job.lock and redis.call('HGET', keys.locks, job.lock)
   if not holder then return {} end
   local is_failed = (jobs.load(holder) or {}).state == 'failed'
-  local is_blocked = is_failed and require('core.locks').is_kept_on_failure(job)
+  local is_blocked = is_failed and require('keyed.locks').is_kept_on_failure(job)
   return {held_up_by = holder, is_blocked = is_blocked}
 end
 

@@ -11,13 +11,13 @@
 
 local call = require('base.call')
 local frame = require('base.frame')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 local keys = require('base.keys')
-local overruns = require('core.overruns')
-local reports = require('core.reports')
-local settle = require('core.settle')
-local signals = require('base.signals')
-local timers = require('core.timers')
+local overruns = require('holders.overruns')
+local reports = require('holders.reports')
+local settle = require('holders.settle')
+local timers = require('holders.timers')
+local wakeups = require('base.wakeups')
 
 local PAGE = 200
 
@@ -34,7 +34,7 @@ local function forget_holder()
   redis.call('HDEL', keys.workers, holder)
   overruns.end_orphans()
   -- Another worker has to take over the watch for the next timer.
-  if timers.end_watch(holder) then signals.set_for_every_queue() end
+  if timers.end_watch(holder) then wakeups.set_for_every_queue() end
 end
 
 return frame.run(function()

@@ -32,7 +32,7 @@ local function with_edited_keys(job)
 end
 
 local function store_edit(job, unedited)
-  if unedited.unique then require('core.unique').release(unedited) end
+  if unedited.unique then require('keyed.unique').release(unedited) end
   jobs.add_event(job, 'edited', edit.fields)
   bodies.replace(job, edit.id, 2)
 end

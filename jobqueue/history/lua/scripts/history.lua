@@ -54,9 +54,9 @@ function actions.find()
   return {}
 end
 
-function actions.shed()
+function actions.drop_oldest()
   frame.even_when_full()
-  return segments.shed() and 1 or 0
+  return segments.drop_oldest() and 1 or 0
 end
 
 return frame.run(actions[request.action])

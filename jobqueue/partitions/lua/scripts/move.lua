@@ -6,7 +6,7 @@
 local call = require('base.call')
 local ending = require('core.ending')
 local frame = require('base.frame')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 local jobs = require('core.jobs')
 local notes = require('core.notes')
 local once = require('base.once')
@@ -36,7 +36,7 @@ function actions.let_go()
     job.moving = {to = request.to, record = jobs.encode(job)}
     -- Only the copy may expire, or stand for a new dispatch.
     job.start_within, job.start_by, job.retry_for, job.retry_until = nil, nil, nil, nil
-    if job.unique then require('core.unique').release(job) end
+    if job.unique then require('keyed.unique').release(job) end
     pointers.set('ids', job.id, request.to)
   end
   waits.park(job, nil, nil, call.now + TRY_AGAIN_AFTER)

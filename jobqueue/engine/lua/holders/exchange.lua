@@ -4,8 +4,8 @@ local call = require('base.call')
 local claim = require('ready.claim')
 local frame = require('base.frame')
 local keys = require('base.keys')
-local reports = require('core.reports')
-local timers = require('core.timers')
+local reports = require('holders.reports')
+local timers = require('holders.timers')
 local visits = require('base.visits')
 
 local TIMERS_NOT_CHECKED, NO_TIMER = -1, 0
@@ -35,7 +35,7 @@ local function time_to_call(request, next_due)
   local probe_due = math.huge
   if request.probes then
     local probes
-    probes, probe_due = require('guards.probes').hand_out(request.probes)
+    probes, probe_due = require('guards.kinds.probes').hand_out(request.probes)
     add_rare('probes', probes)
   end
   if not next_due or next_due <= call.now or call.timers_changed then

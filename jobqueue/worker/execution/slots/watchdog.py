@@ -7,10 +7,10 @@ import psutil
 
 from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
-from jobqueue.worker.execution import interrupting
-from jobqueue.worker.execution.pool import Pool
 from jobqueue.worker.execution.run import Run
-from jobqueue.worker.execution.slot import Slot
+from jobqueue.worker.execution.slots import interrupting
+from jobqueue.worker.execution.slots.pool import Pool
+from jobqueue.worker.execution.slots.slot import Slot
 from jobqueue.worker.protocol.shared_status import Mark, SharedStatus
 
 TICK = 0.05

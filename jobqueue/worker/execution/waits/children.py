@@ -31,7 +31,7 @@ from jobqueue.model.errors import ChildFailed, ConfigError, HandedBack, Unavaila
 from jobqueue.model.records import State
 from jobqueue.model.signals import Fail
 from jobqueue.worker.execution.run import Run
-from jobqueue.worker.execution.waiting import Waits
+from jobqueue.worker.execution.waits.waiting import Waits
 
 _PAUSE_IN_OUTAGE = 0.2
 
@@ -58,7 +58,7 @@ class Children:
             outcome = cast(Request, signal.outcome)
             if outcome["state"] == "succeeded":
                 return self._result(wait, signal, outcome["child"])
-            if outcome["state"] == "cancelled" or signal.at > self._run.history.retried_at:
+            if outcome["state"] == "cancelled" or signal.at > self._run.record.retried_at:
                 raise self._error(outcome)
             failure = outcome
         # The parent has been retried since that failure.
@@ -80,15 +80,15 @@ class Children:
     def _start(self, wait: Wait, child: Job | Workflow | JobRef, options: Any) -> str:
         """Returns the child's id."""
         run, is_given = self._run, isinstance(child, JobRef)
-        watcher = {"id": run.job_id, "queue": run.queue, "key": wait.key}
+        waiter = {"id": run.job_id, "queue": run.queue, "key": wait.key}
         placement = placement_of(
             cast(DispatchOptions, options | {"idempotency_key": wait.idempotency_key(run.job_id)})
         )
-        placement.options["once"]["watcher"] = watcher
+        placement.options["once"]["waiter"] = waiter
         placement.options.setdefault("state", {})["parent"] = run.job_id
         self._store_note(self._waits.note_of(wait, {"owns": "0" if is_given else "1"}))
         if isinstance(child, JobRef):
-            self._ask(lambda: self._watch(wait, child, watcher))
+            self._ask(lambda: self._wait_for_ref(wait, child, waiter))
             return self._other_than_parent(child.id)
         try:
             return self._other_than_parent(self._dispatch(child, placement))
@@ -121,10 +121,10 @@ class Children:
             raise Fail("The job would wait for itself for ever. Give its child another unique key.")
         return id
 
-    def _watch(self, wait: Wait, ref: JobRef, watcher: Request) -> None:
+    def _wait_for_ref(self, wait: Wait, ref: JobRef, waiter: Request) -> None:
         if ref.pending and ref.status() is State.PENDING:
             raise Unavailable(f"{ref.id} is still in an outbox.")
-        if mailbox.watch(self._store, ref.id, watcher):
+        if mailbox.add_waiter(self._store, ref.id, waiter):
             return
         if (state := ref.status()) is State.UNKNOWN:
             raise Fail(

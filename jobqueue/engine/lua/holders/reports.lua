@@ -2,14 +2,14 @@
 
 local call = require('base.call')
 local ending = require('core.ending')
-local holding = require('core.holding')
+local holding = require('holders.holding')
 
 local reports = {}
 
 -- The records are read before any job is settled, so settling one must not change that of another
 -- held job.
 local function settle_all(outcomes)
-  local settle = require('core.settle')
+  local settle = require('holders.settle')
   local ids, outcome_of = {}, {}
   for _, outcome in ipairs(outcomes) do
     if not outcome_of[outcome.id] then
@@ -37,7 +37,7 @@ function reports.succeed(ids)
 end
 
 local function answer_probes(probed)
-  for name, is_up in pairs(probed) do require('guards.probes').answer(name, is_up) end
+  for name, is_up in pairs(probed) do require('guards.kinds.probes').answer(name, is_up) end
 end
 
 local function ask_guards(asking)
@@ -48,7 +48,7 @@ local function ask_guards(asking)
       if job.cancelling or cancelling.is_called_off(job) then
         -- Its guards might keep it waiting for long.
         holding.take_back({job})
-        require('core.settle').hand_back(job)
+        require('holders.settle').hand_back(job)
       else
         wanted[#wanted + 1] = job
       end
@@ -64,7 +64,7 @@ end
 function reports.record(request)
   if request.outcomes then settle_all(request.outcomes) end
   if request.succeeded then reports.succeed(request.succeeded) end
-  if request.stopped then require('core.overruns').stopped(request.stopped) end
+  if request.stopped then require('holders.overruns').stopped(request.stopped) end
   if request.probed then answer_probes(request.probed) end
   if request.asking then ask_guards(request.asking) end
   if request.statistics then add_statistics(request.statistics) end

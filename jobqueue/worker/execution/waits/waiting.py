@@ -76,7 +76,7 @@ class Waits:
             try:
                 value = self._value(wait, untaken[0].number, returns)
             except Fail as misfit:
-                if untaken[0].at > self._run.history.retried_at:
+                if untaken[0].at > self._run.record.retried_at:
                     raise
                 log.warning("passed over a signal after a retry", error=str(misfit))
                 untaken.popleft()
@@ -115,7 +115,7 @@ class Waits:
 
     def _is_due(self, wait: Wait) -> bool:
         """By the time of the claim, since the mailbox was read after that."""
-        return 0 < wait.due <= self._run.history.claimed_at
+        return 0 < wait.due <= self._run.record.claimed_at
 
     def _value(self, wait: Wait, number: int, returns: Any) -> Any:
         body = self.box.body(number)

@@ -22,7 +22,7 @@ end
 local function finish(run)
   redis.call('HDEL', keys.overruns, run.id)
   require('guards.admission').free(run)
-  if run.lock then require('core.locks').release_after_run(run.lock, run.id) end
+  if run.lock then require('keyed.locks').release_after_run(run.lock, run.id) end
   local retry = require('core.waits').wake('overrun:' .. run.id)
   if retry then require('core.moves').make_ready(retry) end
 end

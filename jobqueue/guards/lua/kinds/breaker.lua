@@ -17,9 +17,9 @@
 --   tried_at   when a call last failed, or a last try went out
 --   forced     an operator holds it open
 
-local bucket = require('guards.bucket')
+local bucket = require('guards.kinds.bucket')
 local call = require('base.call')
-local ramp = require('guards.ramp')
+local ramp = require('guards.kinds.ramp')
 
 local IDLE_AFTER = 600000
 local DEFAULT_PATIENCE = 600000
@@ -162,7 +162,7 @@ end
 -- At each visit. Returns when the ramp's next step is due.
 function breaker.tend(guard, last_tries_wait)
   advance_ramp(guard)
-  if guard.spec.probe then require('guards.probes').plan(guard, last_tries_wait) end
+  if guard.spec.probe then require('guards.kinds.probes').plan(guard, last_tries_wait) end
   if guard.state ~= 'recovering' then return math.huge end
   return ramp.next_step(guard) or math.huge
 end

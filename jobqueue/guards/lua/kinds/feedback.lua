@@ -2,7 +2,7 @@
 -- the specs of those `guards`, since Redis may have forgotten an idle one during the run.
 
 local guards = require('guards.guards')
-local rate = require('guards.rate')
+local rate = require('guards.kinds.rate')
 local records = require('base.records')
 
 local feedback = {}

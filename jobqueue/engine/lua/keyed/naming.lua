@@ -23,12 +23,12 @@ function naming.find(option)
 end
 
 -- Gives the name to a job or a workflow, which the caller saves. A child's name comes with its
--- parent as `watcher`, which so gets to watch whichever job the name goes to.
+-- parent as `waiter`, which so gets to wait for whichever job the name goes to.
 function naming.give(owner, option)
   once.remember(option.name, 1, owner.id .. ' ' .. option.classes[1])
   owner.names = owner.names or {}
   table.insert(owner.names, option.name)
-  if option.watcher then require('durable.children').add_watcher(owner, option.watcher) end
+  if option.waiter then require('durable.children').add_waiter(owner, option.waiter) end
 end
 
 -- For a duplicate of the unique job `earlier`, which the caller saves. A hung job would gather the

@@ -24,10 +24,10 @@ from typing import Any, NoReturn, cast
 from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
 from jobqueue.worker.ending import end_copy
-from jobqueue.worker.execution import interrupting, tracking
-from jobqueue.worker.execution.leaked_locks import release_lock_left_by
 from jobqueue.worker.execution.run import Run, timeout_error, traceback_of
-from jobqueue.worker.execution.spawned import Spawned, processes_started_by
+from jobqueue.worker.execution.slots import interrupting, tracking
+from jobqueue.worker.execution.slots.leaked_locks import release_lock_left_by
+from jobqueue.worker.execution.slots.spawned import Spawned, processes_started_by
 from jobqueue.worker.protocol.shared_status import Mark, SharedStatus
 
 _POLL = 0.05

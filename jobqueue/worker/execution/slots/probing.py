@@ -10,8 +10,9 @@ from typing import Any
 
 from jobqueue.engine.transitions.holder import Probe
 from jobqueue.model.errors import JobTimeout
-from jobqueue.worker.execution import guarding, interrupting
+from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.run import timeout_error
+from jobqueue.worker.execution.slots import interrupting
 from jobqueue.worker.loop.exchange import ExchangeLoop
 from jobqueue.worker.threads import start_thread
 

@@ -1,7 +1,7 @@
 -- Breakers' `probe` functions. Only a worker whose code declares the breaker can call one, so the
 -- breakers that are due for a call wait in `probes:TEMPLATE`, where such workers look.
 
-local breaker = require('guards.breaker')
+local breaker = require('guards.kinds.breaker')
 local call = require('base.call')
 local guards = require('guards.guards')
 local keys = require('base.keys')

@@ -12,7 +12,7 @@ from typing import Any
 
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.worker.execution.run import Run
-from jobqueue.worker.execution.spawned import Spawned
+from jobqueue.worker.execution.slots.spawned import Spawned
 
 waiting_run: ContextVar[Run | None] = ContextVar("jobqueue_waiting_run", default=None)
 """The run on whose behalf a task is on the event loop, while that run waits on its own thread."""

@@ -42,7 +42,7 @@ end
 function settle.error(job, outcome)
   if job.cancelling == 'now' then return cancelling.pass_on(job, outcome.still_running) end
   local try = (job.tries or 0) + 1
-  if outcome.still_running then require('core.overruns').begin(job) end
+  if outcome.still_running then require('holders.overruns').begin(job) end
   free_guards(job, outcome.verdict)
   note_start(job)
   note_whole_run(job)
@@ -90,7 +90,7 @@ end
 
 -- The worker has stopped the job, as it was asked to.
 function settle.cancel(job, outcome)
-  if outcome.still_running then require('core.overruns').begin(job) end
+  if outcome.still_running then require('holders.overruns').begin(job) end
   ending.finish({job}, 'cancelled')
 end
 

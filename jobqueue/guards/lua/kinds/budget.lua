@@ -1,7 +1,7 @@
 -- RetryBudget: first tries always pass, and earn retries. A token bucket adds the floor.
 -- guards.lua explains the functions.
 
-local bucket = require('guards.bucket')
+local bucket = require('guards.kinds.bucket')
 local call = require('base.call')
 local jobs = require('core.jobs')
 

@@ -15,11 +15,12 @@ import uvloop
 from jobqueue.engine.transitions.holder import Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Errored
-from jobqueue.worker.execution import hooks, interrupting, tracking
+from jobqueue.worker.execution import hooks
 from jobqueue.worker.execution.executor import Executor
 from jobqueue.worker.execution.run import Run, traceback_of
-from jobqueue.worker.execution.slot import Slot
-from jobqueue.worker.execution.tracking import TrackingExecutor
+from jobqueue.worker.execution.slots import interrupting, tracking
+from jobqueue.worker.execution.slots.slot import Slot
+from jobqueue.worker.execution.slots.tracking import TrackingExecutor
 from jobqueue.worker.loop.exchange import ExchangeLoop
 from jobqueue.worker.protocol.shared_status import SharedStatus
 from jobqueue.worker.threads import die_of, start_thread
@@ -113,12 +114,12 @@ class Pool:
                 return
             slot.is_replaced, successor = True, free.pop()
             interruption = slot.error().with_traceback(slot.traceback())
-            stand_in = run.make_stand_in(interruption, clock.monotonic() - slot.began)
-        if stand_in and not stand_in.is_overrun:
-            self.exchanges.finish(stand_in)
-            stand_in = None
-        successor.run = stand_in
-        self._to_thread(successor, stand_in)
+            reporter = run.make_reporter(interruption, clock.monotonic() - slot.began)
+        if reporter and not reporter.is_overrun:
+            self.exchanges.finish(reporter)
+            reporter = None
+        successor.run = reporter
+        self._to_thread(successor, reporter)
 
     def run_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()

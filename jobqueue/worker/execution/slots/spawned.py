@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 import psutil
 
-from jobqueue.worker.execution import interrupting
+from jobqueue.worker.execution.slots import interrupting
 
 _SHARED_HELPER = re.compile(r"from [\w.]+\.(forkserver|resource_tracker) import main")
 """The command of a process that `multiprocessing` starts on first use, and all jobs then share."""

@@ -6,7 +6,7 @@
 -- the last period's units in slices, which add up to `used`. A slice counts until its latest start
 -- is a period old.
 
-local bucket = require('guards.bucket')
+local bucket = require('guards.kinds.bucket')
 local call = require('base.call')
 local guards = require('guards.guards')
 

@@ -14,7 +14,7 @@ _TRY_AGAIN_AFTER = 1.0
 
 async def perform(holder: Holder, run: Run, _runner: Runner) -> None:
     """An errand's whole pipeline. See `send_errand` in durable/lua/mailbox.lua."""
-    notice: Any = run.history.announces
+    notice: Any = run.record.notice
     id, errand = notice["id"], notice["errand"]
     try:
         if "parent" in errand:

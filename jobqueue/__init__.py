@@ -10,42 +10,61 @@ from typing import TYPE_CHECKING
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from jobqueue.client import Client
-    from jobqueue.dispatch.memo import Memo
-    from jobqueue.dispatch.producer import adispatch_many, dispatch_many
-    from jobqueue.dispatch.refs import JobRef, WorkflowRef
-    from jobqueue.dispatch.workflows import Workflow, batch, chain
-    from jobqueue.gathering.option import Gather
-    from jobqueue.guards.kinds import CircuitBreaker, Concurrency, Guard, RateLimit, RetryBudget
-    from jobqueue.jobs.attempt import Attempt, current
-    from jobqueue.jobs.context import context
-    from jobqueue.jobs.events import off, on, remark
-    from jobqueue.jobs.job import Job, UnreadableJob
-    from jobqueue.jobs.middleware import use
-    from jobqueue.jobs.task import Task, task
-    from jobqueue.model.backoff import exponential, ladder
-    from jobqueue.model.errors import (
-        ConfigError,
-        IncompatibleFormat,
-        JobCancelled,
-        JobFailed,
-        JobQueueError,
-        JobTimeout,
-        NotFound,
-        PayloadError,
-        ResultTimeout,
-        Unavailable,
-        Undecryptable,
-        WaitTimeout,
-        WrongState,
+    __all__: list[str]
+
+    # `as` tells type checkers that a name is public.
+    # isort: off
+    from jobqueue.client import Client as Client
+    from jobqueue.dispatch.memo import Memo as Memo
+    from jobqueue.dispatch.producer import (
+        adispatch_many as adispatch_many,
+        dispatch_many as dispatch_many,
     )
-    from jobqueue.model.overview import Stall
-    from jobqueue.model.records import State, Update
-    from jobqueue.model.signals import Fail, Release, Retry, Skip, Throttled
-    from jobqueue.resilience.failover import Failover
-    from jobqueue.resilience.retrying import retrying
-    from jobqueue.schedules.declaring import schedule
-    from jobqueue.settings import configure, configure_defaults
+    from jobqueue.dispatch.refs import JobRef as JobRef, WorkflowRef as WorkflowRef
+    from jobqueue.dispatch.workflows import Workflow as Workflow, batch as batch, chain as chain
+    from jobqueue.gathering.option import Gather as Gather
+    from jobqueue.guards.kinds import (
+        CircuitBreaker as CircuitBreaker,
+        Concurrency as Concurrency,
+        Guard as Guard,
+        RateLimit as RateLimit,
+        RetryBudget as RetryBudget,
+    )
+    from jobqueue.jobs.attempt import Attempt as Attempt, current as current
+    from jobqueue.jobs.context import context as context
+    from jobqueue.jobs.events import off as off, on as on, remark as remark
+    from jobqueue.jobs.job import Job as Job, UnreadableJob as UnreadableJob
+    from jobqueue.jobs.middleware import use as use
+    from jobqueue.jobs.task import Task as Task, task as task
+    from jobqueue.model.backoff import exponential as exponential, ladder as ladder
+    from jobqueue.model.errors import (
+        ConfigError as ConfigError,
+        IncompatibleFormat as IncompatibleFormat,
+        JobCancelled as JobCancelled,
+        JobFailed as JobFailed,
+        JobQueueError as JobQueueError,
+        JobTimeout as JobTimeout,
+        NotFound as NotFound,
+        PayloadError as PayloadError,
+        ResultTimeout as ResultTimeout,
+        Unavailable as Unavailable,
+        Undecryptable as Undecryptable,
+        WaitTimeout as WaitTimeout,
+        WrongState as WrongState,
+    )
+    from jobqueue.model.overview import Stall as Stall
+    from jobqueue.model.records import State as State, Update as Update
+    from jobqueue.model.signals import (
+        Fail as Fail,
+        Release as Release,
+        Retry as Retry,
+        Skip as Skip,
+        Throttled as Throttled,
+    )
+    from jobqueue.resilience.failover import Failover as Failover
+    from jobqueue.resilience.retrying import retrying as retrying
+    from jobqueue.schedules.declaring import schedule as schedule
+    from jobqueue.settings import configure as configure, configure_defaults as configure_defaults
 else:
     _NAMES_BY_MODULE = {
         "client": "Client",
@@ -74,6 +93,7 @@ else:
         "schedules.declaring": "schedule",
         "settings": "configure configure_defaults",
     }
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names.split())
 
     def __getattr__(name: str) -> object:
         for module, names in _NAMES_BY_MODULE.items():
@@ -84,61 +104,3 @@ else:
 
     def __dir__() -> list[str]:
         return list({*globals(), *__all__})
-
-
-__all__ = [
-    "Attempt",
-    "CircuitBreaker",
-    "Client",
-    "Concurrency",
-    "ConfigError",
-    "Fail",
-    "Failover",
-    "Gather",
-    "Guard",
-    "IncompatibleFormat",
-    "Job",
-    "JobCancelled",
-    "JobFailed",
-    "JobQueueError",
-    "JobRef",
-    "JobTimeout",
-    "Memo",
-    "NotFound",
-    "PayloadError",
-    "RateLimit",
-    "Release",
-    "ResultTimeout",
-    "Retry",
-    "RetryBudget",
-    "Skip",
-    "Stall",
-    "State",
-    "Task",
-    "Throttled",
-    "Unavailable",
-    "Undecryptable",
-    "UnreadableJob",
-    "Update",
-    "WaitTimeout",
-    "Workflow",
-    "WorkflowRef",
-    "WrongState",
-    "adispatch_many",
-    "batch",
-    "chain",
-    "configure",
-    "configure_defaults",
-    "context",
-    "current",
-    "dispatch_many",
-    "exponential",
-    "ladder",
-    "off",
-    "on",
-    "remark",
-    "retrying",
-    "schedule",
-    "task",
-    "use",
-]

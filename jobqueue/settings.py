@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from jobqueue.model.durations import Duration, to_seconds
+from jobqueue.model.durations import Duration, to_positive_seconds, to_seconds
 from jobqueue.model.encryption import check_keys
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.on_demand import tomllib
@@ -70,7 +70,12 @@ if hasattr(os, "register_at_fork"):
 
 def current() -> Settings:
     """The settings in force: one object until `configure` or the like changes them."""
-    return _current or _resolve()
+    global _current
+    if resolved := _current:
+        return resolved
+    with _lock:
+        _current = _current or peek()
+        return _current
 
 
 def peek() -> Settings:
@@ -215,12 +220,6 @@ def _check_history(value: Any, what: str) -> float:
     return 0 if word in ("false", "off", "no", "none") else to_seconds(value, what)
 
 
-def _check_stall_after(value: Any, what: str) -> float:
-    if not (seconds := to_seconds(value, what)):
-        raise ConfigError(f"{what} is {value!r:.80}. Use a time above zero, such as 5m.")
-    return seconds
-
-
 def _check_history_size(value: object, what: str) -> int:
     if (size := to_bytes(value, what)) < _SMALLEST_HISTORY:
         raise ConfigError(f"{what} is {value!r:.80}. Use 64KiB or more, or set history to off.")
@@ -235,7 +234,7 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "encryption_keys": check_keys,
     "history": _check_history,
     "history_size": _check_history_size,
-    "stall_after": _check_stall_after,
+    "stall_after": to_positive_seconds,
 }
 # Where two variables give one setting, the later one wins.
 _VARIABLES = {"REDIS_URL": "url"} | {f"JOBQUEUE_{name.upper()}": name for name in _CHECKS}
@@ -251,14 +250,6 @@ def _update(layer: dict[str, Any], **values: object) -> None:
     with _lock:
         layer.update(checked)
         _current = None
-
-
-def _resolve() -> Settings:
-    global _current
-    with _lock:
-        if _current is None:
-            _current = peek()
-        return _current
 
 
 def _from_environment(skips_redis_url: bool) -> dict[str, Any]:

@@ -394,6 +394,7 @@ def test_a_producer_with_no_key_is_told_at_once_and_refused_after_an_hour(
         lambda: asyncio.run(keyless.adispatch(job)),
         lambda: keyless.dispatch_many([job]),
         lambda: chain(job).dispatch(client=keyless),
+        lambda: keyless.set_schedule("daily", job, every="1d"),
     ):
         with pytest.raises(ConfigError, match="jobqueue encryption off"):
             dispatch()

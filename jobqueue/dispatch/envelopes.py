@@ -15,10 +15,10 @@ from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.definition import DefinedJob, Definition
 from jobqueue.jobs.naming import NAME_EACH
-from jobqueue.jobs.options.turns import to_expiry
 from jobqueue.model import clock, names
 from jobqueue.model.body import header_of
-from jobqueue.model.durations import MAX_SECONDS, Duration, to_seconds
+from jobqueue.model.checks import check_number
+from jobqueue.model.durations import MAX_SECONDS, Duration, to_positive_seconds, to_seconds
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
@@ -65,11 +65,12 @@ def placement_of(given: DispatchOptions) -> Placement:
     if (priority := given.get("priority")) is not None:
         state["priority"] = to_priority(priority)
     if (expires := given.get("expires")) is not None:
-        state["start_within"] = to_expiry(expires)
+        state["start_within"] = milliseconds(to_positive_seconds(expires, "expires"))
     if (tries := given.get("tries")) is not None:
-        state["max_tries"] = _to_tries(tries)
+        check_number(tries, "tries", 1, _MOST_TRIES, whole=True)
+        state["max_tries"] = int(tries)
     if (timeout := given.get("timeout")) is not None:
-        state["timeout"] = to_expiry(timeout, "timeout")
+        state["timeout"] = milliseconds(to_positive_seconds(timeout, "timeout"))
     if state:
         options["state"] = state
     if (key := given.get("idempotency_key")) is not None:
@@ -79,15 +80,6 @@ def placement_of(given: DispatchOptions) -> Placement:
 
 
 _AS_THE_CLASS_SAYS = Placement(None, {})
-
-
-def _to_tries(value: object) -> int:
-    if type(value) is not int or not 1 <= value <= _MOST_TRIES:
-        raise ConfigError(
-            f"tries is {value!r:.80}. Use a whole number from 1 to {_MOST_TRIES:,}; "
-            "the first run counts."
-        )
-    return value
 
 
 def timing_of(delay: Duration | None, at: datetime | None) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from hashlib import sha256
 
 from jobqueue.dispatch import producer
 from jobqueue.engine import memos
-from jobqueue.jobs.options.turns import to_expiry
-from jobqueue.model.durations import Duration
+from jobqueue.engine.store import milliseconds
+from jobqueue.model.durations import Duration, to_positive_seconds
 from jobqueue.model.errors import PayloadError
 
 
@@ -24,7 +24,8 @@ class Memo:
                 f"The text takes {len(data):,} bytes, and the limit is {sender.max_payload:,}. "
                 "Store the data elsewhere and pass its key, or raise the max_payload setting."
             )
-        return memos.put(sender.store, self._name, field, data, to_expiry(keep, "keep"))
+        lasts = milliseconds(to_positive_seconds(keep, "keep"))
+        return memos.put(sender.store, self._name, field, data, lasts)
 
     def read(self) -> dict[str, str]:
         """Every field. There is none if the memo has expired, or was never written."""

@@ -12,6 +12,7 @@ from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.engine.transitions.dispatching import CHUNK_JOBS
 from jobqueue.jobs.job import Job
+from jobqueue.model.checks import check_switch
 from jobqueue.model.envelope import HOME, PLACE, Envelope
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id
@@ -35,10 +36,8 @@ class Workflow:
         for name, callback in callbacks.items():
             if not isinstance(callback, Job | None):
                 raise ConfigError(f"{name} is {callback!r:.80}. Pass an instance of a job.")
-        if not isinstance(results, bool):
-            raise ConfigError(f"results is {results!r:.80}. Use True or False.")
         self.kind = kind
-        self.keeps_results = results
+        self.keeps_results = check_switch(results, "results")
         self.is_dispatched = False
         self.members: Iterable[Job | Workflow] | None = members
         self.callbacks = {name: job for name, job in callbacks.items() if job is not None}

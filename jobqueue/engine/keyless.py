@@ -12,8 +12,6 @@ from jobqueue.model.log import log
 GRACE = 3600.0
 """For how long after its first encrypted job a namespace takes others, as in dispatch.lua."""
 _LOG_EVERY = 60.0
-_PATIENCE = 0.25
-"""`check_allowed` is called within the app's transaction, which may hold locks."""
 _REMEDY = (
     "Set JOBQUEUE_ENCRYPTION_KEYS for this process. If encryption is no longer wanted, run "
     "`jobqueue encryption off`."
@@ -33,9 +31,9 @@ def log_if_in_the_clear(store: Store, reply: Request) -> None:
         )
 
 
-def check_allowed(store: Store) -> float:
+def check_allowed(store: Store, patience: float = 4.0) -> float:
     """Raises `refusal` if Redis would. Else it returns for how many seconds that cannot change."""
-    since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=_PATIENCE)
+    since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=patience)
     left = int(since) / 1000 + GRACE - store.now() if since else GRACE
     if left <= 0:
         raise refusal(store)

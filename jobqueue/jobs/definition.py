@@ -18,8 +18,8 @@ from jobqueue.jobs.options.gathering import check_gather, check_pairings
 from jobqueue.jobs.options.partitioning import Partitioning, SharedName
 from jobqueue.jobs.options.turns import Turns, key_template
 from jobqueue.model.backoff import to_backoff, to_steps
-from jobqueue.model.checks import check_arguments, is_generator
-from jobqueue.model.durations import to_seconds
+from jobqueue.model.checks import check_arguments, check_switch, is_generator
+from jobqueue.model.durations import to_positive_seconds
 from jobqueue.model.error_rules import ErrorRules
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
@@ -74,8 +74,7 @@ class Definition:
         self.partitioning = self._partitioning()
         if self.gather:
             check_pairings(self.gather, self)
-        if type(thread_safe := self.option("thread_safe")) is not bool:
-            raise ConfigError(f"thread_safe is {thread_safe!r:.80}. Use True or False.")
+        check_switch(self.option("thread_safe"), "thread_safe")
         if type(history := self.option("history")) is not bool:
             raise ConfigError(
                 f"history is {history!r:.80}. Use True or False; the setting `history` says for "
@@ -106,14 +105,12 @@ class Definition:
             raise ConfigError(
                 f"tries is {tries!r}. Use a whole number from 1, or None for no limit."
             )
-        if type(option("idempotent")) is not bool:
-            raise ConfigError(f"idempotent is {option('idempotent')!r}. Use True or False.")
         return Policy(
             tries,
             to_backoff(option("backoff")),
             _positive(timeout, "timeout"),
             ErrorRules(option("retry_on"), option("fail_on")),
-            option("idempotent"),
+            check_switch(option("idempotent"), "idempotent"),
             () if redrive is None else to_steps(redrive, "redrive"),
         )
 
@@ -297,10 +294,7 @@ def _joined(outer: list[Layer], inner: list[Layer]) -> list[Layer]:
 
 
 def _positive(value: Any, what: str) -> float | None:
-    seconds = None if value is None else to_seconds(value, what)
-    if seconds == 0:
-        raise ConfigError(f"{what} is {value!r}. Use a duration above zero, or None for none.")
-    return seconds
+    return None if value is None else to_positive_seconds(value, what)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -16,6 +16,12 @@ def check_number(value: object, what: str, low: float, high: float, whole: bool 
         raise ConfigError(f"{what} is {value!r}. Use {kind} from {low:,g} to {high:,}.")
 
 
+def check_switch(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{what} is {value!r:.80}. Use True or False.")
+    return value
+
+
 def takes_arguments(function: Any, count: int) -> bool:
     """Whether it can be called with so many positional arguments."""
     try:

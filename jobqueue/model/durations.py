@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from jobqueue.model.errors import ConfigError
 
@@ -43,6 +44,13 @@ def to_seconds(value: Duration, what: str = "duration") -> float:
     if seconds > MAX_SECONDS:
         raise ConfigError(f"{what} {value!r:.80} is over 10 years. Use a shorter length of time.")
     return float(seconds)
+
+
+def to_positive_seconds(value: Any, what: str) -> float:
+    """`to_seconds` for what cannot be zero."""
+    if (seconds := to_seconds(value, what)) == 0:
+        raise ConfigError(f"{what} is {value!r:.80}. Use a duration above zero, or None.")
+    return seconds
 
 
 def unambiguous(text: str, what: str = "duration") -> str:

@@ -32,6 +32,8 @@ Held = Sent | Note
 """After a rollback, the adapter calls its `drop`."""
 
 REST_AFTER_OUTAGE = 5.0
+_PATIENCE = 0.25
+"""With Redis, before the commit, while the app's transaction may hold locks."""
 
 
 @dataclass
@@ -155,7 +157,7 @@ class _Sender:
         if (now := clock.monotonic()) >= self._contact.may_be_keyless_until:
             seconds = REST_AFTER_OUTAGE
             with suppress(Unavailable):
-                seconds = self._blocking(partial(keyless.check_allowed, self._store))
+                seconds = self._blocking(partial(keyless.check_allowed, self._store, _PATIENCE))
             self._contact.may_be_keyless_until = now + seconds
 
     def send(self) -> dict[str, str] | None:

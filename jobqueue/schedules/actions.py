@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic_core import to_json
 
 from jobqueue.dispatch.refs import JobRef
-from jobqueue.engine import sealing
+from jobqueue.engine import keyless, sealing
 from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.queries.reading import moment, server_now
 from jobqueue.engine.store import Store
@@ -119,6 +119,8 @@ class ScheduleActions:
             fields |= {"queue": to_queue(queue), "is_queue_chosen": True}
         change = Change(name, fields, next=timetable.first_tick(timing, now))
         if job is not None:
+            if not self.store.encryption_keys:
+                keyless.check_allowed(self.store)
             fields |= {"queue": queue_of(job, queue), "job": job.__definition__.name}
             stored = stored_form(job, fields["queue"], self.store, self.max_payload)
             change = change._replace(job=stored, if_new=timetable.new_record(name, timing, now))

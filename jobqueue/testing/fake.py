@@ -3,24 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from jobqueue import settings
 from jobqueue.client import Client
 from jobqueue.dispatch import producer
-from jobqueue.dispatch.envelopes import timing_of
-from jobqueue.engine.queries.reading import moment
+from jobqueue.dispatch.envelopes import DispatchOptions, placement_of
 from jobqueue.jobs.job import Job
-from jobqueue.jobs.options.turns import to_expiry
 from jobqueue.jobs.task import Task
-from jobqueue.model.durations import Duration, format_duration
-from jobqueue.model.envelope import to_priority
+from jobqueue.model.durations import Duration
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.names import to_queue
 from jobqueue.model.wording import did_you_mean
 from jobqueue.payload.parts import parts_of
 from jobqueue.testing.drainer import Drainer
-from jobqueue.testing.recording import Dispatch, RecordingStore
+from jobqueue.testing.recording import Dispatch, RecordingStore, fields_from, in_words
 
 if TYPE_CHECKING:
     from jobqueue.jobs.task import Call
@@ -37,6 +33,8 @@ class Where(TypedDict, total=False):
     at: datetime
     priority: int
     expires: Duration
+    tries: int
+    timeout: Duration
 
 
 class FakeQueue(Drainer):
@@ -120,17 +118,12 @@ class _Wanted:
             raise ConfigError(f"{self.kind.__name__} has no field {name!r}. {guess}".rstrip())
         for name in where.keys() - Where.__optional_keys__:
             raise ConfigError(
-                f"{name}= is not queue=, delay=, at=, priority= or expires=. "
+                f"{name}= is none of {'=, '.join(Where.__annotations__)}=. "
                 f'Give fields in a dict, as in ({self.kind.__name__}, {{"{name}": ...}}).'
             )
-        timing = timing_of(where.get("delay"), where.get("at"))
-        self._where = {
-            "queue": to_queue(where["queue"]) if "queue" in where else None,
-            "delay": timing["delay"] / 1000 if "delay" in timing else None,
-            "at": moment(timing["at"]) if "at" in timing else None,
-            "priority": to_priority(where["priority"]) if "priority" in where else None,
-            "expires": to_expiry(where["expires"]) / 1000 if "expires" in where else None,
-        }
+        queue, options = placement_of(cast(DispatchOptions, where))
+        expected = fields_from(options) | {"queue": queue}
+        self._where = {name: expected[name] for name, value in where.items() if value is not None}
 
     def matches(self, dispatch: Dispatch) -> bool:
         return isinstance(dispatch.job, self.kind) and not any(self.differences(dispatch))
@@ -139,23 +132,11 @@ class _Wanted:
         """The names in which a job of the right class differs."""
         fields = _fields_of(dispatch.job)
         yield from (name for name, value in self._fields.items() if value != fields[name])
-        yield from (k for k, v in self._where.items() if v not in (None, getattr(dispatch, k)))
+        yield from (k for k, v in self._where.items() if v != getattr(dispatch, k))
 
     def __str__(self) -> str:
         fields = ", ".join(f"{name}={value!r:.200}" for name, value in self._fields.items())
-        words = [f"{self.kind.__name__}({fields})" if fields else self.kind.__name__]
-        match self._where:
-            case {"delay": float(delay)}:
-                words.append(f"in {format_duration(delay)}" if delay else "with no delay")
-            case {"at": datetime() as at}:
-                words.append(f"at {at.isoformat()}")
-        if (priority := self._where["priority"]) is not None:
-            words.append(f"with priority {priority}")
-        if isinstance(expires := self._where["expires"], float):
-            words.append(f"with expires {format_duration(expires)}")
-        if queue := self._where["queue"]:
-            words.insert(1, f"on {queue}")
-        return " ".join(words)
+        return self.kind.__name__ + (f"({fields})" if fields else "") + in_words(self._where)
 
 
 def _class_of(job: Job | Kind) -> type[Job]:

@@ -1,6 +1,6 @@
 """A store on fakeredis that remembers what was dispatched to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -15,6 +15,16 @@ from jobqueue.model.errors import ConfigError
 
 # Only a label: the link never opens a socket.
 _URL = "redis://in-memory"
+
+_WORDS: dict[str, Callable[[Any], str]] = {
+    "queue": lambda queue: f"on {queue}",
+    "priority": lambda priority: f"with priority {priority}",
+    "expires": lambda seconds: f"with expires {format_duration(seconds)}",
+    "tries": lambda tries: f"with tries {tries}",
+    "timeout": lambda seconds: f"with timeout {format_duration(seconds)}",
+    "delay": lambda seconds: f"in {format_duration(seconds)}" if seconds else "with no delay",
+    "at": lambda time: f"at {time.isoformat()}",
+}
 
 
 @dataclass(frozen=True)
@@ -35,14 +45,8 @@ class Dispatch:
     timeout: float | None = None
 
     def __str__(self) -> str:
-        where = f"{self.job!r:.300} on {self.queue}"
-        if self.priority:
-            where += f" with priority {self.priority}"
-        if self.expires:
-            where += f" with expires {format_duration(self.expires)}"
-        if self.at:
-            return f"{where} at {self.at.isoformat()}"
-        return f"{where} in {format_duration(self.delay)}" if self.delay else where
+        given = {name: value for name, value in vars(self).items() if value}
+        return f"{self.job!r:.300}{in_words(given)}"
 
 
 class RecordingStore(Store):
@@ -76,7 +80,7 @@ class RecordingStore(Store):
             if "kind" in group and id not in duplicates:
                 self._workflows[id] = around or {"workflow": id, **_timing(group)}
             elif id not in duplicates:
-                details = (around or _timing(group)) | _turn(group)
+                details = fields_from(group) | (around or {})
                 accepted[id] = Dispatch(id, decode(body), group["queue"], **details)
             elif "debounce" in group:
                 for recorded in (self.dispatches, accepted):
@@ -88,13 +92,23 @@ class RecordingStore(Store):
         self.dispatches.update(accepted)
 
 
+def in_words(fields: Mapping[str, Any]) -> str:
+    """Some fields of a `Dispatch`, as in " on mail with priority 5 in 1m"."""
+    return "".join(f" {say(fields[name])}" for name, say in _WORDS.items() if name in fields)
+
+
+def fields_from(options: Request) -> dict[str, Any]:
+    """Those of a `Dispatch` that follow from an envelope's options."""
+    return _timing(options) | _from_state(options)
+
+
 def _timing(options: Request) -> dict[str, Any]:
     if "at" in options:
         return {"delay": None, "at": moment(options["at"])}
     return {"delay": options.get("delay", 0) / 1000}
 
 
-def _turn(options: Request) -> dict[str, Any]:
+def _from_state(options: Request) -> dict[str, Any]:
     state = options.get("state", {})
     within, timeout = state.get("start_within"), state.get("timeout")
     return {

@@ -53,6 +53,14 @@ def test_priority_and_expiry_can_be_asserted(jobs):
         jobs.assert_dispatched(Mail, expires="2m")
 
 
+def test_a_dispatchs_own_tries_and_timeout_can_be_asserted(jobs):
+    Mail(to="an").dispatch(tries=7, timeout="2m")
+
+    jobs.assert_dispatched(Mail, tries=7, timeout=120)
+    with pytest.raises(AssertionError, match="with tries 7 with timeout 2m  <- differs in tries"):
+        jobs.assert_dispatched(Mail, tries=3)
+
+
 def test_every_way_of_dispatching_is_recorded(jobs):
     at = datetime.now(UTC) + timedelta(days=1)
     asyncio.run(Mail(to="async").adispatch(at=at))

@@ -14,6 +14,7 @@ from jobqueue import settings
 from jobqueue.contrib.django import outbox, transactions
 from jobqueue.contrib.django.connections import fresh_connections, returning_connections
 from jobqueue.jobs import events
+from jobqueue.model.checks import check_switch
 from jobqueue.model.errors import ConfigError
 
 _PACKAGE = "jobqueue.contrib.django"
@@ -63,16 +64,10 @@ def _configure(given: object) -> None:
     for key in options:
         if key.upper() not in _KEYS:
             raise ConfigError(f"there is no setting {key.upper()!r}. Use {', '.join(_KEYS)}.")
-    on_commit, has_outbox = _switch(options, "on_commit"), _switch(options, "outbox")
+    on_commit = check_switch(options.pop("on_commit", True), "ON_COMMIT")
+    has_outbox = check_switch(options.pop("outbox", True), "OUTBOX")
     settings.configure(**options)
     # A worker's children know only the app modules, so the first of them must set Django up.
     settings.configure(app=[f"{_PACKAGE}.app", *settings.current().app])
     transactions.install(holds_dispatches=on_commit)
     outbox.install(is_on=on_commit and has_outbox)
-
-
-def _switch(options: dict[str, Any], name: str) -> bool:
-    value = options.pop(name, True)
-    if not isinstance(value, bool):
-        raise ConfigError(f"{name.upper()} is {value!r}. Use True or False.")
-    return value

@@ -16,6 +16,16 @@ from jobqueue.payload.notes import BY_KEYWORD, BY_POSITION
 from jobqueue.payload.untyped import Untyped, with_untyped
 
 _LARGEST_DEFAULT = 64 * 1024
+_DISPATCH_OPTIONS = {
+    "delay",
+    "at",
+    "queue",
+    "priority",
+    "expires",
+    "tries",
+    "timeout",
+    "idempotency_key",
+}
 
 
 class Parameters:
@@ -60,7 +70,7 @@ class Parameters:
             return self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             remedy = ""
-            if kwargs.keys() & {"delay", "at", "queue", "priority", "expires"}:
+            if kwargs.keys() & _DISPATCH_OPTIONS:
                 remedy = " A dispatch's options go in .job(...).dispatch(delay=...)."
             raise TypeError(f"{self.function.__qualname__}(): {error}.{remedy}") from None
 

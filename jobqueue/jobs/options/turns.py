@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from jobqueue.engine.store import milliseconds
-from jobqueue.model.durations import to_seconds
+from jobqueue.model.checks import check_switch
+from jobqueue.model.durations import to_positive_seconds
 from jobqueue.model.envelope import to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.payload.templates import Template
@@ -24,10 +25,8 @@ class Turns:
         if priority := to_priority(option("priority")):
             self._constant["priority"] = priority
         if (expires := option("expires")) is not None:
-            self._constant["start_within"] = to_expiry(expires)
-        if type(skip_failed := option("skip_failed")) is not bool:
-            raise ConfigError(f"skip_failed is {skip_failed!r:.80}. Use True or False.")
-        if skip_failed and self.ordered_by:
+            self._constant["start_within"] = milliseconds(to_positive_seconds(expires, "expires"))
+        if check_switch(option("skip_failed"), "skip_failed") and self.ordered_by:
             self._constant["skip_failed"] = True
         if _is_until_started(option("unique_until")) and is_unique:
             self._constant["unique_until_started"] = True
@@ -56,13 +55,6 @@ def key_template(text: Any, what: str, owner: str, fields: Collection[str]) -> T
             f'For the value of that field write "{{{template.text}}}".'
         )
     return template
-
-
-def to_expiry(value: Any, what: str = "expires") -> int:
-    """In milliseconds."""
-    if within := milliseconds(to_seconds(value, what)):
-        return within
-    raise ConfigError(f"{what} is {value!r}. Use a duration above zero, or None.")
 
 
 def _is_until_started(value: Any) -> bool:

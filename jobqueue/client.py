@@ -12,7 +12,7 @@ from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.admin.limits import LimitActions
 from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
-from jobqueue.dispatch import naming, producer
+from jobqueue.dispatch import idempotency, producer
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
 from jobqueue.dispatch.producer import Producer
@@ -112,7 +112,7 @@ class Client(
             return JobRef(to_id(id), self.store)
         if id is not None or idempotency_key is None:
             raise ConfigError("job() takes either an id or an idempotency_key. Give one of them.")
-        id, is_workflow = naming.id_under(self.store, idempotency_key)
+        id, is_workflow = idempotency.id_under(self.store, idempotency_key)
         return WorkflowRef(id, self.store) if is_workflow else JobRef(id, self.store)
 
     def workflow(self, id: str) -> WorkflowRef:

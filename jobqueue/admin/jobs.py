@@ -9,7 +9,7 @@ from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.search import Progress
 from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.dispatch import cancelling
-from jobqueue.dispatch.mending import mended
+from jobqueue.dispatch.editing import edited
 from jobqueue.durable import mailbox, timeline
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.position import with_position
@@ -183,7 +183,7 @@ class JobActions(FleetActions):
         """
         id, edit = to_id(id), None
         if set and (body := job_queries.read_body(self.store, id)):
-            edit = operating.Edit(mended(self.store, body, set, self.max_payload), list(set))
+            edit = operating.Edit(edited(self.store, body, set, self.max_payload), list(set))
         revived, blocked = operating.revive(self.store, [id], edit=edit, named=True)
         if blocked:
             raise WrongState(f"The job {id} stays failed: {WHY_NOT_RETRIED[blocked[id]]}.")

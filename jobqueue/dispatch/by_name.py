@@ -8,7 +8,7 @@ from pydantic_core import MISSING
 
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import classes
-from jobqueue.jobs.classes.descriptions import stand_in_for
+from jobqueue.jobs.classes.descriptions import proxy_class_for
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.job import Job
 from jobqueue.model.errors import ConfigError, NotFound, PayloadError
@@ -38,12 +38,12 @@ def job_named(store: Store, name: str, payload: Mapping[str, Any] | bytes) -> Jo
 
 
 def class_named(store: Store, name: str) -> type[Job]:
-    """The class itself if this process has it, and else a stand-in from what workers published."""
+    """The class itself if this process has it, or else a proxy from what workers published."""
     name = str(name).strip()
     if name in registry:
         return registry[name].job_class  # type: ignore[no-any-return]
     if description := classes.description_of(store, name):
-        return stand_in_for(description)
+        return proxy_class_for(description)
     full_name = _full_name(name, classes.names(store))
     if full_name == name:
         raise NotFound(f"The job {name!r} has just been withdrawn. Try again.")
@@ -89,7 +89,7 @@ def _refusal(job_class: type[Job], found: list[Problem]) -> PayloadError:
 
 
 def _check_keys(job: Job) -> None:
-    """A stand-in lacks the defaults that only the real class can make."""
+    """A proxy class lacks the defaults that only the real class can make."""
     definition = job.__definition__
     if definition.name in registry:
         return

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from jobqueue.dispatch import naming
+from jobqueue.dispatch import idempotency
 from jobqueue.durable import mailbox
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
@@ -24,7 +24,7 @@ def cancel_job(store: Store, record: JobRecord, running: bool) -> bool:
     if outcome == "deleted" and body:
         _announce(record, body)
     if outcome == "deleted":
-        # An errand does this too, but only once a worker gets to it.
+        # Redis also queues a job that does this, which may wait long for a worker.
         with suppress(Unavailable):
             let_children_go(store, record.id, cancel=True)
     return outcome is not None
@@ -36,7 +36,7 @@ def let_children_go(store: Store, parent: str, cancel: bool) -> None:
         id = wait.child
         if wait.owns and not id:
             with suppress(NotFound):
-                id, _ = naming.id_under(store, wait.idempotency_key(parent))
+                id, _ = idempotency.id_under(store, wait.idempotency_key(parent))
         if id and wait.kind == "workflow":
             if cancel and wait.owns:
                 cancel_workflow(store, id, running=True)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from jobqueue.dispatch.refs import JobRef, JobRefs
-from jobqueue.jobs.uncommitted import Note, dispatches_under_way
+from jobqueue.jobs.uncommitted import Entry, dispatches_under_way
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import HandedBack
 
@@ -22,7 +22,7 @@ class HeldCheckpoints:
     def __init__(self, ref: JobRef | JobRefs) -> None:
         self._ref = ref
         self._yielded = 0
-        self._held: deque[tuple[int, Note]] = deque()
+        self._held: deque[tuple[int, Entry]] = deque()
         """Each with the number of jobs that had been yielded before it."""
         self._is_complete = False
         self._is_handed_back = False
@@ -50,11 +50,11 @@ class HeldCheckpoints:
         if self._is_handed_back:
             raise HandedBack
 
-    def _after_its_jobs(self, note: Note) -> Note:
-        return Note(partial(self._hold, self._yielded, note))
+    def _after_its_jobs(self, entry: Entry) -> Entry:
+        return Entry(partial(self._hold, self._yielded, entry))
 
-    def _hold(self, jobs_before: int, note: Note) -> None:
-        self._held.append((jobs_before, note))
+    def _hold(self, jobs_before: int, entry: Entry) -> None:
+        self._held.append((jobs_before, entry))
         self._release()
 
     def _release(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from pydantic_core import to_json
 
-from jobqueue.dispatch.naming import name_of
+from jobqueue.dispatch.idempotency import name_of
 from jobqueue.engine import sealing
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions.dispatching import Delivery
@@ -136,7 +136,10 @@ def make_envelope(
 
 
 def direct() -> Delivery:
-    """For jobs that go to Redis before their refs are returned."""
+    """For jobs that go to Redis before their refs are returned.
+
+    Unless a listener or a trace has seen their ids, Redis may store them under others.
+    """
     is_watched = events.context_sources or events.listeners["dispatching"]
     return _WATCHED if is_watched else _UNWATCHED
 

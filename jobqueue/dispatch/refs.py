@@ -60,7 +60,7 @@ class JobRef(Generic[_Result]):
         """Whether nothing more will happen to it by itself. That holds for an unknown id too."""
         state = self.status()
         if state is State.FAILED and (found := job_queries.read_state(self._store, self.id)):
-            return found == (State.FAILED, False)  # With an alarm, it will be redriven.
+            return found == (State.FAILED, False)  # With a timer, it will be redriven.
         return state in (State.SUCCEEDED, State.CANCELLED, State.FAILED, State.UNKNOWN)
 
     def result(self, timeout: Duration | None = None) -> _Result:
@@ -118,7 +118,7 @@ class JobRef(Generic[_Result]):
         watch = Watch(self._store, self._locate, timeout, only_the_end=True)
         async for _ in watch.aupdates():
             pass
-        if watch.result:  # It has come with the news, so nothing more has to be read.
+        if watch.result:  # The last update brought it, so nothing more has to be read.
             return cast(_Result, self._outcome(watch))
         result = await asyncio.to_thread(self._outcome, watch)
         return await self.aresult(timeout) if result is _RETRIED else cast(_Result, result)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from jobqueue.dispatch import naming, sharing
+from jobqueue.dispatch import coalescing, idempotency
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
 from jobqueue.dispatch.envelopes import NewId, Placement, direct, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
@@ -90,7 +90,7 @@ class Outgoing:
             if events.before_ordered and ordering_keys(self.envelopes):
                 await asyncio.to_thread(events.send_earlier, self.store, self.envelopes)
             try:
-                duplicates = await sharing.dispatch(self.store, self.envelopes[0])
+                duplicates = await coalescing.dispatch(self.store, self.envelopes[0])
             except Unavailable as error:
                 self._attach_ref(error)
                 raise
@@ -128,18 +128,18 @@ class Outgoing:
             self._send_workflow(self.ref)
 
     def _send_many(self, refs: JobRefs) -> None:
-        envelopes, in_doubt = ReadingAhead(self.envelopes), 0
+        envelopes, uncertain = ReadingAhead(self.envelopes), 0
         delivery = direct()._replace(may_split=True)
         try:
             for chunk in dispatching.chunks(envelopes, self.store.count):
                 self.before_sending(chunk)
-                in_doubt = len(chunk)
+                uncertain = len(chunk)
                 with while_waiting(envelopes.read_some):
                     duplicates = dispatching.dispatch(self.store, chunk, delivery)
-                in_doubt = 0
+                uncertain = 0
                 self.stored(chunk, duplicates)
         except BaseException as error:
-            _say_how_far(error, len(refs), in_doubt)
+            _say_how_far(error, len(refs), uncertain)
             raise
 
     def before_sending(self, chunk: list[Envelope]) -> None:
@@ -156,7 +156,7 @@ class Outgoing:
             self.ref.add([envelope.id for envelope in envelopes], duplicates)
         elif self.ref.id in duplicates:
             if other_class := dispatching.other_class(duplicates, self.ref.id):
-                raise naming.taken_by(other_class, duplicates[self.ref.id])
+                raise idempotency.taken_by(other_class, duplicates[self.ref.id])
             self.ref.id, self.ref.duplicate = duplicates[self.ref.id], True
             return
         if self._unannounced:
@@ -208,10 +208,10 @@ class Outgoing:
         self.stored(unannounced, duplicates)
 
 
-def _say_how_far(error: BaseException, queued: int, in_doubt: int) -> None:
-    """Jobs are in doubt if a reply was lost, or if only some stores have taken their share."""
-    doubt = f", and any of the next {in_doubt:,} may have been" if in_doubt else ""
-    text = f"The first {queued:,} jobs were queued{doubt}."
+def _say_how_far(error: BaseException, queued: int, uncertain: int) -> None:
+    """`uncertain` jobs were in a call whose reply was lost, or that only some stores have taken."""
+    perhaps = f", and any of the next {uncertain:,} may have been" if uncertain else ""
+    text = f"The first {queued:,} jobs were queued{perhaps}."
     if isinstance(error, JobQueueError):
         error.args = (f"{error} {text}",)
     else:

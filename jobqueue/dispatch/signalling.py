@@ -89,7 +89,7 @@ class OutgoingSignal:
         self.envelopes = [self._envelope()]
 
     def hold(self) -> None:
-        """A signal has no ref that could tell of its way."""
+        """This and the next two only update a ref, and a signal has none."""
 
     def drop(self) -> None:
         pass

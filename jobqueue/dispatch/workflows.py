@@ -197,7 +197,10 @@ class Upload:
 
 
 def _place_of(jobs: Iterable[Job]) -> int:
-    """Members cannot move, so without a guard they go where one that they gain later would be."""
+    """The partition of the first job with a guard, or else of the first with `partition_by`.
+
+    Members cannot move, so that is where they have to be should their class gain a guard later.
+    """
     jobs = list(jobs)
     guarded = (job for job in jobs if job.__definition__.partitioning.shares_state)
     keyed = (job for job in jobs if job.__definition__.partitioning.key)

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from jobqueue.engine import sealing
 from jobqueue.engine.bodies import LARGE, first_line
 from jobqueue.engine.store import Request, Store, milliseconds
-from jobqueue.model.body import NO_HISTORY_MARK, Body, CorruptBody, UnreadableBody
+from jobqueue.model.body import NO_HISTORY_SUFFIX, Body, CorruptBody, UnreadableBody
 from jobqueue.model.masking import masked_by_name, may_have_secret_names
 
 _LARGEST_SEGMENT, _FEWEST_SEGMENTS = 256 * 1024, 16
@@ -57,7 +57,7 @@ def pack(jobs: Sequence[Ended], largest: int, store: Store) -> tuple[bytes, byte
     are_small = max(map(len, kept)) <= min(_SMALL_BODY, largest)
     bodies = b"\0".join(kept) if are_small else b""
     # The context's list of `secrets` has a secret name too.
-    are_plain = are_small and not (may_have_secret_names(bodies) or NO_HISTORY_MARK in bodies)
+    are_plain = are_small and not (may_have_secret_names(bodies) or NO_HISTORY_SUFFIX in bodies)
     if store.encryption_keys or not are_plain:
         jobs = [job for job in jobs if _keeps_history(job.body)]
         kept = [_harmless(job.body, largest, store) for job in jobs]
@@ -118,7 +118,7 @@ def entries_in(segment: bytes) -> Iterator[Entry]:
 
 
 def _keeps_history(body: bytes) -> bool:
-    return body.find(NO_HISTORY_MARK, 0, body.find(b"\n") + 1) < 0
+    return body.find(NO_HISTORY_SUFFIX, 0, body.find(b"\n") + 1) < 0
 
 
 def _harmless(body: bytes, largest: int, store: Store) -> bytes:

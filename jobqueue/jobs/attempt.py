@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, overload
 from jobqueue import settings
 from jobqueue.guards.costs import MOST_UNITS
 from jobqueue.jobs.journal import Journal
-from jobqueue.jobs.uncommitted import Note, store_checkpoint, watching_step
+from jobqueue.jobs.uncommitted import Entry, store_checkpoint, watching_step
 from jobqueue.model.checks import check_number
 from jobqueue.model.durations import Duration
 from jobqueue.model.errors import HandedBack, PayloadError
@@ -150,7 +150,7 @@ class Attempt:
         except PayloadError as error:
             raise Fail(str(error)) from None
         journal = self.journal()
-        store_checkpoint(Note(partial(journal.record_checkpoint, cursor)))
+        store_checkpoint(Entry(partial(journal.record_checkpoint, cursor)))
         if journal.stopping:
             raise HandedBack
 
@@ -190,7 +190,7 @@ class Attempt:
                 result.close()
                 raise Fail(f"The step {name!r} is async. Use `await` and `astep`.")
             dumped = _dump_step(codec, result)
-            if not waits_for_commit(_step_note(journal, name, dumped)):
+            if not waits_for_commit(_step_entry(journal, name, dumped)):
                 journal.record_step(name, dumped)
         return result
 
@@ -214,7 +214,7 @@ class Attempt:
                 journal.forget_step(name)
                 raise
             dumped = _dump_step(codec, result)
-            if not waits_for_commit(_step_note(journal, name, dumped)):
+            if not waits_for_commit(_step_entry(journal, name, dumped)):
                 await journal.arecord_step(name, dumped)
         return result
 
@@ -331,9 +331,9 @@ def _dump_step(codec: ValueCodec, result: object) -> bytes:
         raise Fail(str(error)) from None
 
 
-def _step_note(journal: Journal, name: str, result: bytes) -> Note:
+def _step_entry(journal: Journal, name: str, result: bytes) -> Entry:
     """A step that waits for its transaction, and counts only if that commits."""
-    return Note(
+    return Entry(
         store=partial(journal.record_step, name, result),
         hold=partial(journal.remember_step, name, result),
         drop=partial(journal.forget_step, name),

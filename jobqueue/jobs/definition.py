@@ -1,4 +1,4 @@
-"""A job class, checked and digested: its stored name, its options and its codec."""
+"""A job class, checked and prepared: its stored name, its options and its codec."""
 
 import inspect
 from collections.abc import Mapping
@@ -82,7 +82,7 @@ class Definition:
             )
 
     def set_gather(self, gather: Gather) -> None:
-        """For a class that only stands in for a worker's, and has no `handle_many` to check."""
+        """For a proxy of a worker's class, which has no `handle_many` to check."""
         self.gather = gather
         self.partitioning = self._partitioning()
 

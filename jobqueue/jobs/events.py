@@ -136,12 +136,11 @@ def fire(event: str, *arguments: object, on_loop: OnLoop = _on_a_new_loop) -> No
     for listener in listeners[event]:
         try:
             if inspect.isawaitable(result := prepared(listener, *arguments)()):
-                on_loop(wait_for(result))
+                on_loop(_as_coroutine(result))
         except (Exception, SystemExit):
             # Looked up late, since an app's `dictConfig` disables the loggers that exist by then.
             log.exception(f"a {event} listener raised")
 
 
-async def wait_for(awaitable: Awaitable[Any]) -> Any:
-    """Any awaitable as a coroutine."""
+async def _as_coroutine(awaitable: Awaitable[Any]) -> Any:
     return await awaitable

@@ -11,7 +11,7 @@ from jobqueue.dispatch.refs import JobRef as JobRef
 from jobqueue.gathering.option import handle_alone
 from jobqueue.guards.kinds import Guard
 from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
-from jobqueue.jobs.classes import habits
+from jobqueue.jobs.classes import other_queues
 from jobqueue.jobs.classes.metaclass import JobMeta
 from jobqueue.jobs.definition import Definition
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
@@ -32,8 +32,8 @@ else:
             try:
                 return super().__getattr__(name)
             except AttributeError:
-                if name in habits.METHODS:
-                    raise habits.no_such_method(type(self), name) from None
+                if name in other_queues.METHODS:
+                    raise other_queues.no_such_method(type(self), name) from None
                 raise
 
 
@@ -103,7 +103,7 @@ class Job(_Model):
     def attempt(self) -> Attempt:
         """The try in progress. Outside a worker it is a first try, so tests can call `handle()`."""
         if not hasattr(self, "__attempt__"):
-            object.__setattr__(self, "__attempt__", stand_in_attempt(self.__definition__))
+            object.__setattr__(self, "__attempt__", attempt_outside_a_worker(self.__definition__))
         return object.__getattribute__(self, "__attempt__")  # type: ignore[no-any-return]
 
     def progress(self, done: float, total: float, text: str | None = None) -> None:
@@ -134,7 +134,7 @@ class UnreadableJob(Job):
     """As stored, and so with any secrets in the clear."""
 
 
-def stand_in_attempt(definition: Definition) -> Attempt:
+def attempt_outside_a_worker(definition: Definition) -> Attempt:
     """A first try, for a job that is called outside a worker."""
     is_last = definition.option("tries") == 1
     return Attempt(new_id().encode(), definition.name, definition.queue, is_last=is_last)

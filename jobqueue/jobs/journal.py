@@ -37,7 +37,7 @@ class ChildrenView(Protocol):
 
 
 class Journal:
-    """A job's notes. This one keeps them in memory, for a `handle()` that is called directly."""
+    """This one keeps all in memory, for a `handle()` that is called directly. Workers extend it."""
 
     def __init__(self) -> None:
         self.cursor: bytes | None = None

@@ -21,10 +21,10 @@ from pydantic import ValidationError
 from jobqueue.guards.kinds import Guard
 from jobqueue.jobs import context
 from jobqueue.jobs.attempt import CONTEXT_ENTRY, current_attempt
-from jobqueue.jobs.classes import generated, habits
+from jobqueue.jobs.classes import generated, other_queues
 from jobqueue.jobs.classes.metaclass import unknown_option
 from jobqueue.jobs.classes.parameters import Parameters, WrappedParameters
-from jobqueue.jobs.job import Job, JobRef, stand_in_attempt
+from jobqueue.jobs.job import Job, JobRef, attempt_outside_a_worker
 from jobqueue.model.backoff import BackoffSpec, StepsSpec
 from jobqueue.model.checks import check_arguments, is_generator
 from jobqueue.model.durations import Duration
@@ -120,7 +120,7 @@ class Task(Generic[_P, _R]):
             self._parameters.bind_strictly(args, kwargs)  # A wrong call is a TypeError.
             raise
         if type(self._parameters) is WrappedParameters:
-            job.model_fields_set.update(self._parameters.marks(args, kwargs))
+            job.model_fields_set.update(self._parameters.shape(args, kwargs))
         return job
 
     def failed(self, hook: _Hook) -> _Hook:
@@ -136,7 +136,7 @@ class Task(Generic[_P, _R]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            raise habits.no_such_task_method(self.job_class.__name__, name)
+            raise other_queues.no_such_task_method(self.job_class.__name__, name)
 
     @functools.cached_property
     def _validate(self) -> Callable[[dict[str, Any]], Any]:
@@ -151,7 +151,7 @@ class Task(Generic[_P, _R]):
     def _within_a_try(self) -> Iterator[None]:
         attempt = current_attempt.get()
         if attempt is None:
-            attempt = stand_in_attempt(self.job_class.__definition__)
+            attempt = attempt_outside_a_worker(self.job_class.__definition__)
             attempt.carried = {CONTEXT_ENTRY: context.in_force()}
         token = current_attempt.set(attempt)
         try:
@@ -193,7 +193,7 @@ def _check(function: Any, options: Mapping[str, Any]) -> None:
     if is_generator(inner):
         raise ConfigError(f"{name} is a generator, so its body would never run. Remove the yield.")
     for option in options.keys() - known:
-        remedy = habits.TASK_OPTIONS.get(option, f"Use one of {', '.join(sorted(known))}.")
+        remedy = other_queues.TASK_OPTIONS.get(option, f"Use one of {', '.join(sorted(known))}.")
         raise unknown_option(name, option, known, remedy)
     base = options.get("base", Job)
     if not (isinstance(base, type) and issubclass(base, Job)) or base.__pydantic_fields__:

@@ -20,7 +20,7 @@ _WRITE = (
 
 
 @dataclass
-class Note:
+class Entry:
     """A step's result or a checkpoint, on its way to the job's journal."""
 
     store: Callable[[], None]
@@ -29,12 +29,12 @@ class Note:
     drop: Callable[[], None] = lambda: None
 
 
-Taker = Callable[[Note], bool]
-"""Is offered a note, and returns True if a transaction has taken it."""
+Taker = Callable[[Entry], bool]
+"""Is offered an entry, and returns True if a transaction has taken it."""
 
 
 class Adapter(NamedTuple):
-    """How one database library takes notes."""
+    """How one database library takes entries."""
 
     take_checkpoint: Taker
     watch_step: Callable[[], AbstractContextManager[Taker]]
@@ -43,7 +43,7 @@ class Adapter(NamedTuple):
 
 adapters: list[Adapter] = []
 
-dispatches_under_way: ContextVar[tuple[Callable[[Note], Note], ...]] = ContextVar(
+dispatches_under_way: ContextVar[tuple[Callable[[Entry], Entry], ...]] = ContextVar(
     "jobqueue_dispatches_under_way", default=()
 )
 """Each makes a checkpoint wait for its jobs as well; see dispatch/checkpoints.py."""
@@ -60,31 +60,31 @@ def register(adapter: Adapter) -> None:
         adapters.append(adapter)
 
 
-def store_checkpoint(note: Note) -> None:
+def store_checkpoint(entry: Entry) -> None:
     """Now, or with the commit: a rollback undoes rows, which the next run must not skip."""
     for after_its_jobs in dispatches_under_way.get():
-        note = after_its_jobs(note)
-    if not any(adapter.take_checkpoint(note) for adapter in adapters):
-        note.store()
+        entry = after_its_jobs(entry)
+    if not any(adapter.take_checkpoint(entry) for adapter in adapters):
+        entry.store()
 
 
 def is_in_transaction() -> bool:
     """A transaction takes any checkpoint, so it takes one that does nothing."""
-    return any(adapter.take_checkpoint(Note(lambda: None)) for adapter in adapters)
+    return any(adapter.take_checkpoint(Entry(lambda: None)) for adapter in adapters)
 
 
 def watching_step() -> AbstractContextManager[Taker]:
     return _watching_transactions() if adapters else _NO_TRANSACTIONS
 
 
-_NO_TRANSACTIONS: AbstractContextManager[Taker] = nullcontext(lambda note: False)
+_NO_TRANSACTIONS: AbstractContextManager[Taker] = nullcontext(lambda entry: False)
 
 
 @contextmanager
 def _watching_transactions() -> Iterator[Taker]:
     with ExitStack() as stack:
         takers = [stack.enter_context(adapter.watch_step()) for adapter in adapters]
-        yield lambda note: any(take(note) for take in takers)
+        yield lambda entry: any(take(entry) for take in takers)
 
 
 def is_write(sql: str) -> bool:

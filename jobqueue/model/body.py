@@ -2,7 +2,7 @@
 
 The header is `[version, job name, queue]`. The context line is usually empty; it carries trace
 ids, and says where the payload has secrets, so that they can be masked without the app's code.
-The payload's last key may be `_unset`, which lists what JSON leaves out. See payload/notes.py.
+The payload's last key may be `_unset`, which lists what JSON leaves out. See payload/hints.py.
 
 In a sealed body the third line holds the context and the payload, encrypted. engine/sealing.py
 opens a body as it comes from Redis. Where its keys will not do, it says why in the second line.
@@ -27,7 +27,7 @@ TAB = ord("\t")
 """Compact JSON has none. One stands before `_unset`, which is so found without any parsing."""
 _UNSET = b',\t"_unset":'
 
-NO_HISTORY_MARK = b"]\t\n"
+NO_HISTORY_SUFFIX = b"]\t\n"
 """A tab after the header says that history is to keep nothing of the job. Parsers skip it."""
 
 UNOPENED = "unopened"

@@ -17,7 +17,7 @@ from jobqueue.engine import keyless
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import TooLate
-from jobqueue.jobs.uncommitted import Note
+from jobqueue.jobs.uncommitted import Entry
 from jobqueue.model import clock
 from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
@@ -28,8 +28,9 @@ from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
 from jobqueue.outbox.table import Calls, Row, Table, pack
 
 Sent = Outgoing | OutgoingSignal
-Held = Sent | Note
-"""After a rollback, the adapter calls its `drop`."""
+"""What goes to Redis as envelopes."""
+Held = Sent | Entry
+"""What can wait for a commit. After a rollback, the adapter calls its `drop`."""
 
 REST_AFTER_OUTAGE = 5.0
 _PATIENCE = 0.25
@@ -57,7 +58,7 @@ class Commit:
         self, held: list[Held], table: Table | None, blocking: Blocking = operator.call
     ) -> None:
         self.held, self._blocking = held, blocking
-        self._notes = [each for each in held if not isinstance(each, Sent)]
+        self._entries = [each for each in held if not isinstance(each, Sent)]
         self._outboxed: list[Sent] = []
         self._direct: dict[Store, list[Sent]] = defaultdict(list)
         for outgoing in held:
@@ -84,12 +85,12 @@ class Commit:
                 steps.append(partial(_complete_ref, outgoing, duplicates))
             elif self._sender:
                 outgoing.leave_to_workers(self._sender.outcome)
-        steps += [note.store for note in self._notes]
+        steps += [entry.store for entry in self._entries]
         steps += [partial(_send_all_or_none, *each) for each in self._direct.items()]
-        _take_all(steps)
+        _run_all(steps)
 
 
-def _take_all(steps: Iterable[Callable[[], None]]) -> None:
+def _run_all(steps: Iterable[Callable[[], None]]) -> None:
     """The commit stands, so one that fails must not keep the others from happening."""
     failures = []
     for step in steps:
@@ -128,7 +129,7 @@ def _send_all_or_none(store: Store, dispatches: list[Sent]) -> None:
             outgoing.drop()
         error.add_note("The commit stands, and no outbox has kept its dispatches.")
         raise
-    _take_all(partial(_complete_ref, outgoing, duplicates) for outgoing in dispatches)
+    _run_all(partial(_complete_ref, outgoing, duplicates) for outgoing in dispatches)
 
 
 class _Sender:
@@ -140,6 +141,7 @@ class _Sender:
         if not all(each.store.encryption_keys for each in dispatches):
             self._check_may_be_keyless()
         self._uncommitted_at = self._contact.time
+        """A reading of Redis's clock from before the commit, when nobody had deleted the row."""
         self._calls: Calls = list(_calls_of(dispatches))
         self.row = Row(
             new_id(),

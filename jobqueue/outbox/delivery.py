@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from jobqueue.dispatch import naming, producer
+from jobqueue.dispatch import idempotency, producer
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
@@ -147,7 +147,7 @@ def _log_refusals(duplicates: dict[str, str]) -> None:
         if id.startswith("refusal of "):
             log.warning("a signal from the outbox came after its job had ended")
         if other_class := dispatching.other_class(duplicates, id):
-            error = naming.taken_by(other_class, holder)
+            error = idempotency.taken_by(other_class, holder)
             log.error("a workflow from the outbox was not queued", id=id, error=str(error))
 
 

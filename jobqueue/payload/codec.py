@@ -17,7 +17,7 @@ from jobqueue.model.body import TAB, Path, split_unset, with_unset
 from jobqueue.model.errors import PayloadError
 from jobqueue.model.masking import MASK
 from jobqueue.payload.comparison import Comparison, Difference, same_simple_fields
-from jobqueue.payload.notes import Restorer, call_marks
+from jobqueue.payload.hints import Restorer, call_shape
 from jobqueue.payload.parts import Steps, parts_of
 from jobqueue.payload.secrets import revealed, secret_paths
 
@@ -55,14 +55,14 @@ class Codec:
         self._has_wrapper = getattr(model, "__has_wrapper__", False)
 
     def load(self, data: bytes) -> Any:
-        notes = None
+        hints = None
         if TAB in data:
-            data, notes = split_unset(data)
+            data, hints = split_unset(data)
         try:
             value = self._validate(data, by_alias=False, by_name=True)
         except ValidationError as error:
             value = self._load_with_defaults(data, error)
-        return Restorer(notes).restore(value) if notes else value
+        return Restorer(hints).restore(value) if hints else value
 
     def build(self, fields: Mapping[str, Any]) -> Any:
         """From Python's values, which are converted where the types call for it."""
@@ -101,10 +101,10 @@ class Codec:
             remedy = "Let each validator accept the value that it returns"
             raise self._refusal(value, Difference((), problem, remedy)) from error
         secrets = list(secret_paths(back, from_json(data))) if comparison.has_secrets else []
-        if self._has_wrapper and (marks := call_marks(value.model_fields_set)):
-            comparison.notes.append(([], marks))
-        if comparison.notes:
-            data = with_unset(data, comparison.notes)
+        if self._has_wrapper and (shape := call_shape(value.model_fields_set)):
+            comparison.hints.append(([], shape))
+        if comparison.hints:
+            data = with_unset(data, comparison.hints)
             if len(data) > limit:
                 raise self._too_large(data, limit)
         return data, secrets, back if comparison.has_widened else value

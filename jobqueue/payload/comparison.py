@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from jobqueue.payload.notes import Note, note_at, step_to_key, zone_name
+from jobqueue.payload.hints import Hint, hint_at, step_to_key, zone_name
 from jobqueue.payload.parts import CLOCK_TIMES, SCALARS, SECRETS, Steps, parts_of
 
 MAX_NESTING = 100
@@ -85,14 +85,14 @@ def _is_same(sent: Any, got: Any) -> bool:
 
 
 class Comparison:
-    """One pass, which also notes what has to be stored beside the values."""
+    """One pass, which also collects what has to be stored beside the values."""
 
     has_secrets = False
     has_widened = False
     """Whether an int has arrived as a float."""
 
     def __init__(self) -> None:
-        self.notes: list[Note] = []
+        self.hints: list[Hint] = []
 
     def check(self, sent: Any, got: Any, steps: Steps = ()) -> None:
         """Raises the first `Difference`."""
@@ -122,7 +122,7 @@ class Comparison:
         elif _is_same(sent, got):
             self.has_secrets |= isinstance(sent, SECRETS)
             if (name := zone_name(sent)) and name != zone_name(got):
-                self.notes.append(note_at(steps, [name]))
+                self.hints.append(hint_at(steps, [name]))
         else:
             _check_offsets(sent, steps)
             raise Difference(steps, "would arrive with another value")
@@ -142,7 +142,7 @@ class Comparison:
         if not self._check_keys(sent, got, steps).isdisjoint(CLOCK_TIMES):
             for key in sent:
                 if name := zone_name(key):
-                    self.notes.append(note_at((*steps, step_to_key(key)), [name]))
+                    self.hints.append(hint_at((*steps, step_to_key(key)), [name]))
         self._check_parts(sent, got, sent, steps)
 
     def _check_parts(self, sent: Any, got: Any, keys: Iterable[Any], steps: Steps) -> None:
@@ -169,7 +169,7 @@ class Comparison:
             if left_out := sent_set - got_set:
                 remedy = "Do not exclude it from the JSON"
                 raise Difference((*steps, min(left_out)), "would arrive as unset", remedy)
-            self.notes.append(note_at(steps, sorted(got_set - sent_set)))
+            self.hints.append(hint_at(steps, sorted(got_set - sent_set)))
 
 
 def _check_offsets(value: Any, steps: Steps) -> None:

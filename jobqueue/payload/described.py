@@ -14,7 +14,7 @@ from pydantic_core import MISSING, to_json
 
 from jobqueue.payload import plain_values
 from jobqueue.payload.codec import UNKNOWN_FIELD, Misfit, Problem
-from jobqueue.payload.notes import Note, note_at, zone_name
+from jobqueue.payload.hints import Hint, hint_at, zone_name
 from jobqueue.payload.parts import SECRETS, SEQUENCES, SETS, Steps, parts_of
 from jobqueue.payload.plain_values import Fields
 from jobqueue.payload.schemas import FACTORIES, Schema
@@ -23,7 +23,7 @@ from jobqueue.payload.schemas import FACTORIES, Schema
 class Part(NamedTuple):
     json: Any
     value: Any
-    notes: tuple[Note, ...] = ()
+    hints: tuple[Hint, ...] = ()
 
 
 def _within(validator: Any, schema: Schema, data: Any, _: Schema) -> Iterator[ValidationError]:
@@ -80,7 +80,7 @@ class Reader:
         except ValueError as error:
             self._unconverted.append((at, str(error)))
             return Part(None, None)
-        return Part(json, value, (note_at(at, [zone]),) if (zone := zone_name(value)) else ())
+        return Part(json, value, (hint_at(at, [zone]),) if (zone := zone_name(value)) else ())
 
     def _choice(self, data: Any, choices: list[Schema], at: Steps) -> Part:
         """The first that takes the data as it is, or else the first that can convert it."""
@@ -108,20 +108,20 @@ class Reader:
             distinct = {plain_values.hashable(part.value): part.json for part in parts}
             return Part(list(distinct.values()), frozenset(distinct))
         values = [part.value for part in parts]
-        notes = tuple(note for part in parts for note in part.notes)
-        return Part([part.json for part in parts], tuple(values) if first else values, notes)
+        hints = tuple(hint for part in parts for hint in part.hints)
+        return Part([part.json for part in parts], tuple(values) if first else values, hints)
 
     def _dict(self, given: Mapping[Any, Any], schema: Schema, at: Steps) -> Part:
         kinds = [*schema.get("patternProperties", {}).values(), schema.get("additionalProperties")]
-        json, values, notes = {}, {}, list[Note]()
+        json, values, hints = {}, {}, list[Hint]()
         for name, item in given.items():
             key, problems = self._checked(name, schema.get("x-keys", {}), at)
             self._unconverted += problems
             part = self._part(item, kinds[0] or {}, (*at, key.value))
             json[key.json if isinstance(key.json, str) else to_json(key.json).decode()] = part.json
             values[plain_values.hashable(key.value)] = part.value
-            notes += part.notes
-        return Part(json, values, tuple(notes))
+            hints += part.hints
+        return Part(json, values, tuple(hints))
 
     def _fields(self, given: Mapping[str, Any], schema: Schema, at: Steps) -> Part:
         kinds, parts, defaulted = schema["properties"], {}, []
@@ -135,11 +135,11 @@ class Reader:
                 defaulted.append(name)
             elif kind.get("x-worker-default") or not at:
                 parts[name] = Part(MISSING, MISSING)
-        notes = [note for part in parts.values() for note in part.notes]
+        hints = [hint for part in parts.values() for hint in part.hints]
         return Part(
             {name: part.json for name, part in parts.items() if part.json is not MISSING},
             Fields({name: part.value for name, part in parts.items()}),
-            (*notes, note_at(at, defaulted)) if at and defaulted else tuple(notes),
+            (*hints, hint_at(at, defaulted)) if at and defaulted else tuple(hints),
         )
 
 

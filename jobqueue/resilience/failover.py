@@ -59,11 +59,11 @@ class Failover(Generic[T]):
         check_number(max_fails, "max_fails", 1, 10**6, whole=True)
         # Other objects look different in each process, so they go by their place in the list.
         names = [digest([self.name, t if isinstance(t, str) else i]) for i, t in enumerate(targets)]
-        self._marks = _Marks(names, max_fails, seconds)
+        self._counts = _FailureCounts(names, max_fails, seconds)
 
     def call(self, function: Callable[[T], R]) -> R:
         """Return `function(target)` of the first target that works, or raise the last error."""
-        deadline, untried = clock.monotonic() + self._retry_for, self._marks.order()[: self._tries]
+        deadline, untried = clock.monotonic() + self._retry_for, self._counts.order()[: self._tries]
         while True:
             index = untried.pop(0)
             try:
@@ -71,21 +71,21 @@ class Failover(Generic[T]):
             except Exception as error:
                 if not self._blames_target(error):
                     raise
-                self._marks.failed(index)
+                self._counts.failed(index)
                 if not untried or clock.monotonic() >= deadline:
                     raise
                 continue
             if inspect.iscoroutine(result):
                 result.close()
                 raise ConfigError(f"The function for {self.name!r} is async. Use `await .acall()`.")
-            if self._marks.failures(index):
-                self._marks.recovered(index)
+            if self._counts.failures(index):
+                self._counts.recovered(index)
             return result
 
     async def acall(self, function: Callable[[T], Awaitable[R]]) -> R:
         """`call` for an async function."""
         deadline = clock.monotonic() + self._retry_for
-        untried = (await asyncio.to_thread(self._marks.order))[: self._tries]
+        untried = (await asyncio.to_thread(self._counts.order))[: self._tries]
         while True:
             index = untried.pop(0)
             try:
@@ -94,12 +94,12 @@ class Failover(Generic[T]):
             except Exception as error:
                 if not self._blames_target(error):
                     raise
-                await asyncio.to_thread(self._marks.failed, index)
+                await asyncio.to_thread(self._counts.failed, index)
                 if not untried or clock.monotonic() >= deadline:
                     raise
                 continue
-            if self._marks.failures(index):
-                await asyncio.to_thread(self._marks.recovered, index)
+            if self._counts.failures(index):
+                await asyncio.to_thread(self._counts.recovered, index)
             return result
 
     def _blames_target(self, error: Exception) -> bool:
@@ -108,17 +108,17 @@ class Failover(Generic[T]):
         return isinstance(error, Retry) or self._rules.retries(error)
 
 
-class _Mark(NamedTuple):
+class _Count(NamedTuple):
     failures: int = 0
     until: float = 0
 
 
-class _Marks:
-    """This process's copy of the marks in Redis. It keeps them up alone while Redis is away."""
+class _FailureCounts:
+    """This process's copy of the counts in Redis. It keeps them up alone while Redis is away."""
 
     def __init__(self, names: list[str], max_fails: int, down_for: float) -> None:
         self._names, self._max_fails, self._down_for = names, max_fails, down_for
-        self._marks = [_Mark()] * len(names)
+        self._counts = [_Count()] * len(names)
         self._alone_until = 0.0
 
     def order(self) -> list[int]:
@@ -127,18 +127,18 @@ class _Marks:
         return sorted(range(len(self._names)), key=lambda i: self.failures(i) >= self._max_fails)
 
     def failures(self, index: int) -> int:
-        mark = self._marks[index]
-        return mark.failures if clock.monotonic() < mark.until else 0
+        count = self._counts[index]
+        return count.failures if clock.monotonic() < count.until else 0
 
     def failed(self, index: int) -> None:
-        failures, until = self.failures(index) + 1, self._marks[index].until
+        failures, until = self.failures(index) + 1, self._counts[index].until
         if failures == 1 or failures >= self._max_fails:
             until = clock.monotonic() + self._down_for
-        self._marks[index] = _Mark(failures, until)
+        self._counts[index] = _Count(failures, until)
         self._share(failed=index)
 
     def recovered(self, index: int) -> None:
-        self._marks[index] = _Mark()
+        self._counts[index] = _Count()
         self._share(recovered=index)
 
     def _share(self, **news: int) -> None:
@@ -151,6 +151,6 @@ class _Marks:
             )
         except JobQueueError as error:
             self._alone_until = clock.monotonic() + _WITHOUT_REDIS_FOR
-            log.warning("failover goes by this process's own marks for now", error=str(error))
+            log.warning("failover goes by this process's own counts for now", error=str(error))
         else:
-            self._marks = [_Mark(failures, clock.monotonic() + left) for failures, left in shared]
+            self._counts = [_Count(failures, clock.monotonic() + left) for failures, left in shared]

@@ -55,7 +55,7 @@ class Scheduler:
         self._reconciled_at = -math.inf
         self._reseal_at = -math.inf if store.encryption_keys else math.inf
         self._reseal_cursor = 0
-        self._troubled: set[bytes] = set()
+        self._logged: set[bytes] = set()
 
     def step(self) -> float:
         """`fire_due` for a thread that must go on."""
@@ -95,7 +95,7 @@ class Scheduler:
         ticks: list[Tick] = []
         touched: set[str] | None = None
         for record, job in taken:
-            with self._apart(record):
+            with self._logging_errors(record):
                 schedule = Schedule.read(record)
                 if schedule.owner != NOBODY and schedule.name not in self._reconciler.declared:
                     # It is from other code of this app, whose last worker may just have stopped.
@@ -119,7 +119,7 @@ class Scheduler:
             if isinstance(error, Unavailable) and not down:
                 raise
             for tick in ticks:
-                with suppress(Unavailable), self._apart(tick.schedule.name.encode()):
+                with suppress(Unavailable), self._logging_errors(tick.schedule.name.encode()):
                     firing.send([tick])
         for tick in ticks:
             about = {"job": tick.schedule.job, "job_id": tick.job_id}
@@ -129,15 +129,15 @@ class Scheduler:
                 log.info("scheduled", **about)
 
     @contextmanager
-    def _apart(self, schedule: bytes) -> Iterator[None]:
+    def _logging_errors(self, schedule: bytes) -> Iterator[None]:
         """A schedule that cannot be fired holds up no other, and stays due for other workers."""
         try:
             yield
         except Unavailable:
             raise
         except Exception:
-            if schedule not in self._troubled:
-                self._troubled.add(schedule)
+            if schedule not in self._logged:
+                self._logged.add(schedule)
                 log.exception("could not fire a schedule", schedule=schedule.decode())
 
     def _reseal_some(self) -> None:

@@ -24,8 +24,8 @@ from jobqueue.schedules.timetable import Schedule
 SCHEDULE_ENTRY = "schedule"
 """The key of its schedule's `name` and `timing` among the values that a tick's job carries."""
 _NAME_OUTLASTS_NEXT_TICK_BY = 3600 * 1000
-"""A name is needed until its schedule has moved on. Keeping each for a day would cost an hourly
-schedule 24 keys."""
+"""A tick is stored once under its name, which is needed only until its schedule has moved on.
+Keeping each for a day, as an idempotency key is, would cost an hourly schedule 24 keys."""
 
 
 def stored_form(job: Job, queue: str, store: Store, max_payload: int) -> bytes:

@@ -3,7 +3,7 @@
 import pytest
 
 from jobqueue import Client, Job
-from jobqueue.jobs.classes.descriptions import describe, stand_in_for
+from jobqueue.jobs.classes.descriptions import describe, proxy_class_for
 from jobqueue.model.encryption import new_key
 
 KEY = new_key()
@@ -28,7 +28,7 @@ def test_a_dispatch_finds_the_unique_job_of_a_former_name(server, unique, before
         first = client.dispatch(named("Old", unique=unique)(account=1))
     renamed = named("New", "Oldest", "Old", unique=unique)
     with Client(server.url, encryption_keys=after) as client:
-        for job_class in (renamed, stand_in_for(describe(renamed.__definition__))):
+        for job_class in (renamed, proxy_class_for(describe(renamed.__definition__))):
             assert (
                 client.dispatch(job_class.__definition__.codec.build({"account": 1})).id == first.id
             )

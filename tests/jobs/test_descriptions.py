@@ -1,4 +1,4 @@
-"""A stand-in, made from what a worker has published, stores what the real class would."""
+"""A proxy class, made from what a worker has published, stores what the real class would."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from typing_extensions import TypedDict
 from jobqueue import Job, PayloadError
 from jobqueue.dispatch.envelopes import make_envelope, placement_of
 from jobqueue.engine.transitions import classes
-from jobqueue.jobs.classes.descriptions import describe, stand_in_for
+from jobqueue.jobs.classes.descriptions import describe, proxy_class_for
 from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.definition import registry
 from jobqueue.jobs.task import task
@@ -105,8 +105,8 @@ PAYLOAD = {
 }
 
 
-def stand_in(job_class):
-    return stand_in_for(describe(job_class.__definition__))
+def proxy(job_class):
+    return proxy_class_for(describe(job_class.__definition__))
 
 
 def load(job_class, payload):
@@ -117,8 +117,8 @@ def envelope(job):
     return make_envelope(job, placement_of({}), 10**6, None)
 
 
-def test_a_stand_in_gives_the_same_job_keys_and_secrets():
-    real, made = load(Everything, PAYLOAD), load(stand_in(Everything), PAYLOAD)
+def test_a_proxy_class_gives_the_same_job_keys_and_secrets():
+    real, made = load(Everything, PAYLOAD), load(proxy(Everything), PAYLOAD)
     expected, got = envelope(real), envelope(made)
 
     assert (got.queue, got.options) == (expected.queue, expected.options)
@@ -146,9 +146,9 @@ def test_a_stand_in_gives_the_same_job_keys_and_secrets():
         {"accounts": [{"token": "t", "regoin": "us"}]},
     ],
 )
-def test_a_stand_in_refuses_what_does_not_fit(change):
+def test_a_proxy_class_refuses_what_does_not_fit(change):
     with pytest.raises(Misfit):
-        load(stand_in(Everything), PAYLOAD | change)
+        load(proxy(Everything), PAYLOAD | change)
 
 
 def test_defaults_that_json_would_change_or_give_away_are_left_to_the_worker():
@@ -157,7 +157,7 @@ def test_defaults_that_json_would_change_or_give_away_are_left_to_the_worker():
         return queue, pair, size, key.get_secret_value()
 
     description = describe(work.job_class.__definition__)
-    sent = envelope(load(stand_in_for(description), {"queue": {"$type": "set", "value": [1]}}))
+    sent = envelope(load(proxy_class_for(description), {"queue": {"$type": "set", "value": [1]}}))
 
     assert b"hunter2" not in description + sent.body
     assert list(from_json(sent.body.split(b"\n")[2])) == ["queue", "size"]
@@ -235,7 +235,7 @@ def test_a_value_gives_one_key_by_class_by_name_and_in_an_edit(kind, given):
 
         def handle(self): ...
 
-    real, codec = Keyed(value=given), stand_in(Keyed).__definition__.codec
+    real, codec = Keyed(value=given), proxy(Keyed).__definition__.codec
     expected = envelope(real)
 
     for made in (codec.build({"value": given}), codec.load(expected.body.split(b"\n")[2])):

@@ -34,7 +34,7 @@ from pydantic import (
 )
 
 from jobqueue import Job, PayloadError
-from jobqueue.dispatch.mending import mended
+from jobqueue.dispatch import editing
 from jobqueue.dispatch.producer import Producer
 from jobqueue.engine.store import Store
 from jobqueue.jobs.decoding import decode
@@ -312,7 +312,9 @@ def test_each_time_keeps_its_own_zone_or_offset():
 def test_an_edit_leaves_the_zones_of_the_other_times():
     body = body_of(carrying(list[datetime], [BEFORE_SUMMER_TIME] * 2))
     store = Store("redis://localhost", "unused")
-    kept, edited = decode(mended(store, body, {"value.1": "2030-01-01T00:00Z"}, 1000).body).value
+    kept, edited = decode(
+        editing.edited(store, body, {"value.1": "2030-01-01T00:00Z"}, 1000).body
+    ).value
     assert (kept.tzinfo, edited.isoformat()) == (BERLIN, "2030-01-01T00:00:00+00:00")
 
 

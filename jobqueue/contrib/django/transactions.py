@@ -20,7 +20,7 @@ from django.db import DatabaseError, connections, transaction
 
 from jobqueue.contrib.django import outbox
 from jobqueue.jobs import events, uncommitted
-from jobqueue.jobs.uncommitted import Adapter, Note, Taker, is_write, just_committed
+from jobqueue.jobs.uncommitted import Adapter, Entry, Taker, is_write, just_committed
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.outbox.commit import Commit, Held, Sent
 from jobqueue.outbox.table import Table, is_mysql_deadlock
@@ -151,9 +151,9 @@ def _hold(held: Held, transactions: list[_Transaction]) -> bool:
     return bool(still_open)
 
 
-def _take_checkpoint(note: Note) -> bool:
+def _take_checkpoint(entry: Entry) -> bool:
     around = _open_transactions()
-    return bool(around) and _hold(note, around)
+    return bool(around) and _hold(entry, around)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, scoped_
 from jobqueue.contrib.sqlalchemy import activity, blocks, connections, outbox
 from jobqueue.dispatch import producer
 from jobqueue.jobs import events, uncommitted
-from jobqueue.jobs.uncommitted import Adapter, Note, Taker
+from jobqueue.jobs.uncommitted import Adapter, Entry, Taker
 from jobqueue.model.errors import ConfigError, WrongState
 from jobqueue.model.log import log
 from jobqueue.outbox.commit import Commit, Held, Sent
@@ -209,11 +209,11 @@ def _defer(outgoing: Sent) -> bool:
     return follower.hold(outgoing)
 
 
-def _take_checkpoint(note: Note) -> bool:
+def _take_checkpoint(entry: Entry) -> bool:
     follower = _current_follower()
     if follower is None or not follower.session.in_transaction():
         return False
-    return follower.hold(note)
+    return follower.hold(entry)
 
 
 @contextmanager
@@ -233,7 +233,7 @@ def _watch_step() -> Iterator[Taker]:
         if activity.is_writing(state):
             written.add(session.get_transaction() or session.begin())
 
-    def hold(step: Note) -> bool:
+    def hold(step: Entry) -> bool:
         note_changes()
         return (
             session.in_transaction()

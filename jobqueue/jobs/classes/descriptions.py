@@ -1,4 +1,4 @@
-"""What workers publish of their classes, and the stand-ins that other processes make from that."""
+"""What workers publish of their classes, and the proxy classes that others make from that."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -18,7 +18,7 @@ from jobqueue.jobs.options.unreserved import UNRESERVED
 from jobqueue.model.body import CorruptBody, Path, split_unset, with_unset
 from jobqueue.payload import schemas
 from jobqueue.payload.codec import Codec, Misfit
-from jobqueue.payload.notes import Note
+from jobqueue.payload.hints import Hint
 from jobqueue.payload.secrets import secret_paths
 
 _DISPATCH_OPTIONS = (
@@ -47,7 +47,7 @@ def describe(definition: Definition, *, with_defaults: bool = True) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def stand_in_for(description: bytes) -> type[Job]:
+def proxy_class_for(description: bytes) -> type[Job]:
     """A class with the real one's options and the names of its fields. It is in no registry.
 
     It has none of their types: its jobs are made by its codec, from the schema.
@@ -65,31 +65,31 @@ def stand_in_for(description: bytes) -> type[Job]:
     schema = described["schema"]
     root = schema["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
     fields = {name: FieldInfo.from_annotation(object) for name in root["properties"]}
-    stand_in = generate(described["name"].rpartition(".")[2], body, lambda: (fields, True))
+    proxy = generate(described["name"].rpartition(".")[2], body, lambda: (fields, True))
     # Having no `handle` has kept it out of the registry. It is the workers that have one.
-    stand_in.__definition__.is_runnable = True
-    stand_in.__definition__.codec = _SchemaCodec(stand_in, schema)
-    stand_in.__definition__.costs = [Cost(cost) for cost in described.get("costs", ())]
+    proxy.__definition__.is_runnable = True
+    proxy.__definition__.codec = _SchemaCodec(proxy, schema)
+    proxy.__definition__.costs = [Cost(cost) for cost in described.get("costs", ())]
     if described.get("gather"):
         size, within, by = described["gather"]
-        stand_in.__definition__.set_gather(Gather(size, within=within, by=by))
-    return stand_in
+        proxy.__definition__.set_gather(Gather(size, within=within, by=by))
+    return proxy
 
 
 class _SchemaCodec(Codec):
     """Each job keeps the JSON that it was read from, and where that has secrets."""
 
-    def __init__(self, stand_in: type[Job], schema: schemas.Schema) -> None:
-        super().__init__(stand_in.__name__, stand_in)
+    def __init__(self, proxy: type[Job], schema: schemas.Schema) -> None:
+        super().__init__(proxy.__name__, proxy)
         self._schema = schema
 
     def load(self, data: bytes) -> Any:
         try:
-            data, notes = split_unset(data)
+            data, hints = split_unset(data)
             fields = from_json(data)
         except (ValueError, CorruptBody) as error:
             raise Misfit([((), f"Invalid JSON: {error}")]) from None
-        return self._job(fields, notes, is_json=True)
+        return self._job(fields, hints, is_json=True)
 
     def build(self, fields: Mapping[str, Any]) -> Any:
         return self._job(fields, [], is_json=False)
@@ -100,16 +100,16 @@ class _SchemaCodec(Codec):
             raise self._too_large(data, limit)
         return data, secrets, value
 
-    def _job(self, fields: Any, notes: list[Note], *, is_json: bool) -> Any:
+    def _job(self, fields: Any, hints: list[Hint], *, is_json: bool) -> Any:
         from jobqueue.payload.described import Reader  # `jsonschema` is slow to import.
 
         read = Reader(self._schema, is_json=is_json).read(fields)
-        data, notes = to_json(read.json), [*read.notes, *notes]
+        data, hints = to_json(read.json), [*read.hints, *hints]
         job = self._model.model_construct()
         vars(job).update(read.value)
         secrets = list(secret_paths(read.value, read.json))
         job.__pydantic_private__ = {
-            "_stored": (with_unset(data, notes) if notes else data, secrets)
+            "_stored": (with_unset(data, hints) if hints else data, secrets)
         }
         return job
 

@@ -1,4 +1,4 @@
-"""Job classes that nobody wrote: those of tasks, and stand-ins for other processes' classes.
+"""Job classes that nobody wrote: those of tasks, and proxy classes for other processes' classes.
 
 Pydantic and `Job` refuse many names for a field, and a function's parameter may have any. So the
 fields of these classes are not declared, but put in place before their schema is built.

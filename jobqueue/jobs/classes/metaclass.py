@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
-from jobqueue.jobs.classes import habits
+from jobqueue.jobs.classes import other_queues
 from jobqueue.jobs.options.unreserved import UNRESERVED, assigned_in
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.wording import closest
@@ -45,8 +45,8 @@ class JobMeta(_ModelMeta):  # type: ignore[misc]
         return cls
 
     def __getattr__(cls, name: str) -> Any:
-        if name in habits.METHODS:
-            raise habits.no_such_method(cls, name)
+        if name in other_queues.METHODS:
+            raise other_queues.no_such_method(cls, name)
         return super().__getattr__(name)
 
 
@@ -66,7 +66,7 @@ def _check_functions(job: str, body: dict[str, Any], options: set[str]) -> None:
 
 def _without_effect(cls: Any, body: dict[str, Any]) -> Iterator[str]:
     """What is valid, but was probably meant to steer the job."""
-    for key, remedy in habits.OPTIONS.items():
+    for key, remedy in other_queues.OPTIONS.items():
         if key in cls.__pydantic_fields__ and isinstance(body.get(key), int | float | str | tuple):
             yield (
                 f"{key!r} is a payload field, and no option. {remedy} "
@@ -89,8 +89,8 @@ def _closest(key: str, options: set[str]) -> str | None:
 
 
 def unknown_option(job: str, key: str, options: set[str], remedy: str = "") -> ConfigError:
-    if key in habits.OPTIONS:
-        return ConfigError(f"In {job}, {key!r} is not an option. {habits.OPTIONS[key]}")
+    if key in other_queues.OPTIONS:
+        return ConfigError(f"In {job}, {key!r} is not an option. {other_queues.OPTIONS[key]}")
     close = _closest(key, options)
     guess = f"Did you mean {close!r}? " if close else ""
     remedy = remedy or (

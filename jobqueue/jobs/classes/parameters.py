@@ -12,7 +12,7 @@ from pydantic_core import MISSING
 
 from jobqueue.model.errors import PayloadError
 from jobqueue.payload.codec import ValueCodec
-from jobqueue.payload.notes import BY_KEYWORD, BY_POSITION
+from jobqueue.payload.hints import BY_KEYWORD, BY_POSITION
 from jobqueue.payload.untyped import Untyped, with_untyped
 
 _LARGEST_DEFAULT = 64 * 1024
@@ -74,8 +74,8 @@ class Parameters:
                 remedy = " A dispatch's options go in .job(...).dispatch(delay=...)."
             raise TypeError(f"{self.function.__qualname__}(): {error}.{remedy}") from None
 
-    def call(self, fields: Mapping[str, Any], marks: Collection[str]) -> Any:
-        """`marks` matter only to a wrapper."""
+    def call(self, fields: Mapping[str, Any], shape: Collection[str]) -> Any:
+        """`shape` says how each argument was given, which matters only to a decorator."""
         given = {name: value for name, value in fields.items() if value is not MISSING}
         bound = inspect.BoundArguments(self.signature, given)
         bound.apply_defaults()
@@ -125,20 +125,20 @@ class WrappedParameters(Parameters):
         except TypeError:
             return self.bind_strictly(args, kwargs)
 
-    def marks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
-        """How each argument was given; see payload/notes.py."""
+    def shape(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+        """How each argument was given; see payload/hints.py."""
         by_position = self.signature.bind_partial(*args).arguments
         by_keyword = kwargs.keys() & self.signature.parameters.keys()
         return [BY_POSITION + name for name in by_position] + [BY_KEYWORD + n for n in by_keyword]
 
-    def call(self, fields: Mapping[str, Any], marks: Collection[str]) -> Any:
-        """An argument with no mark, as after an edit, goes by name unless it is the default."""
+    def call(self, fields: Mapping[str, Any], shape: Collection[str]) -> Any:
+        """An argument that `shape` lacks, as after an edit, goes by name or is left to default."""
         parameters = list(self.signature.parameters.values())
-        given = {p.name: fields[p.name] for p in parameters if _is_given(p, fields[p.name], marks)}
+        given = {p.name: fields[p.name] for p in parameters if _is_given(p, fields[p.name], shape)}
         positional = [
             count
             for count, each in enumerate(parameters, 1)
-            if each.name in given and _goes_by_position(each, marks)
+            if each.name in given and _goes_by_position(each, shape)
         ]
         args: list[Any] = []
         for each in parameters[: max(positional, default=0)]:
@@ -158,16 +158,16 @@ class WrappedParameters(Parameters):
         return super()._field(parameter)
 
 
-def _is_given(parameter: Parameter, value: Any, marks: Collection[str]) -> bool:
+def _is_given(parameter: Parameter, value: Any, shape: Collection[str]) -> bool:
     if value is MISSING or (parameter.kind is parameter.VAR_POSITIONAL and not value):
         return False
     is_default = type(value) is type(parameter.default) and value == parameter.default
-    return not is_default or any(way + parameter.name in marks for way in (BY_POSITION, BY_KEYWORD))
+    return not is_default or any(way + parameter.name in shape for way in (BY_POSITION, BY_KEYWORD))
 
 
-def _goes_by_position(parameter: Parameter, marks: Collection[str]) -> bool:
+def _goes_by_position(parameter: Parameter, shape: Collection[str]) -> bool:
     if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-        return BY_POSITION + parameter.name in marks
+        return BY_POSITION + parameter.name in shape
     return parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL)
 
 

@@ -1,8 +1,8 @@
-"""What JSON leaves out of a payload. It is stored as notes, and put back after reading.
+"""What JSON leaves out of a payload. It is stored as hints, and put back after reading.
 
-A note is an address within the payload, and some names. At a nested model they are the fields that
+A hint is an address within the payload, and some names. At a nested model they are the fields that
 nobody set, and that JSON would make look set. At a datetime or a time, the one name is its zone's.
-At the root of a wrapped function's payload they are the arguments of the call, each after a mark
+At the root of a wrapped function's payload they are the arguments of the call, each after a sign
 that says how it was given. A job in memory has those among its `model_fields_set`.
 """
 
@@ -18,16 +18,16 @@ from jobqueue.model.body import Path
 from jobqueue.payload.parts import CLOCK_TIMES, SCALARS, SETS, Steps, parts_of
 from jobqueue.payload.templates import digest
 
-Note = tuple[Path, list[str]]
+Hint = tuple[Path, list[str]]
 
 BY_POSITION, BY_KEYWORD = "*", "="
 
 
-def call_marks(names: Iterable[str]) -> list[str]:
+def call_shape(names: Iterable[str]) -> list[str]:
     return sorted(name for name in names if name.startswith((BY_POSITION, BY_KEYWORD)))
 
 
-def note_at(steps: Steps, names: list[str]) -> Note:
+def hint_at(steps: Steps, names: list[str]) -> Hint:
     return [_as_stored(step) for step in steps], names
 
 
@@ -51,10 +51,10 @@ def zone_name(value: object) -> str | None:
 
 
 class Restorer:
-    def __init__(self, notes: Iterable[Note]) -> None:
-        self._names = {tuple(path): names for path, names in notes}
+    def __init__(self, hints: Iterable[Hint]) -> None:
+        self._names = {tuple(path): names for path, names in hints}
         self._ways = {path[:end] for path in self._names for end in range(len(path) + 1)}
-        """The addresses that lead to a note."""
+        """The addresses that lead to a hint."""
 
     def restore(self, value: Any, path: Steps = ()) -> Any:
         """Changes the value in place where it can, and else returns a new one."""
@@ -65,7 +65,7 @@ class Restorer:
             return _in_zone(value, ZoneInfo(names[0])) if names else value
         if isinstance(value, BaseModel):
             value.model_fields_set.difference_update(names)
-            value.model_fields_set.update(call_marks(names))
+            value.model_fields_set.update(call_shape(names))
         changes = {}
         for step, part in (parts_of(value) or {}).items():
             if type(part) not in SCALARS:

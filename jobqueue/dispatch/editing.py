@@ -28,7 +28,7 @@ from jobqueue.model.masking import MASK
 from jobqueue.payload.untyped import plain
 
 
-def mended(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload: int) -> Envelope:
+def edited(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload: int) -> Envelope:
     """The job with new values, checked against its class. It keeps its context.
 
     Dots reach nested fields, so that the secrets beside them need not be typed again.

@@ -15,21 +15,21 @@ from jobqueue.model.on_demand import asyncio
 
 _Duplicates = dict[str, str]
 
-_busy: "dict[tuple[Store, asyncio.AbstractEventLoop], _Line]" = {}
+_busy: "dict[tuple[Store, asyncio.AbstractEventLoop], _Waiters]" = {}
 
 
 async def dispatch(store: Store, envelope: Envelope) -> _Duplicates:
     loop = asyncio.get_running_loop()
-    if line := _busy.get((store, loop)):
-        return await line.join(envelope)
-    line = _busy[store, loop] = _Line(store, loop)
+    if waiters := _busy.get((store, loop)):
+        return await waiters.join(envelope)
+    waiters = _busy[store, loop] = _Waiters(store, loop)
     try:
-        return await line.call([envelope])
+        return await waiters.call([envelope])
     finally:
-        line.move_on()
+        waiters.move_on()
 
 
-class _Line:
+class _Waiters:
     """The dispatches that wait for a call under way to end."""
 
     def __init__(self, store: Store, loop: "asyncio.AbstractEventLoop") -> None:

@@ -45,6 +45,8 @@ class Record:
     has_run: bool = False
     has_journal: bool = False
     """Earlier runs have stored steps or a checkpoint."""
+    notes: dict[bytes, bytes] | None = None
+    """Those of a job that has a journal, if they have come with the claim."""
     cancelling: bool = False
     """It was cancelled while an earlier holder had it."""
     unreadable_since: float | None = None

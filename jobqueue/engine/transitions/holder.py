@@ -238,10 +238,15 @@ class Holder:
     def store_of(self, id: bytes) -> Store:
         return self.store
 
-    def journal(self, id: bytes) -> tuple[dict[str, str], bytes | None, dict[bytes, bytes]]:
-        """What earlier runs have stored: the steps' results, the checkpoint, and all the notes."""
+    def journal(
+        self, id: bytes, notes: dict[bytes, bytes] | None = None
+    ) -> tuple[dict[str, str], bytes | None, dict[bytes, bytes]]:
+        """What earlier runs have stored: the steps' results, the checkpoint, and all the notes.
+
+        `notes` are those that have come with the claim, if any.
+        """
         store = self.store_of(id)
-        notes = read_notes(store, id.decode())
+        notes = notes or read_notes(store, id.decode())
         checkpoint = notes.get(b"checkpoint")
         return steps_in(store, notes), checkpoint and cipher_of(store).open(checkpoint), notes
 
@@ -296,10 +301,13 @@ class Holder:
     ) -> Reply:
         ids: list[bytes] = []
         claims: list[Claim] = []
-        for queue, group_ids, bodies, states, ready_times in groups:
+        for queue, group_ids, bodies, states, ready_times, notes in groups:
             records: list[Record | None] = [None] * len(group_ids)
-            for i in range(0, len(states), 2):
-                records[states[i]] = read_record(loads(states[i + 1]), cipher_of(self.store))
+            notes_at = dict(zip(notes[::2], notes[1::2], strict=True))
+            for position, state in zip(states[::2], states[1::2], strict=True):
+                records[position] = record = read_record(loads(state), cipher_of(self.store))
+                if flat := notes_at.get(position):
+                    record.notes = dict(zip(flat[::2], flat[1::2], strict=True))
             ids += group_ids
             claims += zip(group_ids, bodies, records, repeat(queue.decode()), ready_times)
         if self.weights and groups:

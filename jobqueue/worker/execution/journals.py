@@ -42,9 +42,9 @@ class PastJournal(Journal):
         self._calls_to_redis: set[object] = set()
         run.waits_for_redis = self._calls_to_redis
 
-    def load(self) -> None:
-        """Reads all that earlier runs have stored, in one call."""
-        steps, self.cursor, self._notes = self.read(lambda: self._holder.journal(self._id))
+    def load(self, notes: dict[bytes, bytes] | None = None) -> None:
+        """Reads all that earlier runs have stored, in one call unless `notes` has it."""
+        steps, self.cursor, self._notes = self.read(lambda: self._holder.journal(self._id, notes))
         self._results, self._is_loaded = steps | self._results, True
 
     def recall_step(self, name: str) -> str | None:

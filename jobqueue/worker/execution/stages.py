@@ -66,10 +66,10 @@ async def resume(rest: Pipeline, run: Run, runner: Runner) -> Any:
         info = ErrorInfo("Expired", "Its next try came later than retry_for allows.")
         run.decision = out_of_time(info, policy, record)
         return None
-    if record.has_journal and run.is_async:
+    if record.has_journal and run.is_async and not record.notes:
         await asyncio.to_thread(_journal(run).load)
     elif record.has_journal:
-        _journal(run).load()
+        _journal(run).load(record.notes)
     return await rest(run, runner)
 
 

@@ -4,8 +4,9 @@
 -- ready and how long it then waited, with spaces between them.
 --
 -- `call.memory.given` has what the holder has been given: each {queue, ids, bodies, records, ready
--- times}. Since most jobs have no record, `records` alternates a position in `ids`, from 0, and
--- that job's record. `call.memory.bodiless` has the ids of jobs whose bodies Redis has lost.
+-- times, notes}. Since most jobs have no record, `records` alternates a position in `ids`, from 0,
+-- and that job's record. `notes` is alike. `call.memory.bodiless` has the ids of jobs whose bodies
+-- Redis has lost.
 
 local call = require('base.call')
 local counters = require('base.counters')
@@ -13,6 +14,7 @@ local jobs = require('core.jobs')
 local keys = require('base.keys')
 
 local SMALL_HASH, LONG_FIELD = 64, string.rep('-', 65)
+local MOST_NOTES_GIVEN = 64
 
 local holding = {}
 
@@ -44,6 +46,16 @@ local function pass_over(job, has_body)
   require('core.ending').finish({job}, 'cancelled')
 end
 
+-- A job that resumes reads its notes first. If they are few, they spare it that call.
+local function add_notes(given, position, job)
+  if not job.has_journal or call.budget.bytes <= 0 then return end
+  local key = require('core.notes').key_of(job.id)
+  if redis.call('HLEN', key) > MOST_NOTES_GIVEN then return end
+  local fields, length = redis.call('HGETALL', key), #given
+  for i = 2, #fields, 2 do call.budget.bytes = call.budget.bytes - #fields[i] end
+  given[length + 1], given[length + 2] = position, fields
+end
+
 -- Gives the holder these jobs, which have just left their queue, except those not to be run. By id,
 -- `call.memory.ready_at` says when each became ready, and `call.memory.unsaved` has any record that
 -- the caller has changed.
@@ -51,7 +63,7 @@ function holding.give(queue, ids)
   if #ids == 0 then return end
   local bodies = redis.call('HMGET', keys.jobs, unpack(ids))
   local stored = redis.call('HMGET', keys.records, unpack(ids))
-  local given_ids, given_bodies, given_records, times = {}, {}, {}, {}
+  local given_ids, given_bodies, given_records, times, notes = {}, {}, {}, {}, {}
   local running, changed, ready_at, unsaved = {}, {}, call.memory.ready_at, call.memory.unsaved
   local count, entry, last_time = 0, nil, nil
   for i = 1, #ids do
@@ -63,6 +75,7 @@ function holding.give(queue, ids)
         local record, length = jobs.encode(job), #changed
         given_records[length + 1], given_records[length + 2] = count, record
         changed[length + 1], changed[length + 2], unsaved[id] = id, record, nil
+        add_notes(notes, count, job)
       end
       local time = ready_at[id] or call.now
       if time ~= last_time then
@@ -80,7 +93,7 @@ function holding.give(queue, ids)
   mark_running(running)
   if changed[1] then redis.call('HSET', keys.records, unpack(changed)) end
   counters.add(queue, 'running', count)
-  table.insert(call.memory.given, {queue, given_ids, given_bodies, given_records, times})
+  table.insert(call.memory.given, {queue, given_ids, given_bodies, given_records, times, notes})
 end
 
 -- Those of these jobs that the holder still has, in order.

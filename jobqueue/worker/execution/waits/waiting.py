@@ -114,7 +114,7 @@ class Waits:
         return str(int(self._run.plan.now() * 1000))
 
     def _is_due(self, wait: Wait) -> bool:
-        """By the time of the claim, since the mailbox was read after that."""
+        """By the time of the claim, since the mailbox was read no earlier."""
         return 0 < wait.due <= self._run.record.claimed_at
 
     def _value(self, wait: Wait, number: int, returns: Any) -> Any:

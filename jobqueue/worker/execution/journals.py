@@ -163,10 +163,14 @@ class RunningJournal(PastJournal):
         loop = asyncio.get_running_loop()
         answered: asyncio.Future[bool] = loop.create_future()
 
+        def settle(is_stored: bool) -> None:
+            if not answered.cancelled():
+                answered.set_result(is_stored)
+
         def answer(is_stored: bool) -> None:
             # A sync job's own loop closes if the job is cancelled meanwhile.
             with suppress(RuntimeError):
-                loop.call_soon_threadsafe(lambda: answered.done() or answered.set_result(is_stored))
+                loop.call_soon_threadsafe(settle, is_stored)
 
         with self._off_the_clock():
             self._loop.notes.send_now(note, answer)

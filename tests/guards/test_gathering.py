@@ -270,6 +270,26 @@ def test_middleware_wraps_the_call_once_and_listeners_hear_of_each_job(fleet, ga
     assert heard == ["around", 0, 1]
 
 
+def test_a_call_and_its_middleware_get_only_the_context_that_all_its_jobs_share(fleet, gathered):
+    seen = []
+
+    def around(job, call_next):
+        seen.append((job.n, job.attempt.context))
+        return call_next()
+
+    def answer(jobs):
+        seen.append(jobqueue.current().context)
+        seen.append([job.attempt.context["user"] for job in jobs])
+
+    kind = gathered(2, answer, middleware=[around])
+    for n in range(2):
+        with jobqueue.context(regions=["eu"], user=n):
+            kind(n=n).dispatch()
+    fleet.drain()
+
+    assert seen == [(0, {"regions": ["eu"]}), {"regions": ["eu"]}, [0, 1]]
+
+
 _APP = """
     import os
 
@@ -292,6 +312,9 @@ _APP = """
                 time.sleep(0.01)
             if "get stuck" in does and len(jobs) > 1:
                 time.sleep(2)
+            if "meet an outage" in does and len(jobs) > 1:
+                jobqueue.Client().store.link.call("CLIENT", "PAUSE", 1000)
+                jobs[1].attempt.step("stored late", int)
 
         def failed(self, error):
             record("failed", n=self.n, reason=str(self.attempt.reason))
@@ -311,6 +334,15 @@ def test_a_crash_or_a_timeout_in_a_real_worker_fails_only_its_cause(project, doe
     assert (calls[0], set(calls[1:])) == (4, {1})
     assert [entry.reason for entry in project.records() if entry.event == "failed"] == failed
     assert [str(refs[n].status()) for n in (0, 1, 3)] == ["succeeded"] * 3
+
+
+def test_a_call_does_not_time_out_while_one_of_its_jobs_waits_for_redis(project):
+    app = project.app(_APP.replace("timeout = 0.3", "timeout = 0.6"))
+    app.dispatch_many(app.Index(n=n, does="meet an outage") for n in range(4))
+    project.worker()
+    project.await_idle()
+
+    assert [entry.size for entry in project.records("call")] == [4]
 
 
 def test_a_running_call_is_stopped_once_all_of_its_jobs_are_cancelled(project):

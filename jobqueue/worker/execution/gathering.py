@@ -2,7 +2,8 @@
 
 1. Each is decoded. One that is cancelled, has expired or cannot be read ends there.
 2. They ask their guards as one start. The group is performed again once it is admitted.
-3. `handle_many` is called, within the integrations and the middleware, which get the first job.
+3. `handle_many` is called, within the integrations and the middleware, which get the first job
+   with only the context that all of them share.
 4. Each job ends with its own result or exception, or with the one that the call has raised.
 """
 
@@ -12,7 +13,7 @@ from typing import Any, Protocol, cast
 
 from jobqueue.gathering.option import Gather, as_result, outcomes_in
 from jobqueue.jobs import events, middleware
-from jobqueue.jobs.attempt import CONTEXT_ENTRY, current_attempt
+from jobqueue.jobs.attempt import current_attempt
 from jobqueue.jobs.definition import Definition
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Separated, Skipped
@@ -98,12 +99,7 @@ async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
 
 
 async def _call(group: Group, members: list[Run], runner: Runner) -> list[Any]:
-    group.in_call, group.job, now = members, members[0].job, group.plan.now()
-    for member in members:
-        member.group, member.started_at = group, now
-    context = members[0].context
-    if context and all(member.context == context for member in members):
-        group.carried = {CONTEXT_ENTRY: context}
+    group.begin_call(members)
     current_attempt.set(group)
     wrappers = [partial(stages.enter_wrapper, wrapper) for wrapper in events.wrappers]
     try:

@@ -1,13 +1,15 @@
 """Gathered jobs in a worker: each has its own run, and a `Group` stands for them in one slot."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
+from jobqueue.jobs.attempt import CONTEXT_ENTRY
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.failure import Reason
 from jobqueue.model.outcomes import Errored
-from jobqueue.worker.execution.run import Run
+from jobqueue.worker.execution.run import Run, set_attempt
 
 _MOST_SHARED_TRIES = 2
 """For jobs with no limit on their tries, which have no last one to run alone."""
@@ -26,6 +28,21 @@ class Group(Run):
         self.in_call: list[Run] = []
         self.raised: BaseException | None = None
         """What the call itself has raised."""
+
+    def begin_call(self, members: list[Run]) -> None:
+        """The call has the context that its jobs share, so that none runs under another's."""
+        first, now = members[0], self.plan.now()
+        shared = first.context
+        for member in members:
+            member.group, member.started_at = self, now
+            own = member.context
+            shared = {name: value for name, value in own.items() if (name, value) in shared.items()}
+        self.in_call, self.job = members, first.job
+        self.carried = {**(first.carried or {}), CONTEXT_ENTRY: shared}
+        if shared != first.context:
+            # Middleware gets this job, and may read the context from its attempt.
+            self.job = copy(first.job)
+            set_attempt(self.job, self)
 
     @cached_property
     def all_secrets(self) -> list[str | bytes]:
@@ -48,7 +65,7 @@ class Group(Run):
         reporter = super().make_reporter(interruption, seconds)
         if isinstance(reporter, Group):
             copies = (member.make_reporter(interruption, seconds) for member in self.members)
-            reporter.members = [copy for copy in copies if copy]
+            reporter.members = list(filter(None, copies))
         return reporter
 
     def revise(self, member: Run, decision: Errored) -> Errored:

@@ -166,6 +166,10 @@ class Run(Attempt):
         return [member.id for member in self.members] or [self.id]
 
     @property
+    def is_waiting_for_redis(self) -> bool:
+        return any(run.waits_for_redis for run in self.members or [self])
+
+    @property
     def is_hook_job(self) -> bool:
         """Whether this is the job that runs the hooks for another job's failure, or an errand."""
         return self.record.notice is not None

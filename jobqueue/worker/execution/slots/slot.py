@@ -190,8 +190,9 @@ class Slot:
             self._status.mark(self.index, Mark.NONE)
         run = cast(Run, self.run)
         run.spawned = None
-        if run.waits_for_redis:
-            run.waits_for_redis.clear()  # The exception may have landed before a removal.
+        for each in run.members or [run]:
+            if each.waits_for_redis:
+                each.waits_for_redis.clear()  # The exception may have landed before a removal.
         return self.error().with_traceback(traceback)
 
     def error(self) -> BaseException:

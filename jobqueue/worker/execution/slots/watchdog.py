@@ -65,7 +65,7 @@ class Watchdog:
         for slot, run in busy.items():
             if self._pool.exchanges.cancelling.issuperset(run.ids):
                 run.is_cancelled = True
-            if run.waits_for_redis:
+            if run.is_waiting_for_redis:
                 slot.extend(elapsed)
             if slot.stuck_since is not None:
                 self._handle_stuck(slot, run, now - slot.stuck_since, busy, blocker)
@@ -130,7 +130,7 @@ class Watchdog:
     ) -> None:
         """A log handler or an integration can hang too, where no exception may be raised."""
         began, seconds = self._between_calls.get(slot, (0, 0))
-        is_excused = run.waits_for_redis or slot.awaits_loop or self._is_held_up(slot, blocker)
+        is_excused = run.is_waiting_for_redis or slot.awaits_loop or self._is_held_up(slot, blocker)
         # Counting starts at the second look, and a frozen process adds two ticks at most.
         seconds = 0 if began != slot.began or is_excused else seconds + min(elapsed, 2 * TICK)
         self._between_calls[slot] = slot.began, seconds

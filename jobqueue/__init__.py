@@ -52,6 +52,7 @@ if TYPE_CHECKING:
         WaitTimeout as WaitTimeout,
         WrongState as WrongState,
     )
+    from jobqueue.model.masking import is_secret_name as is_secret_name
     from jobqueue.model.overview import Stall as Stall
     from jobqueue.model.records import State as State, Update as Update
     from jobqueue.model.signals import (
@@ -85,6 +86,7 @@ else:
             "ConfigError IncompatibleFormat JobCancelled JobFailed JobQueueError JobTimeout "
             "NotFound PayloadError ResultTimeout Unavailable Undecryptable WaitTimeout WrongState"
         ),
+        "model.masking": "is_secret_name",
         "model.overview": "Stall",
         "model.records": "State Update",
         "model.signals": "Fail Release Retry Skip Throttled",

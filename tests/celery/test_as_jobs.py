@@ -242,3 +242,49 @@ def test_a_django_project_is_set_up_and_gets_the_outbox(project, write, python, 
     assert project.await_records("committed")[0].queue == "shop"
     project.await_records("on commit")
     assert not project.records("rolled back")
+
+
+def test_secrets_duplicates_and_hooks_that_raise(write, python):
+    write(
+        HEAD
+        + """
+from celery import Task, group
+
+@shared_task(unique="user:{user}")
+def log_in(user, password):
+    return password[::-1]
+
+@shared_task
+def sign(text, api_key):
+    return f"{text} {len(api_key)}"
+
+class Clumsy(Task):
+    def on_retry(self, *_): raise OSError
+    def on_success(self, *_): raise OSError
+
+@shared_task(base=Clumsy, bind=True)
+def flaky(self):
+    if not self.request.retries:
+        raise self.retry()
+    return "done"
+
+def test_positional_secrets_are_masked(jobs):
+    first = log_in.delay("ann", "hunter2")
+    second = (sign.s("a", "hunter3") | sign.s("hunter44") | sign.si("b", "hunter555")).delay()
+    assert "hunter" not in repr(list(jobqueue.Client().jobs()))
+    jobs.drain()
+    assert "hunter" not in repr(list(jobqueue.Client().jobs()))
+    assert (first.get(), second.parent.get(), second.get()) == ("2retnuh", "a 7 8", "b 9")
+
+def test_a_duplicate_has_the_result_of_the_earlier_call(jobs):
+    result = group(log_in.s("ann", "ab"), log_in.s("ann", "cd")).delay()
+    assert len(jobs.drain().tries) == 1
+    assert result.get(timeout=1) == ["ba", "ba"]
+
+def test_a_hook_that_raises_changes_no_outcome(jobs):
+    result = flaky.delay()
+    jobs.drain()
+    assert result.get(timeout=1) == "done"
+"""
+    )
+    assert "3 passed" in python("", "-m", "pytest", "-q", "app.py")

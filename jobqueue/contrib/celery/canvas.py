@@ -215,7 +215,7 @@ class group(_Composite):
             part.set(group_id=self.id, group_index=index)
             part.start([*rest, entry] if rest else [], once and f"{once}/{index}")
         if rest and not parts:
-            # Nobody would arrive at the join, so a task that returns the empty list stands in.
+            # Nobody would arrive at the join, so one task passes on the empty list.
             Signature(ACCUMULATE, ([],)).start(rest, once)
         return result
 

@@ -11,6 +11,7 @@ import jobqueue
 from jobqueue import ConfigError
 from jobqueue.contrib.celery import running
 from jobqueue.contrib.celery.config import check_setting
+from jobqueue.contrib.celery.serialization import restored
 
 _KEYED_OPTIONS = ("guards", "unique", "fair_by", "ordered_by", "partition_by")
 OUR_OPTIONS = (
@@ -75,7 +76,8 @@ def _argument_fields(parameters: inspect.Signature) -> dict[str, Any]:
 
 
 def _with_arguments(parameters: inspect.Signature, names: list[str], payload: Any) -> Any:
-    call = parameters.bind_partial(*payload.get("args", ()), **payload.get("kwargs", {}))
+    args, kwargs = restored([payload.get("args", []), payload.get("kwargs", {})])
+    call = parameters.bind_partial(*args, **kwargs)
     call.apply_defaults()
     plain = json.loads(json.dumps(call.arguments, default=str))  # A default may be any object.
     return {**payload, **{name: plain.get(name) for name in names}}

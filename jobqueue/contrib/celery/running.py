@@ -1,6 +1,7 @@
 """A task's run, with its states, hooks and signals. `TaskJob` is the job that a worker sees."""
 
 import ctypes
+import logging
 import signal
 import threading
 from collections.abc import Callable
@@ -90,7 +91,7 @@ def handle(job: TaskJob) -> None:
     if request.expires and to_moment(request.expires) < datetime.now(UTC):
         _discard(job.task, request, "expired")
         raise jobqueue.Skip("expired")
-    # Any other has been cancelled by its job's id.
+    # Revoking a plain first try has deleted its job, so only the others need to ask.
     if (request.retries or "id" in job.request) and _is_revoked(request.id):
         _discard(job.task, request, "revoked")
         raise jobqueue.Skip("revoked")
@@ -149,7 +150,13 @@ def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, An
             state, value = states.RETRY if isinstance(error, Retry) else states.FAILURE, error
             if propagate:
                 raise
-        _report(task, request, state, value)
+        try:
+            _report(task, request, state, value)
+        except Exception:
+            if request.is_eager:
+                raise
+            # The outcome stands: a task that has succeeded is not repeated, and a retry is made.
+            logging.getLogger("celery").exception("A hook of %s raised", task.name)
         return state, value
     finally:
         if signals.task_postrun.receivers:

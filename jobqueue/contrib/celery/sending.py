@@ -14,7 +14,7 @@ from jobqueue.contrib.celery import backend, signals
 from jobqueue.contrib.celery._state import get_current_app, tasks, worker_request
 from jobqueue.contrib.celery.config import check_setting
 from jobqueue.contrib.celery.result import AsyncResult
-from jobqueue.contrib.celery.serialization import dumps
+from jobqueue.contrib.celery.serialization import dumps, named
 from jobqueue.contrib.celery.utils import uuid
 from jobqueue.contrib.celery.utils.time import to_moment
 
@@ -75,6 +75,8 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
     check_setting("task_serializer", options.get("serializer", "json"), f"{name}'s serializer")
     request = _request_of(options)
     payload = json.loads(dumps({"args": args, "kwargs": kwargs, "request": request}))
+    _name_secrets(name, payload["args"], 0)
+    _name_secrets_in_signatures(payload["request"])
     if task := tasks.get(name):
         job = task.job_class(**payload)
     else:
@@ -98,16 +100,42 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
 
 def dispatch(job: Any, placement: Any) -> AsyncResult:
     ref, task_id = job.dispatch(**placement), job.request.get("id")
-    if ref.duplicate and not placement["idempotency_key"]:
-        task_id = None  # A unique job stands for this one.
-        with suppress(jobqueue.NotFound):
-            earlier: Any = jobqueue.Client().show(ref.id)
-            task_id = earlier.payload.get("request", {}).get("id")
+    if ref.duplicate and job.unique:
+        earlier_id = _task_id_of_stored(ref.id)
+        # A group or a chain has handed out this id already, and someone may wait for it.
+        if task_id and task_id != earlier_id:
+            backend.note_duplicate(task_id, earlier_id)
+        if not placement["idempotency_key"]:
+            task_id = earlier_id
     elif task_id and not ref.duplicate:
         # The job is safe. Without the note, it can still be revoked until it starts.
         with suppress(jobqueue.Unavailable):
             backend.note_job(task_id, ref.id, placement["at"])
     return AsyncResult(task_id or backend.task_id_of(ref.id))
+
+
+def _task_id_of_stored(job_id: str) -> str:
+    request = {}
+    with suppress(jobqueue.NotFound):
+        stored: Any = jobqueue.Client().show(job_id)
+        request = stored.payload.get("request", {})
+    return request.get("id") or backend.task_id_of(job_id)
+
+
+def _name_secrets(name: str, args: list[Any], first: int) -> None:
+    """`first` is the position of the parameter that the first of `args` goes to."""
+    for position, parameter in getattr(tasks.get(name), "secret_parameters", {}).items():
+        if 0 <= (index := position - first) < len(args):
+            args[index] = named(parameter, args[index])
+
+
+def _name_secrets_in_signatures(data: Any) -> None:
+    """Unless it is immutable, a signature that follows a task gets one argument before its own."""
+    if isinstance(data, dict | list):
+        for part in data.values() if isinstance(data, dict) else data:
+            _name_secrets_in_signatures(part)
+    if isinstance(data, dict) and data.keys() >= {"task", "args", "immutable"}:
+        _name_secrets(str(data["task"]), data["args"], 0 if data["immutable"] else 1)
 
 
 def _request_of(options: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,13 @@ _READERS: dict[str, Any] = {
     "uuid": lambda value: UUID(value["hex"]),
     "bytes": str.encode,
     "base64": base64.b64decode,
+    "named": lambda value: restored(*value.values()),
 }
+
+
+def named(name: str, value: Any) -> Any:
+    """Stores a positional argument under its parameter's name, by which secrets are masked."""
+    return {"__type__": "named", "__value__": {name: value}}
 
 
 def _tagged(value: Any) -> Any:

@@ -6,6 +6,7 @@ import random
 from functools import cached_property, partial, wraps
 from typing import Any
 
+from jobqueue import is_secret_name
 from jobqueue.contrib.celery import backend, running, states
 from jobqueue.contrib.celery._state import building, get_current_app, requests
 from jobqueue.contrib.celery.canvas import ACCUMULATE, Signature, chain, group
@@ -61,6 +62,11 @@ class Task:
         for annotations in as_list(conf.task_annotations):
             vars(self).update(annotations.get(self.name, {}), **annotations.get("*", {}))
         self.parameters = inspect.signature(self.run, follow_wrapped=False)
+        self.secret_parameters = {
+            position: name
+            for position, name in enumerate(self.parameters.parameters)
+            if is_secret_name(name)
+        }
         if self.autoretry_for:
             self.run = wraps(self.run)(partial(self._with_autoretry, self.run))  # type: ignore[method-assign]
 

@@ -23,6 +23,7 @@ from jobqueue.partitions.layout import TRUST_FOR, Layout
 from jobqueue.partitions.namespace import Namespace
 from jobqueue.partitions.partition import Partition
 
+_PAGE = 1000
 _LET_THEM_DRAIN = (
     "Stop dispatching the classes that have partition_by, let workers finish their jobs, and retry "
     "or flush the failed ones. Other jobs may go on."
@@ -46,8 +47,7 @@ def grow(namespace: Namespace, count: int) -> None:
             _change(namespace, before, before.planning(count))
         # Also for an earlier run, which may have died before it came here.
         _spread_layout(namespace)
-        _copy_pauses(namespace, range(1, count))
-        _copy_limits(namespace, range(1, count))
+        _copy_settings(namespace, range(1, count))
     except Unavailable as error:
         error.args = (f"{error} The number may be {count} by now. Repeat this to make sure.",)
         raise
@@ -60,8 +60,7 @@ def _change(namespace: Namespace, before: Layout, plan: Layout) -> None:
         _spread_layout(namespace)
         clock.sleep(TRUST_FOR)  # From then on, no query takes the layout on trust.
         _check(namespace, plan)
-        _copy_pauses(namespace, range(plan.partitions, plan.planned))
-        _copy_limits(namespace, range(plan.partitions, plan.planned))
+        _copy_settings(namespace, range(plan.partitions, plan.planned))
         if not namespace.swap_layout(plan, plan.grown()):
             raise _refusal(
                 "a worker, a job with a key or another change has come meanwhile", "Try again."
@@ -78,33 +77,32 @@ def _spread_layout(namespace: Namespace) -> None:
         partition.catch_up()
 
 
-def _copy_pauses(namespace: Namespace, numbers: range) -> None:
-    """Starts over if an operator pauses or resumes a queue meanwhile, which it may have undone."""
+def _copy_settings(namespace: Namespace, numbers: range) -> None:
+    """Copies from the home what every partition has.
+
+    It starts over if an operator changes any of that meanwhile, which it may have undone.
+    """
     copied = None
-    while (paused := _paused(namespace)) != copied:
+    while (settings := _settings_of(namespace)) != copied:
+        paused, limits = copied = settings
         for partition in map(namespace.partition, numbers):
-            for queue in paused ^ _paused(partition):
-                command = "SADD" if queue in paused else "SREM"
-                partition.call(command, partition.keys["paused"], queue)
-        copied = paused
+            own_paused, own_limits = _settings_of(partition)
+            keys = partition.keys
+            commands: list[tuple[str | bytes, ...]] = [
+                *(("SREM", keys["paused"], queue) for queue in own_paused - paused),
+                *(("SADD", keys["paused"], queue) for queue in paused - own_paused),
+                *(("HDEL", keys["limits"], id) for id in own_limits.keys() - limits.keys()),
+                *(("HSET", keys["limits"], *new) for new in limits.items() - own_limits.items()),
+            ]
+            for start in range(0, len(commands), _PAGE):
+                partition.link.pipeline(commands[start : start + _PAGE])
+            partition.copy_encrypted_since(namespace)
 
 
-def _copy_limits(namespace: Namespace, numbers: range) -> None:
-    """The limits that operators have set, which every partition has. It starts over likewise."""
-    copied = None
-    while (limits := dict(scan(namespace.partition(0), "limits", page_size=1000))) != copied:
-        for partition in map(namespace.partition, numbers):
-            own, key = dict(scan(partition, "limits", page_size=1000)), partition.keys["limits"]
-            commands: list[tuple[str | bytes, ...]]
-            commands = [("HDEL", key, id) for id in own.keys() - limits.keys()]
-            commands += [("HSET", key, id, limit) for id, limit in limits.items() - own.items()]
-            for start in range(0, len(commands), 1000):
-                partition.link.pipeline(commands[start : start + 1000])
-        copied = limits
-
-
-def _paused(partition: Partition) -> set[bytes]:
-    return set(partition.call("SMEMBERS", partition.keys["paused"]))
+def _settings_of(partition: Partition) -> tuple[set[bytes], dict[bytes, bytes]]:
+    """The paused queues, and the limits that operators have set."""
+    paused = set(partition.call("SMEMBERS", partition.keys["paused"]))
+    return paused, dict(scan(partition, "limits", page_size=_PAGE))
 
 
 def _check(namespace: Namespace, plan: Layout) -> None:
@@ -112,7 +110,7 @@ def _check(namespace: Namespace, plan: Layout) -> None:
     for partition in map(namespace.partition, range(plan.partitions)):
         for worker in fleet_queries.workers(partition, server_now(partition)):
             raise _refusal(f"the worker {worker.id} is up", "Stop the workers first.")
-        for id, stored in scan(partition, "records", page_size=1000):
+        for id, stored in scan(partition, "records", page_size=_PAGE):
             if _would_move(partition, id.decode(), loads(stored), plan, keyed_classes):
                 why = f"it would split the state of the job {id.decode()}'s key or guard"
                 raise _refusal(why, _LET_THEM_DRAIN)

@@ -113,7 +113,7 @@ def finish(source: Partition, id: str) -> None:
         raise Unavailable(f"The job {id} is on its way to another partition. Try again.") from None
     if names and not duplicates:
         pointers.redirect_names(namespace.partition(HOME).fail_fast, names, target.number)
-    # Another job has its unique key there, and stands for it.
+    # A debounced job has been superseded if a later dispatch has its key there.
     reason = "cancelled" if duplicates else "moved"
     departure = {"action": "depart", "id": id, "moves": record["moves"], "reason": reason}
     if source.run("move", departure, durable=True):

@@ -87,6 +87,11 @@ class Partition(Store):
         request = {"expected": str(expected), "new": str(new)}
         return bool(super().run("swap_format", request, durable=True))
 
+    def copy_encrypted_since(self, source: "Partition") -> None:
+        """So that it refuses jobs in the clear from the same time as `source` does."""
+        if since := source.call("HGET", source.keys["meta"], "encrypted_since"):
+            self.call("HSETNX", self.keys["meta"], "encrypted_since", since)
+
     def answers(self) -> bool:
         # The second try is for a slot that has just moved.
         for _ in range(2):

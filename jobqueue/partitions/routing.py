@@ -18,7 +18,7 @@ from jobqueue.engine.connection.link import NotSent
 from jobqueue.engine.transitions import dispatching
 from jobqueue.engine.transitions.dispatching import Delivery, chunks
 from jobqueue.model.envelope import HOME, Envelope
-from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.partitions import changed_keys, pointers
 from jobqueue.partitions.addresses import address_of, new_id_in
 from jobqueue.partitions.partition import Home, Partition, Repartitioned
@@ -189,6 +189,8 @@ class _Router:
 
     def _store(self, partition: Partition, envelopes: Unit, delivery: Delivery) -> None:
         self.duplicates |= dispatching.store_in(partition, envelopes, delivery)
+        if self.duplicates.pop("first encrypted", None):
+            self._spread_encryption(partition)
         if self._receipt and delivery.receipt:
             receipts = self._namespace.receipts
             if len(receipts) >= _MOST_RECEIPTS:
@@ -196,6 +198,12 @@ class _Router:
             receipts.setdefault(self._receipt.name, set()).add(
                 (partition.number, delivery.receipt.name)
             )
+
+    def _spread_encryption(self, first: Partition) -> None:
+        """A partition that is missed here starts with its own first encrypted job."""
+        for partition in self._partitions:
+            with suppress(JobQueueError):  # The jobs are stored, so their dispatch must not fail.
+                partition.fail_fast.copy_encrypted_since(first)
 
     def _partition(self, number: int) -> Partition:
         partition = self._namespace.partition(number, self._layout)

@@ -192,3 +192,15 @@ def test_a_pointer_lasts_as_long_as_its_job(project, app):
     review_after(2 * DAY)
     keys = move.source.keys
     assert not move.source.call("EXISTS", keys["pointers:ids"], keys["reviews:ids"])
+
+
+def test_a_job_whose_unique_key_is_taken_there_runs_after_the_other(project, app):
+    move = Move(project, app, state={"unique": "key"})
+    other = envelope_of(project.client, app.Plain(n=1))
+    other = other._replace(id=new_id_in(0), options={"state": {"unique": "key"}})
+    dispatching.store_in(move.home, [other])
+    move.make()
+    assert (move.ref.status(), spread(project)) == (State.WAITING, [2, 0])
+    project.drain()
+    assert [each.n for each in project.records("done")] == [1, 0]
+    assert (move.ref.status(), leftovers(project)) == (State.SUCCEEDED, [])

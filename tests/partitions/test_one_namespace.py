@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import jobqueue
-from jobqueue import State, Unavailable
+from jobqueue import ConfigError, State, Unavailable
 from jobqueue.engine.connection.topology import slot_of
 from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.model.encryption import new_key
@@ -313,3 +313,20 @@ def test_a_keyed_bulk_dispatch_fills_its_calls_and_keeps_its_refs_in_order(proje
     assert script_calls(server) <= 4 + 3
     assert [project.client.show(refs[n].id).payload["n"] for n in (0, 777, 1999)] == [0, 777, 1999]
     assert sum(spread(project)) == 2001
+
+
+def test_one_encrypted_job_makes_every_partition_refuse_the_others(project, app, server):
+    keyless = project.client
+    keyless.set_partitions(3)
+    with jobqueue.Client(server.url, encryption_keys=[new_key()]) as keyed:
+        assert not keyed.dispatch(app.Plain()).duplicate
+    keyless.set_partitions(4)
+    keyless.store.skew = 3601
+    for number in range(4):
+        with pytest.raises(ConfigError, match="jobqueue encryption off"):
+            store_in(keyless.store.partition(number), keyless, [app.Plain()])
+
+    assert keyless.turn_off_encryption()
+    for number in range(4):
+        store_in(keyless.store.partition(number), keyless, [app.Plain()])
+    assert sum(spread(project)) == 5

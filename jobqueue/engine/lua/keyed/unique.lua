@@ -52,6 +52,8 @@ end
 
 local function can_stand_for(earlier, job)
   if earlier.state == 'failed' or jobs.is_too_late(earlier) then return false end
+  -- One that moves here from another store has its own ref and past, and runs after the earlier.
+  if job.moves and not job.debounce_until then return false end
   local has_started = earlier.has_run or earlier.state == 'running'
   return not (has_started and (job.debounce_until or job.unique_until_started))
 end

@@ -7,7 +7,8 @@
 --          upload     optional: see workflows/upload.lua
 --          not_after  optional: the time after which the call is refused
 -- reply    JSON: the duplicates, as placing.place returns them; and `clear for`, the milliseconds
---          for which jobs like these, in the clear in an encrypted namespace, are still taken
+--          for which jobs like these, in the clear in an encrypted namespace, are still taken;
+--          and `first encrypted`, if this store is one of several and these are its first such jobs
 
 local call = require('base.call')
 local frame = require('base.frame')
@@ -37,6 +38,7 @@ return frame.once(function(encrypted_since)
   end
   if request.encrypted and not encrypted_since then
     redis.call('HSET', keys.meta, 'encrypted_since', call.now)
+    duplicates['first encrypted'] = request.address and true
   end
   if clear_until then duplicates['clear for'] = clear_until - call.now end
   return duplicates

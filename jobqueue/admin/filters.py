@@ -271,7 +271,7 @@ class Query:
             and self.reason in (None, job.reason)
             and self._is_in_time(job)
             and (not self._workflow or self._is_within(job.workflow))
-            and self._waiting_for in ("", _fold(job.waiting_for or ""))
+            and self._waits_as_asked(_fold(job.waiting_for or ""))
             and _fold(job.worker or "").startswith(self._worker)
             and _is_among(self._error, _error_texts(errors))
             and _is_among(self._text, _texts_of(job))
@@ -284,6 +284,10 @@ class Query:
     def includes(self, queue: str, job: str) -> bool:
         is_job = not self._job or f".{_fold(job)}".endswith(f".{self._job}")
         return is_job and self.queue in (None, queue)
+
+    def _waits_as_asked(self, waiting_for: str) -> bool:
+        """A rate limit's id ends with its period, as in "rate:llm per 60s", which is optional."""
+        return self._waiting_for in ("", waiting_for, re.sub(r" per \S+s$", "", waiting_for))
 
     def _is_in_time(self, job: JobRecord) -> bool:
         # A running job counts as new.

@@ -9,13 +9,13 @@ import base64
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from jobqueue.admin.failure_index import FailureIndex
-from jobqueue.admin.filters import PENDING, SEARCHED, UNFINISHED, Query
+from jobqueue.admin.filters import SEARCHED, UNFINISHED, Query
 from jobqueue.engine.queries import failure_queries, fleet_queries, job_queries, listing
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
@@ -79,14 +79,26 @@ def passes(store: Store, query: Query) -> Iterator[Iterable[str]]:
     # A walk through the states misses a job that moves to where it has been. This does not.
     every_id = (id for page in listing.every_id(store) for id in page)
     if query.given <= {"state", "queue"}:
-        for state in PENDING:
+        yield _waiting_ids(store)
+        for state in (State.DELAYED, State.READY):
             yield listing.all_ids(store, state, query.queue or "")
         if _count(store, query, UNFINISHED):
             yield every_id
     else:
         read = _read(store, query, UNFINISHED, ((None, id) for id in every_id), detail=False)
         states = {job.id: job.state for _, job in read if job and query.matches(job)}
+        if State.WAITING in states.values():
+            yield (id for id in _waiting_ids(store) if states.pop(id, None))
         yield sorted(states, key=lambda id: SEARCHED.index(states[id]))
+
+
+def _waiting_ids(store: Store) -> Iterator[str]:
+    """A workflow's come last to first, or a chain's later links would go without being counted."""
+    for each in store.every():
+        listed = listing.walk(each, State.WAITING, "waiting")
+        for gate, members in groupby(listed, lambda member: member[0].rpartition("\n")[0]):
+            ids = (id for _, id in members)
+            yield from reversed(list(ids)) if gate.startswith("flow:") else ids
 
 
 def step(

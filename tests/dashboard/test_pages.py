@@ -265,3 +265,15 @@ def test_metrics_report_depth_outcomes_and_run_times(app, fail, web):
     assert samples["jobqueue_paused", "mail"] == 1
     assert samples["jobqueue_outcomes_total", "mail", "succeeded"] == 2
     assert samples["jobqueue_outcomes_total", "failed", "mail"] == 1
+
+
+def test_a_rate_limits_row_leads_to_its_waiting_jobs(project, web):
+    app = project.app("""
+        class Ask(Job):
+            guards = [RateLimit("llm", "1/h")]
+            def handle(self): ...
+    """)
+    app.dispatch_many([app.Ask()] * 3)
+    project.drain()
+    waiting = web.get(address_in(web.get("/guards"), 'data-label="Waiting"><a class="" href'))
+    assert len(listed(waiting)) == 2

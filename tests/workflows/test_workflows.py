@@ -89,6 +89,12 @@ def test_a_cancelled_link_ends_its_chain_there(project, drain):
     assert (drain(), ref.status(), project.leftovers()) == (["a", "b"], State.CANCELLED, [])
 
 
+@pytest.mark.parametrize("filters", [{}, {"job": "Part"}])
+def test_cancelling_in_bulk_counts_every_link_of_a_long_chain(project, filters):
+    chain(*parts("a" * 450)).dispatch()
+    assert project.client.cancel_all(**filters) == 450
+
+
 def test_each_callback_is_queued_once_however_often_members_fail(project, drain):
     batch(parts("abc"), **CALLBACKS).dispatch()
     assert drain(failing="ab") == ["c", "catch", "always"]

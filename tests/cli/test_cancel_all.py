@@ -32,7 +32,12 @@ def test_no_job_is_left_to_start_and_the_count_is_true(project, cli, kind, comma
     job, client = getattr(project.app(APP), kind)(), project.client
     client.dispatch_many([job] * JOBS)
     project.worker("--log-level", "error")
-    wait_until(lambda: client.status().queues["default"].ready < JOBS - 500)
+
+    def moved():
+        queue = client.status().queues["default"]
+        return queue.waiting + queue.totals["retried"]
+
+    wait_until(lambda: moved() > 500)
     told = cli(*command.split()).stdout
     assert project.unfinished() == 0
     count = int(re.fullmatch(r"\w+ ([\d,]+) jobs( from default)?\.\n", told)[1].replace(",", ""))

@@ -89,7 +89,7 @@ def test_what_comes_after_the_check_cancels_it(project, app, server, monkeypatch
             else:
                 leases.heartbeat(other.store, "late", {}, [], lease=60)
 
-    monkeypatch.setattr(growing, "_copy_pauses", intrude)
+    monkeypatch.setattr(growing, "_copy_settings", intrude)
     with pytest.raises(WrongState, match="has come meanwhile"):
         project.client.set_partitions(4)
     assert job.dispatch().duplicate == (intruder == "producer")
@@ -127,18 +127,18 @@ def test_a_confirmed_number_is_read_without_a_write(project, server):
 
 def test_a_pause_that_comes_during_a_change_reaches_every_partition(project, server, monkeypatch):
     project.client.set_partitions(3)
-    read, operators = growing._paused, [jobqueue.Client(server.url)]
+    read, operators = growing._settings_of, [jobqueue.Client(server.url)]
 
     def read_just_before_a_pause(partition):
-        paused = read(partition)
+        settings = read(partition)
         if operators:
             with operators.pop() as operator:
                 operator.pause("default", create=True)
-        return paused
+        return settings
 
-    monkeypatch.setattr(growing, "_paused", read_just_before_a_pause)
+    monkeypatch.setattr(growing, "_settings_of", read_just_before_a_pause)
     project.client.set_partitions(3)
-    assert [read(each) for each in project.client.store.routes()] == [{b"default"}] * 3
+    assert [read(each)[0] for each in project.client.store.routes()] == [{b"default"}] * 3
 
 
 def test_a_pause_that_is_overtaken_by_a_change_reaches_the_new_partitions(project, server):
@@ -149,7 +149,7 @@ def test_a_pause_that_is_overtaken_by_a_change_reaches_the_new_partitions(projec
         operator.set_partitions(4)
     store._checked_at = math.inf  # It goes by the two that it has just seen.
     operating.control(store, "pause", "mail")
-    assert [growing._paused(each) for each in store.routes()] == [{b"mail"}] * 4
+    assert [growing._settings_of(each)[0] for each in store.routes()] == [{b"mail"}] * 4
 
 
 def test_layouts_of_one_version_give_way_to_that_with_more_partitions(project, server):
@@ -173,7 +173,7 @@ def test_an_outage_after_the_change_says_to_repeat_it_and_that_finishes_it(proje
             raise Unavailable("A node is away.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(growing, "_copy_pauses", is_away)
+        patch.setattr(growing, "_copy_settings", is_away)
         with pytest.raises(Unavailable, match=r"may be 3 by now\. Repeat"):
             project.client.set_partitions(3)
     store = project.client.store

@@ -54,6 +54,17 @@ def claim_elsewhere(fleet):
     return holder, id
 
 
+def test_a_delayed_workflows_first_members_expire_from_when_it_was_due(fleet):
+    class Urgent(Plain):
+        expires = 5
+
+    batch([Urgent(), chain(Urgent()), chain(Plain(), Urgent())]).dispatch(delay=60)
+    fleet.store.skew += 3600
+    fleet.drain()
+    assert [type(start.job) for start in fleet.starts] == [Plain, Urgent]
+    assert fleet.client.count_failed(reason="expired") == 2
+
+
 def test_a_job_that_is_being_cancelled_stands_for_no_new_dispatch(fleet):
     first = Sync(version=1).dispatch()
     holder, id = claim_elsewhere(fleet)

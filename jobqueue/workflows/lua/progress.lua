@@ -1,6 +1,7 @@
 -- Moving a workflow on: letting members out, one by one or all at once, and queueing callbacks.
 
 local call = require('base.call')
+local deadlines = require('core.deadlines')
 local ending = require('core.ending')
 local flows = require('workflows.flows')
 local jobs = require('core.jobs')
@@ -20,6 +21,8 @@ local progress = {}
 local function let_out(flow, room)
   if room == 0 or call.budget.items <= 0 then return room > 0 end
   local last = flow.released + room
+  -- The first members were due when the workflow was, however late a worker has come to open it.
+  local due = (flow.kind == 'batch' or flow.released == 0) and flow.opens_at or call.now
   for _, member in ipairs(waits.front('flow:' .. flow.id, math.min(room, call.budget.items))) do
     if call.budget.items <= 0 then break end
     local id = waits.id_of(member)
@@ -27,10 +30,12 @@ local function let_out(flow, room)
     if inner then
       redis.call('ZREM', keys.waiting, member)
       inner.parked, inner.open = nil, not (flow.stopped or inner.stopped)
+      inner.opens_at = inner.open and due or nil
       flows.touch(inner)
     else
       local job = waits.let_through(member)
       if job and not flow.stopped then
+        deadlines.start(job, due)
         moves.make_ready(job)
       else
         -- A job whose record Redis has evicted counts as cancelled, so that the workflow can end.

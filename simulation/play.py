@@ -28,6 +28,8 @@ from simulation.world.workers import LEASE, Worker
 
 _LONGEST_WAIT_FOR_A_MOMENT = 1.0
 _TIME_TO_REPORT = 0.3
+_MOST_CALLS = 15_000
+"""In one story. Most make a few hundred."""
 
 
 @dataclass
@@ -51,6 +53,7 @@ class World:
         self.outcome, self.ledger = Outcome(), Ledger()
         self.redis = Redis(socket, self.setup.get("budget"))
         self.network = Network(self.redis, self.note, self.setup.get("loss", 0))
+        self.network.taps.append(self._check_pace)
         self.features = [feature(self) for feature in all_features()]
         self.releases, self.workers = [], []
         self.needs_scheduler = not self.setup.keys().isdisjoint(("schedule", "stall_after")) or any(
@@ -242,6 +245,10 @@ class World:
 
     def reach(self, kind, name):
         self.outcome.reached.add((kind, name))
+
+    def _check_pace(self, _):
+        if (calls := self.network.calls).total() > _MOST_CALLS:
+            self.expect(False, "Nothing calls Redis in a tight loop", calls.most_common(3))
 
     def expect(self, holds, rule, detail):
         """Ends the story at once if the rule is broken."""

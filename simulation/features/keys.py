@@ -180,7 +180,7 @@ class Keys(Feature):
     def _begins_a_burst(self, job):
         """Any other may join a job that is due, and start before the next dispatch."""
         earlier = (each for each in self._rivals(job) if not job.came_before(each))
-        return not any(each.id in (job.id, None) for each in earlier)
+        return not (job.is_duplicate or any(each.id in (job.id, None) for each in earlier))
 
     def _check_order(self, first, second):
         world, rule = self.world, "The jobs of an ordering key run in order"

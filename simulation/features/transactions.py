@@ -1,11 +1,13 @@
 """Dispatches inside SQLAlchemy's transactions, with the outbox on SQLite."""
 
 import sqlite3
+from contextlib import suppress
 
 import sqlalchemy as sa
 import sqlalchemy.dialects.sqlite  # Once, and not in each story.
 from sqlalchemy.orm import Session
 
+from jobqueue import Unavailable
 from jobqueue.contrib.sqlalchemy import after_commit, use_outbox
 from simulation.feature import Feature
 from simulation.features.dispatching import accept, arguments_of
@@ -75,10 +77,11 @@ class Transactions(Feature):
 
     def _learn_ids(self, jobs):
         """A ref learns from `status()` whether its job was a duplicate."""
-        with self.world.observing():
+        # Its producer remembers for a while that it could not reach a partition.
+        with self.world.observing(), suppress(Unavailable):
             for job in jobs:
                 self.world.reach("state", str(job.ref.status()))
-        accept(jobs, [job.ref for job in jobs])
+            accept(jobs, [job.ref for job in jobs])
 
     def is_busy(self):
         if self._engine is None:

@@ -68,7 +68,8 @@ class Waiting(Feature):
 
     async def during(self, run):
         job = run.job
-        for position, spec in enumerate(job.extras.get("waits", ()) if job.tick is None else ()):
+        may_wait = job.tick is None and "gather" not in run.options
+        for position, spec in enumerate(job.extras.get("waits", ()) if may_wait else ()):
             if not (wait := self._waits[job].get(position)):
                 wait = self._waits[job][position] = Wait(spec, kernel.now)
                 if "wait_for" in spec:

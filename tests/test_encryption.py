@@ -14,6 +14,7 @@ from starlette.testclient import TestClient
 import jobqueue
 from jobqueue import Client, Concurrency, ConfigError, State, Undecryptable, batch, chain
 from jobqueue.dashboard import create_app
+from jobqueue.engine import memos
 from jobqueue.engine.cipher import Cipher
 from jobqueue.engine.sealing import resealed
 from jobqueue.engine.transitions import classes, dispatching
@@ -395,6 +396,7 @@ def test_a_producer_with_no_key_is_told_at_once_and_refused_after_an_hour(
         lambda: keyless.dispatch_many([job]),
         lambda: chain(job).dispatch(client=keyless),
         lambda: keyless.set_schedule("daily", job, every="1d"),
+        lambda: memos.put(keyless.store, "name", "field", b"text", 1000),
     ):
         with pytest.raises(ConfigError, match="jobqueue encryption off"):
             dispatch()

@@ -1,16 +1,18 @@
 """A producer that has no key, in a namespace that is encrypted. See lua/scripts/dispatch.lua."""
 
 import math
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from jobqueue.engine.store import Request, Store
 from jobqueue.model import clock
 from jobqueue.model.durations import format_duration
-from jobqueue.model.errors import ConfigError
+from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.log import log
 
-GRACE = 3600.0
+_GRACE = 3600.0
 """For how long after its first encrypted job a namespace takes others, as in dispatch.lua."""
+_AFTER_AN_OUTAGE = 5.0
 _LOG_EVERY = 60.0
 _REMEDY = (
     "Set JOBQUEUE_ENCRYPTION_KEYS for this process. If encryption is no longer wanted, run "
@@ -18,6 +20,7 @@ _REMEDY = (
 )
 
 _logged_at: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
+_allowed_until: WeakKeyDictionary[Store, float] = WeakKeyDictionary()
 
 
 def log_if_in_the_clear(store: Store, reply: Request) -> None:
@@ -31,13 +34,23 @@ def log_if_in_the_clear(store: Store, reply: Request) -> None:
         )
 
 
-def check_allowed(store: Store, patience: float = 4.0) -> float:
-    """Raises `refusal` if Redis would. Else it returns for how many seconds that cannot change."""
-    since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=patience)
-    left = int(since) / 1000 + GRACE - store.now() if since else GRACE
-    if left <= 0:
+def needs_check(store: Store) -> bool:
+    """Whether `check_allowed` would have to ask Redis, which it does about once an hour."""
+    is_known = clock.monotonic() < _allowed_until.get(store, -math.inf)
+    return not (store.encryption_keys or is_known)
+
+
+def check_allowed(store: Store, patience: float = 4.0) -> None:
+    """Raises `refusal` if a dispatch would, for data that the dispatch script does not store."""
+    if not needs_check(store):
+        return
+    asked_at, seconds_left = clock.monotonic(), _AFTER_AN_OUTAGE
+    with suppress(Unavailable):
+        since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=patience)
+        seconds_left = int(since) / 1000 + _GRACE - store.now() if since else _GRACE
+    if seconds_left <= 0:
         raise refusal(store)
-    return left
+    _allowed_until[store] = asked_at + seconds_left
 
 
 def refusal(store: Store) -> ConfigError:

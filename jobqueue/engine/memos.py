@@ -1,11 +1,13 @@
 """What a `Memo` stores. Each call is safe to repeat."""
 
+from jobqueue.engine import keyless
 from jobqueue.engine.cipher import cipher_of
 from jobqueue.engine.queries.reading import as_dict
 from jobqueue.engine.store import Store
 
 
 def put(store: Store, name: str, field: str, data: bytes, keep: int) -> int:
+    keyless.check_allowed(store)
     sealed = cipher_of(store).seal(b" " + data)  # The space keeps text from passing for sealed.
     request = {"action": "memo", "name": name, "field": field, "keep": keep}
     return int(store.run("expiring", request, [sealed], durable=True))

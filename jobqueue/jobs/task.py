@@ -165,7 +165,7 @@ def task(function: Callable[_P, _R], /, **options: Unpack[TaskOptions]) -> Task[
 @overload
 def task(**options: Unpack[TaskOptions]) -> Callable[[Callable[_P, _R]], Task[_P, _R]]: ...
 def task(function: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
-    """Make a function, sync or async, a job. Takes any option of a job class."""
+    """Make a function, sync or async, a job. Takes any option of a job class but `gather`."""
     # Annotations that are text may name a type that is local to the caller.
     caller = sys._getframe(1)
     local_names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)

@@ -45,7 +45,6 @@ class _Contact:
     """Its clock's latest reading."""
     clock_offset: float = 0.0
     failed_at: float = -math.inf
-    may_be_keyless_until: float = -math.inf
 
 
 _contacts: WeakKeyDictionary[Store, _Contact] = WeakKeyDictionary()
@@ -138,8 +137,9 @@ class _Sender:
     def __init__(self, dispatches: list[Sent], table: Table, blocking: Blocking) -> None:
         self._table, self._store, self._blocking = table, dispatches[0].store, blocking
         self._contact = _contacts.setdefault(self._store, _Contact())
-        if not all(each.store.encryption_keys for each in dispatches):
-            self._check_may_be_keyless()
+        # Redis would refuse a row in the clear too, but only once the database has it.
+        for store in filter(keyless.needs_check, {each.store for each in dispatches}):
+            blocking(partial(keyless.check_allowed, store, _PATIENCE))
         self._uncommitted_at = self._contact.time
         """A reading of Redis's clock from before the commit, when nobody had deleted the row."""
         self._calls: Calls = list(_calls_of(dispatches))
@@ -151,16 +151,6 @@ class _Sender:
             envelopes=pack(self._calls),
         )
         self.outcome = partial(_outcome_of, self._store, table.label, self.row.name)
-
-    def _check_may_be_keyless(self) -> None:
-        """Redis would refuse the row only once the database has it, in the clear. So this asks
-        first, about once an hour. In an outage the row is written, since its jobs must not be lost.
-        """
-        if (now := clock.monotonic()) >= self._contact.may_be_keyless_until:
-            seconds = REST_AFTER_OUTAGE
-            with suppress(Unavailable):
-                seconds = self._blocking(partial(keyless.check_allowed, self._store, _PATIENCE))
-            self._contact.may_be_keyless_until = now + seconds
 
     def send(self) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row is left to the workers. It never raises."""

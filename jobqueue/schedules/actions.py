@@ -119,8 +119,7 @@ class ScheduleActions:
             fields |= {"queue": to_queue(queue), "is_queue_chosen": True}
         change = Change(name, fields, next=timetable.first_tick(timing, now))
         if job is not None:
-            if not self.store.encryption_keys:
-                keyless.check_allowed(self.store)
+            keyless.check_allowed(self.store)
             fields |= {"queue": queue_of(job, queue), "job": job.__definition__.name}
             stored = stored_form(job, fields["queue"], self.store, self.max_payload)
             change = change._replace(job=stored, if_new=timetable.new_record(name, timing, now))

@@ -83,13 +83,13 @@ def test_a_mark_expires_and_leaves_nothing(tried, server):
     assert tried(mirrors()) == ("a", "A")
 
 
-def test_without_redis_it_goes_by_its_own_marks_and_does_not_keep_asking(tried, server, caplog):
+def test_without_redis_it_goes_by_its_own_counts_and_does_not_keep_asking(tried, server, caplog):
     sms = mirrors(down_for="1h")
     tried(sms, down="a")
     server.kill()
     assert tried(sms, down="b") == ("bc", "C")
     assert tried(sms) == ("c", "C")
-    assert caplog.text.count("own marks") == 1
+    assert caplog.text.count("own counts") == 1
 
 
 def test_mistakes_are_explained(server):

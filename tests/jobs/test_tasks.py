@@ -220,6 +220,7 @@ def _takes_an_object(connection: asyncio.Lock): ...
         (arrives_as, {"trys": 1}, "Did you mean 'tries'"),
         (arrives_as, {"max_retries": 1}, "Set `tries`"),
         (arrives_as, {"bind": True}, r"jobqueue\.current\(\)"),
+        (arrives_as, {"gather": None}, "Write a Job class with handle_many"),
         (arrives_as, {"tries": 0}, "In arrives_as, tries is 0"),
         (arrives_as, {"unique": "{id}"}, "no field of arrives_as"),
         (arrives_as, {"base": Parcel}, "Use a Job subclass"),
@@ -234,7 +235,7 @@ def test_a_bad_task_is_an_error_where_it_is_defined(function, options, complaint
         task(function, **options)
 
 
-def test_a_task_takes_every_option_of_a_class():
+def test_a_task_takes_every_option_of_a_class_but_gather():
     options = {name for name in Job.__class_vars__ if not name.startswith("_")} | UNRESERVED.keys()
 
-    assert TaskOptions.__annotations__.keys() == options | {"failed", "base"}
+    assert TaskOptions.__annotations__.keys() == options - {"gather"} | {"failed", "base"}

@@ -22,6 +22,7 @@ METHODS = {
 }
 
 TASK_OPTIONS = {
+    "gather": "A function takes one job's arguments. Write a Job class with handle_many.",
     "name": "Set `job_name`.",
     "bind": "Drop it and `self`, and call jobqueue.current() for the job's id and try.",
     "acks_late": "Drop it: a job is always acknowledged when it has ended.",

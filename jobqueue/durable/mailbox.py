@@ -169,6 +169,7 @@ def remove_waiter(store: Store, workflow: str, waiter: str) -> None:
 
 
 def _call(store: Store, id: str, request: Request) -> bool:
+    """A job that is between two stores is absent from both, so its move is finished first."""
     for each in store.stores_of(id):
         if each.run("mailbox", request | {"id": id}, durable=True):
             return True

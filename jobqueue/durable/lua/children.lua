@@ -1,8 +1,8 @@
 -- Jobs and workflows that other jobs wait for.
 --
--- Such a child has `waiters`, each {id, queue, key}, and sends each of its outcomes to them as a
--- signal. A job's result is that signal's value. A workflow keeps its results itself, and so stays
--- until its waiters have ended.
+-- Such a child has `waiters`, each {id, queue, key}: a job, its queue and the key of its wait. The
+-- child sends each of its outcomes to them as a signal. A job's result is that signal's value. A
+-- workflow keeps its results itself, and so stays until its waiters have ended.
 
 local call = require('base.call')
 local flows = require('workflows.flows')

@@ -28,7 +28,8 @@ local function count(id, field)
   return tonumber(redis.call('HGET', notes.key_of(id), field)) or 0
 end
 
--- Adds `facts` about the job's wait of this number. A fact that is there already stands.
+-- Adds `facts` about the job's wait of this number: the fields of `Wait` in durable/mailbox.py, or
+-- how long it `lasts` in place of when it is `due`. A fact that is there already stands.
 function mailbox.note_wait(job, number, facts)
   local key = notes.key_of(job.id)
   job.has_run, job.has_journal = true, true
@@ -40,7 +41,8 @@ function mailbox.note_wait(job, number, facts)
   end
 end
 
--- Like `notes.add_pause`, but in short fields, since one long field trebles a small hash's size.
+-- Notes for the timeline that a run has ended at a wait: when, at which gate and on which holder.
+-- `notes.add_pause` would do, but its one long field makes Redis store the hash in thrice the size.
 local function note_stop(job, slot, gate)
   local times = string.format('%d %d', job.since or call.now, call.now)
   redis.call('HSET', notes.key_of(job.id), 'stop:' .. slot, times, 'stop:' .. slot .. ':at', gate,

@@ -59,8 +59,9 @@ local function let_out(member, asked, taken)
   taken[#taken + 1] = job
 end
 
--- A weighted limit has no room for the line's first job. What room it has would go unused, so the
--- jobs just behind may take it, if they do not delay that job. Returns whether one still could.
+-- The line's first job costs more than a rate limit has left. That remainder would go unused, so
+-- cheaper jobs just behind may pass, if they do not delay the first. Returns whether it had to stop
+-- at one that could pass, for lack of a slot.
 local function fill_gap(line, asked, refusal, taken, most)
   for _, guard in ipairs(asked) do
     if guards.kind_of(guard.id).keeps_order then return false end
@@ -78,7 +79,8 @@ local function fill_gap(line, asked, refusal, taken, most)
   return false
 end
 
--- Returns up to `most` jobs, and the refusal of the next.
+-- Returns up to `most` jobs, and the refusal of the next. The line `is_contested` if others wait at
+-- its guard too.
 local function take_singly(line, asked, most, is_contested)
   for _, guard in ipairs(asked) do
     most = math.min(most, math.max(1, (admission.room(guard, outline(line), line.name))))

@@ -7,7 +7,7 @@
 --   used_at      when a job last asked it
 --   started_at   when a job last passed it, and `started_in` that job's queue
 --
--- Each kind is a module with these functions:
+-- Each kind is a module in kinds/, with these functions:
 --   room(guard, job)    how many such jobs may start now, and when that number next grows
 --   take(guard, job)    a job starts; returns a number that `release` gets back
 --   release(guard, job, verdict, taken)   its run is over; see admission.free for the verdicts

@@ -28,8 +28,8 @@ local ASK_AGAIN_AFTER = 10000
 
 local parked = {}
 
--- A job's rank at the gate is this `rank` and then its `turn`: when it was first parked, and a
--- serial.
+-- Jobs at the line's gate are sorted by this `rank` and then by their `turn`. A turn is the time at
+-- which the job was first parked, and a serial, so one that comes back keeps its place.
 function parked.join(line, job, rank)
   job.turn = job.turn or call.stamp .. records.next_serial()
   waits.park(job, line.name, string.format('%013d', rank) .. job.turn)

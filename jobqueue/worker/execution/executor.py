@@ -108,7 +108,7 @@ class Executor:
         """Takes a run as far as it can go. Raises nothing, whatever the app's code does.
 
         Afterwards `run.decision` says how it ended, unless it has a `guard_request`. In that case
-        it is performed again if its guards admit it. A member of a group `began` with that.
+        it is performed again if its guards admit it. A gathered job `began` with its group.
         """
         current_attempt.set(run)
         if run.is_overrun and run.error is not None:

@@ -16,8 +16,8 @@ _MOST_SHARED_TRIES = 2
 
 
 class Group(Run):
-    """It has its lead's id, under which a crash is blamed on all of them. Redis hears only of the
-    members' outcomes.
+    """It has the id of its first job, the `lead`, so that a crash is blamed on all that have that
+    lead. Redis hears only of the members' outcomes.
     """
 
     def __init__(self, lead: str, members: list[Run]) -> None:

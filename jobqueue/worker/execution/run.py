@@ -148,9 +148,9 @@ class Run(Attempt):
         self.spawned: Spawned | None = None
 
         self.reporter: Run | None = None
-        """If it has got stuck: the copy that reports its outcome for it."""
+        """If it has got stuck: a copy, with which another slot reports its outcome meanwhile."""
         self.is_overrun = False
-        """Whether this is a `reporter` whose run got stuck before it had an outcome."""
+        """Set on a `reporter` whose run got stuck with no outcome, which is then its timeout."""
 
         self.decision: Decision | None = None
         """How it ended; None for a success."""

@@ -9,7 +9,9 @@ local keys = require('base.keys')
 local records = require('base.records')
 local visits = require('base.visits')
 
-local flows = {}
+local flows = {
+  VISIT_COST = 3, -- Visiting a nested workflow takes about as long as moving this many jobs.
+}
 
 function flows.get(id)
   local loaded = call.memory.flows

@@ -12,7 +12,6 @@ local roster = require('workflows.roster')
 local waits = require('core.waits')
 
 local LINGER = 3600000 -- A finished workflow's summary stays this long.
-local VISIT_COST = 3 -- Visiting a nested workflow takes about as long as moving this many jobs.
 
 local progress = {}
 
@@ -43,7 +42,7 @@ local function let_out(flow, room)
       end
     end
     flow.released = flow.released + 1
-    call.budget.items = call.budget.items - (inner and VISIT_COST or 1)
+    call.budget.items = call.budget.items - (inner and flows.VISIT_COST or 1)
   end
   return call.budget.items <= 0 and flow.released < last
 end
@@ -85,6 +84,7 @@ local function conclude(flow, outcome)
   if outcome then call_back(flow, 'always', flow.open) end
 end
 
+-- Its upload was abandoned, it has come to a link that was cancelled, or one around it has stopped.
 local function must_stop(flow)
   if flow.abandon_at and call.now >= flow.abandon_at then return true end
   if flow.open and flow.cut and flow.succeeded + 1 >= flow.cut then return true end

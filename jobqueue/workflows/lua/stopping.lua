@@ -8,13 +8,11 @@ local flows = require('workflows.flows')
 local jobs = require('core.jobs')
 local roster = require('workflows.roster')
 
-local NESTED_COST = 3 -- Visiting a nested workflow takes about as long as moving this many jobs.
-
 local stopping = {}
 
 local function stop_member(id)
   local inner = flows.get(id)
-  call.budget.items = call.budget.items - (inner and NESTED_COST or 1)
+  call.budget.items = call.budget.items - (inner and flows.VISIT_COST or 1)
   if inner then return flows.touch(inner) end
   local job = jobs.load(id)
   if not job or job.state == 'running' or job.cancelling then return end

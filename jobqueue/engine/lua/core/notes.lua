@@ -51,7 +51,8 @@ function writers.unrepeatable(job)
   job.unrepeatable = true
 end
 
--- `at:NAME` has a number that puts the steps in order, and the time.
+-- `at:NAME` has a number that puts the steps in order, and the time. That number is the size of the
+-- hash, which only grows if the log lines that have been dropped from it are counted too.
 function writers.step(job, note, result)
   local key = notes.key_of(job.id)
   job.has_run, job.has_journal = true, true
@@ -72,7 +73,8 @@ function writers.throttled(job, note)
   require('guards.kinds.feedback').throttled(job, note)
 end
 
--- The last progress of a job that has succeeded is stored only in place of an earlier one.
+-- Progress that comes with the job's success is named 'last'. It only replaces earlier progress, so
+-- that a quick job needs no notes at all.
 function writers.progress(job, note, progress)
   job.has_run = job.has_run or note.name ~= 'last' or nil
   if job.has_run then redis.call('HSET', notes.key_of(job.id), 'progress', progress) end

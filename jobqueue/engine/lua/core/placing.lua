@@ -58,7 +58,7 @@ local function place_group(group, first_body, duplicates)
   local is_unique = group.state and group.state.unique
   if not is_unique then bodies.store(group.ids, first_body) end
   local is_bare = due <= call.now and not (group.state or group.flow or group.once)
-  if is_bare then return ready.add_bare(group.queue, group.ids) end
+  if is_bare then return ready.add_plain(group.queue, group.ids) end
   for i, id in ipairs(group.ids) do
     duplicates[id] = place_job(id, first_body + i - 1, group, due)
   end

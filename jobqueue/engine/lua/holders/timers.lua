@@ -6,7 +6,7 @@ local keys = require('base.keys')
 local visits = require('base.visits')
 
 local MOST_PER_CALL = 100
--- How late the workers that do not keep watch look at a timer, for each process in the fleet.
+-- How late all holders but the timekeeper look at a timer, for each process in the fleet.
 local LAG_PER_PROCESS = 20
 
 local timers = {}
@@ -25,25 +25,25 @@ function timers.run_due(pattern)
   visits.run()
 end
 
--- When this holder should call for the timer at `due`. One holder keeps watch and calls on time.
--- The others only stand by, so that a timer does not wake the whole fleet.
+-- When this holder should call for the timer at `due`. One holder, the timekeeper, calls on time.
+-- The others call later, in case it has died, so that a timer does not wake the whole fleet.
 function timers.call_at(holder, due)
-  local watch = redis.call('HMGET', keys.meta, 'watcher', 'watch_at')
-  local watcher, watch_at = watch[1], tonumber(watch[2]) or 0
-  local is_covered = watch_at > call.now and watch_at <= due
-  if is_covered and watcher ~= holder then
+  local stored = redis.call('HMGET', keys.meta, 'timekeeper', 'timekeeper_at')
+  local timekeeper, calls_at = stored[1], tonumber(stored[2]) or 0
+  local is_covered = calls_at > call.now and calls_at <= due
+  if is_covered and timekeeper ~= holder then
     return due + LAG_PER_PROCESS * redis.call('ZCARD', keys.leases)
   end
-  if watcher ~= holder or watch_at ~= due then
-    redis.call('HSET', keys.meta, 'watcher', holder, 'watch_at', due)
+  if timekeeper ~= holder or calls_at ~= due then
+    redis.call('HSET', keys.meta, 'timekeeper', holder, 'timekeeper_at', due)
   end
   return due
 end
 
--- A holder that has ended keeps no watch. Returns whether it had one.
-function timers.end_watch(holder)
-  if redis.call('HGET', keys.meta, 'watcher') ~= holder then return false end
-  redis.call('HDEL', keys.meta, 'watcher', 'watch_at')
+-- For a holder that has ended. Returns whether it was the timekeeper.
+function timers.forget_timekeeper(holder)
+  if redis.call('HGET', keys.meta, 'timekeeper') ~= holder then return false end
+  redis.call('HDEL', keys.meta, 'timekeeper', 'timekeeper_at')
   return true
 end
 

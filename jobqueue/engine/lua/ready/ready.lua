@@ -10,16 +10,12 @@ local keys = require('base.keys')
 
 local ready = {}
 
-local function push_plain(queue, ids, side)
+-- Adds jobs that have no priority and no tenant. It writes no record for them.
+function ready.add_plain(queue, ids, side)
   local was_empty = fifo.push(queue, ids, side)
   if not was_empty then return end
   redis.call('ZADD', keys.active, call.digits(call.now), queue)
   require('base.wakeups').set(queue, true)
-end
-
--- Adds new jobs that have no record.
-function ready.add_bare(queue, ids)
-  push_plain(queue, ids)
 end
 
 -- Adds a job at the back or the 'front' of those like it, and saves it.
@@ -28,7 +24,7 @@ function ready.add(job, side)
   if job.priority or job.tenant then
     require('ready.lines').add(job, side)
   else
-    push_plain(job.queue, {job.id}, side)
+    ready.add_plain(job.queue, {job.id}, side)
   end
   jobs.enter(job, 'ready')
   jobs.save(job)

@@ -33,8 +33,8 @@ local function forget_holder()
   redis.call('ZREM', keys.leases, holder)
   redis.call('HDEL', keys.workers, holder)
   overruns.end_orphans()
-  -- Another worker has to take over the watch for the next timer.
-  if timers.end_watch(holder) then wakeups.set_for_every_queue() end
+  -- Another worker has to call on time for the next timer.
+  if timers.forget_timekeeper(holder) then wakeups.set_for_every_queue() end
 end
 
 return frame.run(function()
@@ -52,6 +52,7 @@ return frame.run(function()
   for _, job in ipairs(holding.held(ids)) do
     if not call.has_budget() then return {request.cursor, taken, 1} end
     holding.take_back({job})
+    -- A gathered group runs, and so is blamed, under the id of its first job.
     local running_as = job.gather and job.gather.lead or job.id
     settle.interruption(job, request.blame[running_as] or request.blame_rest, request.cause)
     taken = taken + 1

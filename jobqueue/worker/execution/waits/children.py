@@ -49,6 +49,11 @@ class Children:
         self._ask, self._store_note = ask, store_note
 
     def run(self, name: str, child: Any, options: dict[str, Any]) -> Any:
+        """Goes by the outcomes that the child has sent, or suspends until it sends one.
+
+        A failure is raised on every run, even if the child has succeeded since, so that each run
+        takes the same path. Only an operator's retry of the parent sets it aside.
+        """
         self._check(child, options)
         is_workflow = isinstance(child, Workflow | WorkflowRef)
         wait = self._waits.find("workflow" if is_workflow else "job", name)
@@ -122,6 +127,7 @@ class Children:
         return id
 
     def _wait_for_ref(self, wait: Wait, ref: JobRef, waiter: Request) -> None:
+        """If its job has ended already, this posts the outcome that the job would have sent."""
         if ref.pending and ref.status() is State.PENDING:
             raise Unavailable(f"{ref.id} is still in an outbox.")
         if mailbox.add_waiter(self._store, ref.id, waiter):

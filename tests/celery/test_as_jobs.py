@@ -116,6 +116,7 @@ def test_patching():
     ("line", "remedy"),
     [
         ("app.conf.task_serializer = 'pickle'", "Nothing is ever pickled"),
+        ("app.conf.beat_schedule = {'a': {'relative': True}}", "cannot be relative"),
         ("app.task(serializer='pickle')(print)", "Nothing is ever pickled"),
         ("app.config_from_object({'CELERY_RESULT_SERIALIZER': 'yaml'})", 'Use "json"'),
         ("app.task(tries=3)(print)", "max_retries"),
@@ -288,3 +289,20 @@ def test_a_hook_that_raises_changes_no_outcome(jobs):
 """
     )
     assert "3 passed" in python("", "-m", "pytest", "-q", "app.py")
+
+
+def test_a_crontab_goes_by_the_zone_of_its_nowfun(project, write):
+    write(
+        HEAD
+        + """
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+ping = app.task(name="ping")(lambda: None)
+in_tokyo = crontab(0, 7, nowfun=lambda: datetime.now(ZoneInfo("Asia/Tokyo")))
+app.conf.beat_schedule = {"morning": {"task": "ping", "schedule": in_tokyo}}
+"""
+    )
+    project.worker()
+    [schedule] = wait_until(project.client.schedules)
+    assert (schedule.tz, schedule.next_at.hour) == ("Asia/Tokyo", 22)

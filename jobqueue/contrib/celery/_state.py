@@ -14,6 +14,7 @@ requests: ContextVar[tuple[tuple[Any, Any], ...]] = ContextVar("celery_requests"
 """Each task that is being called here, with its request. The innermost is last."""
 
 building = threading.RLock()
+"""Held while a task or its job class is made, which happens at its first use."""
 
 
 class _Registry(dict[str, Any]):

@@ -5,6 +5,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import jobqueue
+from jobqueue import ConfigError
 from jobqueue.contrib.celery._state import get_current_app, tasks
 from jobqueue.contrib.celery.canvas import Signature
 from jobqueue.contrib.celery.schedules import crontab
@@ -33,20 +34,22 @@ class Tick(jobqueue.Job):
         if hasattr(timing, "is_due"):
             return _ask(timing, jobqueue.Memo(f"celery beat {self.entry}"))
         if isinstance(timing, crontab) and self.attempt.scheduled_for:
-            weekday = tick.astimezone(ZoneInfo(get_current_app().zone)).isoweekday() % 7
+            weekday = tick.astimezone(ZoneInfo(_zone_of(timing))).isoweekday() % 7
             return weekday in timing.day_of_week
         return True
 
 
 def declare(app: Any) -> None:
     for name, entry in app.conf.beat_schedule.items():
+        if entry.get("relative"):
+            raise ConfigError(f"{name} cannot be relative. Use a crontab for round times.")
         call = _call_of(entry)
         route = app.conf.route(
             call.task, call.args, call.kwargs, call.options, tasks.get(call.task)
         )
         queue = call.options.get("queue") or getattr(tasks.get(call.task), "queue", None)
         queue = queue_of({"queue": queue} if queue else route)
-        timing = _timing_of(entry["schedule"], app.zone)
+        timing = _timing_of(entry["schedule"])
         jobqueue.schedule(Tick(entry=name), name=name, queue=queue, **timing)
 
 
@@ -54,7 +57,7 @@ def _call_of(entry: dict[str, Any]) -> Signature:
     return Signature(entry["task"], entry.get("args"), entry.get("kwargs"), entry.get("options"))
 
 
-def _timing_of(timing: Any, zone: str) -> dict[str, Any]:
+def _timing_of(timing: Any) -> dict[str, Any]:
     if hasattr(timing, "is_due"):
         return {"every": _ASK_EVERY}
     if not isinstance(timing, crontab):
@@ -63,7 +66,17 @@ def _timing_of(timing: Any, zone: str) -> dict[str, Any]:
     # Cron would take either of the two days, so with both it is `Tick` that checks the weekday.
     weekday = _field(timing.day_of_week, 7) if day == "*" else "*"
     time = f"{_field(timing.minute, 60)} {_field(timing.hour, 24)}"
-    return {"cron": f"{time} {day} {_field(timing.month_of_year, 12)} {weekday}", "tz": zone}
+    month = _field(timing.month_of_year, 12)
+    return {"cron": f"{time} {day} {month} {weekday}", "tz": _zone_of(timing)}
+
+
+def _zone_of(timing: crontab) -> str:
+    """Apps give one entry its own time zone by a `nowfun` that tells the time there."""
+    if not timing.nowfun:
+        return str(get_current_app().zone)
+    if (zone := timing.now().tzinfo) is None:
+        raise ConfigError("A crontab's nowfun gives no time zone. Use datetime.now(ZoneInfo(...)).")
+    return str(zone)
 
 
 def _field(values: set[int], possible: int) -> str:

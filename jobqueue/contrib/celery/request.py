@@ -17,11 +17,11 @@ class Context:
     called_directly = True
     is_eager = False
     is_entered = False
-    """Whether `Task.__call__` has taken it. A further call is a direct one."""
+    """Whether the task has begun. If it calls itself from then on, that gets a new request."""
     next_try: Any = None
     """The `Retry` that `Task.retry` has made."""
     has_changed = False
-    """Whether that has other arguments or options."""
+    """Whether `next_try` has other arguments or options than this one."""
     timelimit: Any = (None, None)
     task = parent_id = group = group_index = eta = expires = headers = priority = shadow = None
     chain: Any = None

@@ -114,7 +114,7 @@ class Celery:
         return name
 
     def check(self) -> None:
-        """Before its first call, or when it is loaded."""
+        """Refuses settings that cannot be honoured. It runs at the first call or at loading."""
         if not self._is_checked:
             self.conf.check()
             self._is_checked = True

@@ -10,7 +10,6 @@ from jobqueue.admin.health import HealthActions
 from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.admin.limits import LimitActions
-from jobqueue.admin.partitions import PartitionActions
 from jobqueue.admin.reloading import ReloadActions
 from jobqueue.dispatch import idempotency, producer
 from jobqueue.dispatch.by_name import job_named
@@ -24,6 +23,7 @@ from jobqueue.model.encryption import check_keys
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
+from jobqueue.partitions.actions import PartitionActions
 from jobqueue.partitions.namespace import Namespace
 from jobqueue.schedules.actions import ScheduleActions
 

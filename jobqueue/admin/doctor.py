@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jobqueue import settings
 from jobqueue.admin import stalls
-from jobqueue.admin.fleet import FleetActions, pending
+from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
 from jobqueue.admin.stored_types import first_misfit
@@ -36,10 +36,10 @@ _OVERDUE_AFTER = 10.0
 class DoctorActions(FleetActions):
     def doctor(self, *, payloads: bool = True, progress: Progress | None = None) -> list[Finding]:
         """Changes nothing. With `payloads`, reads every stored job with the imported classes."""
-        status = self.status()
+        all_served = Finding("queues", "ok", "No job waits in a queue without a worker.")
         return [
             *_check_nodes(self.store),
-            *_check_queues(status),
+            *(list(_check_queues(self.status())) or [all_served]),
             *_check_stalls(self.store),
             _check_history(self.store),
             *_check_outboxes(self.store),
@@ -49,49 +49,30 @@ class DoctorActions(FleetActions):
 
 
 def _check_nodes(store: Store) -> Iterator[Finding]:
-    nodes = {partition.link.node(): partition for partition in store.every()}
-    for node, partition in nodes.items():
-        for finding in check_server(fleet_queries.server_info(partition)):
+    nodes = {each.link.node(): each for each in store.every()}
+    for node, each in nodes.items():
+        for finding in check_server(fleet_queries.server_info(each)):
             yield finding if len(nodes) == 1 else replace(finding, text=f"{node}: {finding.text}")
     if missing := store.missing:
-        yield Finding("partitions", "problem", describe_missing(list(missing)))
+        yield Finding("partitions", "problem", describe_missing(missing))
 
 
-def unserved_queues(status: Status) -> list[str]:
-    """The queues that hold jobs which no running worker would take."""
-    return [
-        name
-        for name, queue in status.queues.items()
-        if pending(queue) and not any(worker.serves(name) for worker in status.workers)
-    ]
-
-
-def _check_queues(status: Status) -> list[Finding]:
-    findings = [
-        Finding(
-            "queues",
-            "problem",
-            f"No worker serves {name} (jobs to run: {pending(status.queues[name]):,}). "
-            f"Start one with --queue {name}.",
-        )
-        for name in unserved_queues(status)
-    ] + [
-        Finding("queues", "warning", f"{name} is paused. `jobqueue resume {name}` ends that.")
-        for name, queue in status.queues.items()
-        if queue.paused
-    ]
-    findings += [
-        Finding(
-            "queues",
-            "warning",
-            f"Failed jobs block ordering keys in {name} (keys: {queue.blocked_keys:,}). "
-            f"`jobqueue failed --queue {name}` lists them. Retry or forget them. One that keeps "
-            "its last try behind a breaker is still waiting, and `jobqueue run ID` sends it now.",
-        )
-        for name, queue in status.queues.items()
-        if queue.blocked_keys
-    ]
-    return findings or [Finding("queues", "ok", "No job waits in a queue without a worker.")]
+def _check_queues(status: Status) -> Iterator[Finding]:
+    for name in status.unserved_queues():
+        text = f"No worker serves {name} (jobs to run: {status.queues[name].pending:,})."
+        yield Finding("queues", "problem", f"{text} Start one with --queue {name}.")
+    for name, queue in status.queues.items():
+        if queue.paused:
+            text = f"{name} is paused. `jobqueue resume {name}` ends that."
+            yield Finding("queues", "warning", text)
+        if queue.blocked_keys:
+            text = (
+                f"Failed jobs block ordering keys in {name} (keys: {queue.blocked_keys:,}). "
+                f"`jobqueue failed --queue {name}` lists them. Retry or forget them. One that "
+                "keeps its last try behind a breaker is still waiting, and `jobqueue run ID` sends "
+                "it now."
+            )
+            yield Finding("queues", "warning", text)
 
 
 def _check_stalls(store: Store) -> Iterator[Finding]:

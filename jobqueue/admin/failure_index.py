@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from jobqueue.admin.filters import Query
+from jobqueue.admin.query import Query
 from jobqueue.engine.queries import failure_queries
 from jobqueue.engine.queries.failure_queries import Span, stored_ids
 from jobqueue.engine.store import Store
@@ -30,7 +30,7 @@ class FailureIndex:
     span: Span
     query: Query = field(compare=False)
     cause_ids: tuple[str, ...] | None = None
-    """A cause has one queue and one job, so these stand in for those two filters."""
+    """A cause has one queue and one job, so listing causes answers those two filters."""
 
     @classmethod
     def of(cls, store: Store, query: Query) -> "FailureIndex":

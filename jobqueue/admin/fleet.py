@@ -27,7 +27,7 @@ class FleetActions:
         return server_now(self.store)
 
     def status(self) -> Status:
-        overview, missing = fleet_queries.overview(self.store), self.missing_partitions()
+        overview, missing = fleet_queries.overview(self.store), list(self.store.missing)
         totals = statistics.queue_totals(self.store)
         return Status(
             connection=self.store.link.label,
@@ -40,12 +40,8 @@ class FleetActions:
             },
             workers=fleet_queries.workers(self.store, overview.now),
             guards=guard_status.guards(self.store, overview.now),
-            missing_partitions=sorted({*missing, *self.missing_partitions()}),
+            missing_partitions=sorted({*missing, *self.store.missing}),
         )
-
-    def missing_partitions(self) -> list[int]:
-        """Those that the last query had to leave out."""
-        return list(self.store.missing)
 
     def pause(self, queue: str, *, create: bool = False) -> None:
         """Workers take no more jobs from the queue. Dispatching goes on.
@@ -120,10 +116,6 @@ class FleetActions:
                 f"There is no queue {queue!r} at {self.store.link.label}. {_suggest(queue, known)}"
             )
         return queue
-
-
-def pending(queue: QueueStatus) -> int:
-    return queue.ready + queue.delayed + queue.waiting
 
 
 def _with_run_times(queue: QueueStatus, counts: statistics.Counts) -> QueueStatus:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from jobqueue.admin.failure_index import FailureIndex
-from jobqueue.admin.filters import SEARCHED, UNFINISHED, Query
+from jobqueue.admin.filters import SEARCHED, UNFINISHED
+from jobqueue.admin.query import Query
 from jobqueue.engine.queries import failure_queries, fleet_queries, job_queries, listing
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
@@ -28,8 +29,8 @@ from jobqueue.model.wording import describe_missing
 Progress = Callable[[int], object]
 """Called with the number of jobs dealt with since the last call."""
 
-_SIFTED_AT_ONCE, _READ_AT_FIRST, _READ_AT_ONCE = 500, 12, 50
-"""Sifting looks for the query's words in a job's stored text. Only what passes is read."""
+_PREFILTERED_AT_ONCE, _READ_AT_FIRST, _READ_AT_ONCE = 500, 12, 50
+"""The prefilter looks for the query's words in a job's stored text. Only what passes is read."""
 _EXAMINED_IN_A_STEP, _READ_IN_A_STEP = 1500, 400
 _AT_THE_START = (None, 0, 0, ())
 _UNSEEN = {
@@ -58,13 +59,13 @@ def find(
     """Each matching job once. `newest_first` is the order of failed jobs."""
     seen, examined = set[str](), 0
     for examined, (_, _, job) in enumerate(_walk(store, query, None, detail, newest_first), 1):
-        if progress and examined % _SIFTED_AT_ONCE == 0:
-            progress(_SIFTED_AT_ONCE)
+        if progress and examined % _PREFILTERED_AT_ONCE == 0:
+            progress(_PREFILTERED_AT_ONCE)
         if job and job.id not in seen and query.matches(job):
             seen.add(job.id)
             yield job
     if progress:
-        progress(examined % _SIFTED_AT_ONCE)
+        progress(examined % _PREFILTERED_AT_ONCE)
 
 
 def passes(store: Store, query: Query) -> Iterator[Iterable[str]]:
@@ -135,7 +136,7 @@ def unseen(store: Store, query: Query) -> list[str]:
     sentences = [sentence for kind, sentence in _UNSEEN.items() if kind in query.unseen]
     if not set(query.states) <= set(COUNTED_STATES):
         sentences.append(history_queries.reach(store).sentence)
-    return sentences + ([describe_missing(list(store.missing))] if store.missing else [])
+    return sentences + ([describe_missing(store.missing)] if store.missing else [])
 
 
 def _walk(
@@ -211,16 +212,17 @@ def _read(
     detail: bool,
 ) -> Iterator[tuple[Any, JobRecord | None]]:
     sizes = chain([_READ_AT_FIRST], repeat(_READ_AT_ONCE))
-    while page := list(islice(listed, _SIFTED_AT_ONCE if query.sifts else 2 * _READ_AT_ONCE)):
+    page_size = _PREFILTERED_AT_ONCE if query.has_prefilter else 2 * _READ_AT_ONCE
+    while page := list(islice(listed, page_size)):
         ids = [id for _, id in page]
-        if query.sifts:
-            sifted = {
+        if query.has_prefilter:
+            candidates = {
                 id
                 for each in store.every()
                 for id, body, rest in listing.texts(each, ids)
                 if query.could_match(id, body, rest)
             }
-            ids = [id for id in ids if id in sifted]
+            ids = [id for id in ids if id in candidates]
         unread, by_id = dict.fromkeys(ids), dict[str, JobRecord]()
         for position, id in page:
             if id in unread:

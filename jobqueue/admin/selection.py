@@ -11,7 +11,8 @@ from itertools import islice
 
 from jobqueue.admin import consequences, search
 from jobqueue.admin.failure_index import FailureIndex
-from jobqueue.admin.filters import PENDING, Filters, Query, to_states
+from jobqueue.admin.filters import PENDING, Filters, to_states
+from jobqueue.admin.query import Query
 from jobqueue.admin.search import Progress
 from jobqueue.engine.queries import failure_queries, job_queries
 from jobqueue.engine.queries.reading import server_now
@@ -66,6 +67,14 @@ class Cancelled:
     count: int
     running: int
     """How many more are still running. None of them will start again."""
+
+    def __str__(self) -> str:
+        return f"Cancelled {counted(self.count, 'job')}.{self.about_running}"
+
+    @property
+    def about_running(self) -> str:
+        jobs = counted(self.running, "running job")
+        return f" {jobs} may finish, and will not start again." if self.running else ""
 
 
 @dataclass(frozen=True)

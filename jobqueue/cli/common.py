@@ -133,14 +133,14 @@ def connect(*, to_change: bool = False) -> "Client":
     if problem and to_change and "url" not in given:
         raise JobQueueError(f"{problem} It may configure the connection: fix it, or give --url.")
     client = Client()
-    click.get_current_context().call_on_close(lambda: _warn_of_missing_partitions(client))
+    click.get_current_context().call_on_close(lambda: _warn_of_missing_stores(client))
     if problem:
         warn(f"Warning: {problem} Using {location(client)}.")
     return client
 
 
-def _warn_of_missing_partitions(client: "Client") -> None:
-    if missing := client.missing_partitions():
+def _warn_of_missing_stores(client: "Client") -> None:
+    if missing := client.store.missing:
         warn(f"Warning: {describe_missing(missing)}")
 
 

@@ -77,5 +77,5 @@ def sum_up(client: Client, chosen: Selection, found: int, noun: str, as_json: bo
         match = "match " if chosen.filters.keys() - {"state"} else ""
         output.remark(f"No {noun}s {match}at {location(client)}.", as_json)
     for sentence in chosen.unseen():
-        if sentence != describe_missing(client.missing_partitions()):  # Every command says that.
+        if sentence != describe_missing(client.store.missing):  # Every command says that.
             output.warn(f"Note: {sentence}")

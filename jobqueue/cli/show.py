@@ -60,12 +60,12 @@ def show(id: str, follow: bool, as_json: bool) -> None:
 
 def _follow(updates: Iterator[Update], as_json: bool) -> None:
     """With --json this goes to standard error, so that standard output stays one document."""
-    say, standing = output.warn if as_json else output.say, ""
+    say, shown = output.warn if as_json else output.say, ""
     for state, progress, lines in updates:
         for line in lines:
             say(f"  {line}")
-        if standing != (now := f"{state} {_progress(*progress) if progress else ''}".strip()):
-            say(standing := now)
+        if shown != (now := f"{state} {_progress(*progress) if progress else ''}".strip()):
+            say(shown := now)
     say("")
 
 
@@ -96,7 +96,7 @@ def _job(
             ("Took", _took(job)),
             ("Worker", job.worker),
             *(
-                (event.kind.capitalize(), f"{_time(event.at, now)} {', '.join(event.fields)}")
+                (_event_label(event.kind), f"{_time(event.at, now)} {', '.join(event.fields)}")
                 for event in job.events
             ),
             ("Failed", _time(job.failed_at, now)),
@@ -145,6 +145,10 @@ def _timeline(stages: list[Stage], now: datetime) -> Iterator[str]:
 def _pause(pause: Pause) -> str:
     length = format_duration((pause.at - (pause.started_at or pause.at)).total_seconds())
     return f"{output.clock(pause.at)}  {printable(pause.title)}, after {length} on {pause.worker}"
+
+
+def _event_label(kind: str) -> str:
+    return "Run early" if kind == "hurried" else kind.capitalize()
 
 
 def _place(job: JobRecord) -> str | None:

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import click
 
-from jobqueue.admin.doctor import unserved_queues
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, connection_options, json_option
 from jobqueue.cli.output import Column, table
@@ -65,7 +64,7 @@ def _describe(status: Status) -> list[str]:
 
 
 def _queues(status: Status) -> list[str]:
-    unserved = unserved_queues(status)
+    unserved = status.unserved_queues()
 
     def note(name: str, queue: QueueStatus) -> str:
         notes = ["paused"] if queue.paused else ["no worker"] if name in unserved else []

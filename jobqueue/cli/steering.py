@@ -20,7 +20,7 @@ from jobqueue.cli.listings import sum_up
 from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.model.names import to_id
-from jobqueue.model.wording import counted, describe_running
+from jobqueue.model.wording import counted
 
 
 @click.command()
@@ -74,7 +74,7 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
             confirm(f"Clear {queue} at {location(client)}? It has {counted(total, 'job')} to run.")
         with output.progress("Deleting", total) as advance:
             done = chosen.cancel(advance)
-        told = f"Deleted {counted(done.count, 'job')} from {queue}.{describe_running(done.running)}"
+        told = f"Deleted {counted(done.count, 'job')} from {queue}.{done.about_running}"
         if not remove:
             return told
         say(told)
@@ -124,7 +124,7 @@ def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> N
         with output.progress("Cancelling") as advance:
             done = chosen.cancel(advance)
         if found := done.count + done.running:
-            say(f"Cancelled {counted(done.count, 'job')}.{describe_running(done.running)}")
+            say(str(done))
         sum_up(client, chosen, found, "ready, delayed or waiting job")
 
 

@@ -18,7 +18,7 @@ from jobqueue.dashboard.search import MOST_TICKED, Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError, NotFound
-from jobqueue.model.wording import counted, describe_running
+from jobqueue.model.wording import counted
 
 _DOING = {"retry": "Retrying", "delete": "Deleting", "cancel": "Cancelling"}
 _RATES = ("10/s", "100/s", "1000/s")
@@ -93,8 +93,7 @@ def _perform(choice: _Choice, rate: Rate | None, progress: Progress) -> str:
         return " ".join([str(retried), *retried.refusals()])
     if choice.action == "delete":
         return f"Deleted {counted(choice.selection.delete(progress), 'failed job')}."
-    done = choice.selection.cancel(progress)
-    return f"Cancelled {counted(done.count, 'job')}.{describe_running(done.running)}"
+    return str(choice.selection.cancel(progress))
 
 
 def _ticked(visit: Visit) -> list[str] | None:

@@ -38,7 +38,7 @@ class _Fleet(Collector):
         yield self._stalled()
         counters = [self._outcomes(), *self._by_class()]
         # A sum that lacks a partition would fall, which Prometheus takes for a restart from zero.
-        missing = {*self._status.missing_partitions, *self._client.missing_partitions()}
+        missing = {*self._status.missing_partitions, *self._client.store.missing}
         if not missing:
             yield from counters
             yield from self._schedules()

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from jobqueue.admin.doctor import unserved_queues
 from jobqueue.dashboard import chart, drawing, timeline
 from jobqueue.dashboard.search import MOST_TICKED, PAGE, Search
 from jobqueue.dashboard.visit import Visit
@@ -30,7 +29,7 @@ def overview(visit: Visit) -> Response:
     client, status = visit.client, visit.status
     return visit.page(
         "overview",
-        stranded=unserved_queues(status),
+        stranded=status.unserved_queues(),
         chart=chart.of_outcomes(
             client.throughput(), status.now, step=60 if visit.text("chart") == "1h" else 10, bars=60
         ),

@@ -14,7 +14,7 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.records import JobRecord, State
 
-Sieve = Callable[[str, bytes, bytes], bool]
+Prefilter = Callable[[str, bytes, bytes], bool]
 """Given a job's id, its body and its other stored text, says whether it could match."""
 
 _OUTCOMES = {b"s": State.SUCCEEDED, b"c": State.CANCELLED}
@@ -79,17 +79,17 @@ def reach(store: Store) -> Reach:
 
 
 def walk(
-    store: Store, outcome: State, after: list[int] | None, sieve: Sieve
+    store: Store, outcome: State, after: list[int] | None, could_match: Prefilter
 ) -> Iterator[tuple[list[int], JobRecord | None]]:
-    """One store's jobs with their positions, the newest first. None if sifted out."""
+    """One store's jobs with their positions, the newest first. None for one that cannot match."""
     for number, succeeded, cancelled in store.run("history", {"action": "list"}):
         has_any = succeeded if outcome is State.SUCCEEDED else cancelled
         if has_any and (after is None or number <= after[0]):
-            yield from _in_segment(store, number, outcome, after, sieve)
+            yield from _in_segment(store, number, outcome, after, could_match)
 
 
 def _in_segment(
-    store: Store, number: int, outcome: State, after: list[int] | None, sieve: Sieve
+    store: Store, number: int, outcome: State, after: list[int] | None, could_match: Prefilter
 ) -> Iterator[tuple[list[int], JobRecord | None]]:
     segment = store.run("history", {"action": "read", "number": number})
     for entry in reversed(list(history.entries_in(segment))):
@@ -106,7 +106,7 @@ def _in_segment(
             text = past.get("errors", "").encode() if past else b""
             job = None
             body = whole(store, id, bodies[index])
-            if sieve(id, body, text):
+            if could_match(id, body, text):
                 job = _record(store, id, body, past or {}, entry, times_at(index))
             yield position, job
 

@@ -41,6 +41,10 @@ class QueueStatus:
     """How many runs took up to each of the metrics' bounds, and longer; not cumulative."""
     run_seconds: float = 0
 
+    @property
+    def pending(self) -> int:
+        return self.ready + self.delayed + self.waiting
+
 
 @dataclass(frozen=True)
 class WorkerStatus:
@@ -98,6 +102,14 @@ class Status:
     """Those with most jobs waiting come first. Of very many, the healthy are only sampled."""
     missing_partitions: list[int]
     """Those that could not be reached, and whose jobs and guards are not counted."""
+
+    def unserved_queues(self) -> list[str]:
+        """Those that hold jobs which no running worker would take."""
+        return [
+            name
+            for name, queue in self.queues.items()
+            if queue.pending and not any(worker.serves(name) for worker in self.workers)
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How errors, the command line and the dashboard put things into words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -20,11 +20,6 @@ def amount(number: float) -> str:
 def were(number: int, noun: str, done: str) -> str:
     """As in "1 job was deleted" and "2 jobs were deleted"."""
     return f"{counted(number, noun)} {'was' if number == 1 else 'were'} {done}"
-
-
-def describe_running(jobs: int) -> str:
-    """What follows the count of a bulk cancellation."""
-    return f" {counted(jobs, 'running job')} may finish, and will not start again." if jobs else ""
 
 
 def closest(typed: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -71,7 +66,7 @@ def describe_event(entry: dict[str, Any]) -> str:
     return str(entry.get("text") or f"{job} {entry['event']}".strip())
 
 
-def describe_missing(partitions: list[int]) -> str:
+def describe_missing(partitions: Sequence[int]) -> str:
     numbers = ", ".join(map(str, partitions))
     return (
         f"{counted(len(partitions), 'partition')} cannot be reached ({numbers}), "

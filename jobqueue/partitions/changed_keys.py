@@ -40,7 +40,7 @@ def refuse_change(
     if namespace.layout.partitions == 1:
         return
     partitions = namespace.every()
-    # Workers publish to every partition, so any that has been in use can stand in for the home.
+    # Workers publish to every partition, so any that has been in use knows what the home does.
     first = partitions[0]
     if first.number != HOME and not first.call("EXISTS", first.keys["classes"]):
         namespace.require_all()

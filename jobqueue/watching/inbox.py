@@ -82,12 +82,12 @@ class Inbox:
                 failures = link.failures
                 try:
                     self._read(link)
-                    is_in_doubt = link.failures != failures
+                    may_have_missed_news = link.failures != failures
                 except JobQueueError:
-                    is_in_doubt = True
+                    may_have_missed_news = True
                     self._handled.clear()  # Watchers can tell news that comes twice.
                     clock.sleep(_AFTER_AN_ERROR)
-                if is_in_doubt:
+                if may_have_missed_news:
                     for id in list(self._readers):
                         self._tell(id, None)
 

@@ -25,7 +25,7 @@ _RENEW_EVERY, _REQUEST_LASTS = 20.0, 60.0
 _MOST_UNREAD = 200
 _WHILE_PENDING = 0.05
 """Seconds between looks at a job that waits for a commit or in an outbox. Redis cannot tell."""
-_WHILE_IN_DOUBT = 0.5
+_ASK_AGAIN_AFTER = 0.5
 
 
 def kept_lines(store: Store, id: str) -> list[Line]:
@@ -120,7 +120,7 @@ class Watch:
         except Unavailable:
             if self._shown is None:
                 raise
-            self._look_at = clock.monotonic() + _WHILE_IN_DOUBT
+            self._look_at = clock.monotonic() + _ASK_AGAIN_AFTER
             return []
 
     def _ask(self) -> News:
@@ -146,7 +146,7 @@ class Watch:
         news = self._recall()
         if news.state is State.UNKNOWN and was_watching and self._looked_at:
             # History has nothing, but the news of its end may still be on its way.
-            self._looked_at, self._look_at = 0, clock.monotonic() + _WHILE_IN_DOUBT
+            self._looked_at, self._look_at = 0, clock.monotonic() + _ASK_AGAIN_AFTER
             return News(state=self.state)
         return news
 

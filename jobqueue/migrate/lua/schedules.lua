@@ -1,7 +1,7 @@
 -- Schedules.
 --
 -- 0.2.0 kept those in code apart from the stored ones, and one in code could have several jobs,
--- each with a name. 0.1.0 had only a "mark" for each, in the hash `schedules`, without the job.
+-- each with a name. 0.1.0 had only the timing of each, in the hash `schedules`, without the job.
 
 local keys = require('base.keys')
 local records = require('base.records')
@@ -70,13 +70,13 @@ local function timing_in(when)
   return {seconds = seconds}
 end
 
--- The first worker that declares it adds the job. A mark with a `key` has a record of 0.2.0 too.
-function schedules.mark(name, stored)
-  local mark = cjson.decode(stored)
-  if mark.key or timetable.read(name) then return end
-  mark.timing = timing_in(mark.when)
-  local schedule = owned(new_schedule(name, mark), mark.app)
-  schedule.last = mark.last
+-- The first worker that declares it adds the job. One with a `key` has a record of 0.2.0 too.
+function schedules.without_job(name, stored)
+  local old = cjson.decode(stored)
+  if old.key or timetable.read(name) then return end
+  old.timing = timing_in(old.when)
+  local schedule = owned(new_schedule(name, old), old.app)
+  schedule.last = old.last
   timetable.save(schedule)
 end
 

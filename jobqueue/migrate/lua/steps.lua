@@ -35,5 +35,5 @@ return {
   {set = 'guard_gates', convert = guards.empty_gate},
   {hash = 'timetable:code', convert = schedules.in_code},
   {hash = 'timetable:stored', convert = schedules.stored},
-  {hash = 'schedules', convert = schedules.mark},
+  {hash = 'schedules', convert = schedules.without_job},
 }

@@ -13,7 +13,8 @@ from pydantic import BaseModel, SecretStr
 import jobqueue
 from jobqueue import ConfigError, Job, PayloadError, WrongState, batch, chain
 from jobqueue.cli import main
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.history.statistics import TIME_BOUNDS, Percentiles
 from jobqueue.model.encryption import new_key
 from jobqueue.testing.drainer import Drainer

@@ -16,7 +16,7 @@ from jobqueue.engine.queries import job_queries
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.transitions import dispatching
 from jobqueue.engine.transitions.dispatching import Delivery, Receipt, TooLate
-from jobqueue.engine.transitions.holder import Reply, Report
+from jobqueue.engine.transitions.messages import Reply, Report
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.failure import ErrorInfo, Reason

@@ -13,7 +13,8 @@ from typing import Any, TypedDict, Unpack
 from jobqueue.engine.queries import due_queries, listing
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import leases
-from jobqueue.engine.transitions.holder import Holder, Reply
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Reply
 from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
 from jobqueue.model.checks import check_number

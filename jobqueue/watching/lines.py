@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.messages import Note
 
 _MOST_LINES, _MOST_BYTES = 1000, 256 * 1024
 

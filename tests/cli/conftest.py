@@ -11,7 +11,8 @@ from click.testing import CliRunner
 
 from jobqueue import settings
 from jobqueue.cli import main
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored
 from tests.support.waiting import wait_until

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Errored
 from tests.support.waiting import wait_until

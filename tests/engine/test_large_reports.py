@@ -1,7 +1,8 @@
 """A report of any size reaches Redis."""
 
 from jobqueue import Job
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 

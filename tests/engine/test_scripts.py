@@ -8,7 +8,8 @@ import pytest
 from jobqueue import Client, IncompatibleFormat, Job, JobQueueError, Unavailable
 from jobqueue.engine import scripts
 from jobqueue.engine.transitions import leases
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.names import new_id
 from tests.support.topologies import Cluster
 

@@ -4,7 +4,8 @@ import pytest
 
 import jobqueue
 from jobqueue.engine.transitions import leases
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from tests.faults.common import (
     JOBS,
     SHORT_LEASE,

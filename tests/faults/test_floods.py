@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import jobqueue
 from jobqueue.engine.transitions import leases
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Errored
 

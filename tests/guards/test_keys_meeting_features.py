@@ -3,7 +3,8 @@
 from jobqueue import Fail, Job, RateLimit, batch, chain
 from jobqueue.dispatch.envelopes import make_envelope, placement_of
 from jobqueue.engine.transitions import dispatching, operating
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Cancelled, Errored
 

@@ -12,7 +12,8 @@ from jobqueue import (
     RetryBudget,
     dispatch_many,
 )
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from tests.guards.fleet import busiest
 
 

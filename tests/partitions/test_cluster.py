@@ -4,7 +4,8 @@ import pytest
 
 import jobqueue
 from jobqueue import State, Unavailable
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.partitions import moving
 from tests.faults.common import await_log, once_each, runs
 from tests.partitions.conftest import JOBS, leftovers, spread, store_in, tenant_in

@@ -5,7 +5,8 @@ import pytest
 from jobqueue import State
 from jobqueue.engine.queries import listing
 from jobqueue.engine.transitions import dispatching, leases, operating
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.partitions import moving, pointers
 from jobqueue.partitions.addresses import new_id_in
 from jobqueue.partitions.partition import Partition

@@ -8,7 +8,8 @@ import pytest
 import jobqueue
 from jobqueue import ConfigError, State, Unavailable
 from jobqueue.engine.connection.topology import slot_of
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
 from jobqueue.partitions.layout import MAX_PARTITIONS, tag_of

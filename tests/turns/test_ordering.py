@@ -5,7 +5,8 @@ import pytest
 import jobqueue
 from jobqueue import CircuitBreaker, Concurrency, ConfigError, Job, RateLimit, Release
 from jobqueue.engine.transitions import leases
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.outcomes import Cancelled, Errored
 

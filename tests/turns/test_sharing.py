@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from jobqueue import Concurrency, Job, RateLimit
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 
 
 class Mail(Job):

@@ -6,7 +6,8 @@ import pytest
 
 import jobqueue
 from jobqueue import Job
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.history.statistics import histogram
 
 

@@ -4,7 +4,8 @@ import subprocess
 import sys
 from collections import Counter
 
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from tests.support.project import Project
 from tests.support.servers import RedisServer
 from tests.support.topologies import await_replication

@@ -7,7 +7,8 @@ import pytest
 
 import jobqueue
 from jobqueue import JobFailed, NotFound, ResultTimeout, State
-from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.watching.lines import UnsentLines
 from tests.support.project import Project
 from tests.support.servers import RedisServer

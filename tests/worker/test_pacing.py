@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobqueue.engine.transitions.holder import Reply
+from jobqueue.engine.transitions.messages import Reply
 from jobqueue.model.outcomes import Record
 from jobqueue.worker.loop import pacing
 from jobqueue.worker.loop.exchange import ExchangeLoop

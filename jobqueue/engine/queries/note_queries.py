@@ -25,6 +25,11 @@ def read_note(store: Store, id: str, name: str) -> bytes | None:
     return note
 
 
+def read_traceback(store: Store, id: str) -> str:
+    """That of the job's last error, or an empty text."""
+    return cipher_of(store).show((read_note(store, id, "traceback") or b"").decode())
+
+
 def steps_in(store: Store, notes: dict[bytes, bytes]) -> dict[str, str]:
     """Each step's result by its name."""
     cipher = cipher_of(store)

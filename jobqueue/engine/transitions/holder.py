@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby, repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -12,14 +11,15 @@ from jobqueue.engine import sealing
 from jobqueue.engine.bodies import fetch
 from jobqueue.engine.cipher import Cipher, cipher_of
 from jobqueue.engine.connection.link import Rejected
-from jobqueue.engine.queries.note_queries import TIME_DIGITS, read_note, read_notes, steps_in
+from jobqueue.engine.queries.note_queries import TIME_DIGITS, read_notes, steps_in
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Request, Store, milliseconds
+from jobqueue.engine.transitions.messages import Claim, Note, Probe, Reply, Report
 from jobqueue.engine.transitions.outcomes import outcome_of, read_record
 from jobqueue.history import packing as history
 from jobqueue.model import clock
 from jobqueue.model.errors import JobQueueError
-from jobqueue.model.outcomes import Cancelled, Decision, Errored, Record, Skipped
+from jobqueue.model.outcomes import Cancelled, Errored, Record, Skipped
 
 _TIMERS_EVERY = 20
 """While there are jobs to claim, an exchange looks at the timers only this many ms apart."""
@@ -28,105 +28,9 @@ _TIMERS_AT_THE_LATEST = 30
 _TIMERS_NOT_CHECKED = -1
 _PAUSE_AFTER_AN_ERROR = 0.1
 
-Claim = tuple[bytes, bytes, Record | None, str, int]
-"""A claimed job: its id, body, record (None if it has none), queue, and when it got ready."""
-
 
 class LeaseLost(JobQueueError):
     """This holder's jobs have been given to others."""
-
-
-class Note(NamedTuple):
-    """What a running job records about itself."""
-
-    id: bytes
-    kind: Literal[
-        "step",
-        "progress",
-        "result",
-        "started",
-        "unrepeatable",
-        "checkpoint",
-        "wait",
-        "spent",
-        "throttled",
-        "lines",
-    ]
-    value: bytes = b""
-    name: str = ""
-    """A step's, or a wait's number."""
-    keep: float = 0
-    """For how many seconds a result is kept."""
-    details: Request | None = None
-    """What else its script needs."""
-
-    @property
-    def must_survive_failover(self) -> bool:
-        """Whether its job goes on to do something that relies on it, such as dispatch a child."""
-        is_for_a_child = self.kind == "wait" and b'"owns"' in self.value
-        return is_for_a_child or self.kind in ("step", "unrepeatable")
-
-
-class Probe(NamedTuple):
-    """A call to make to a breaker's `probe` function."""
-
-    guard: str
-    template: str
-    name: str
-
-
-@dataclass(slots=True)
-class Report:
-    """What a holder has to tell Redis."""
-
-    succeeded: list[bytes] = field(default_factory=list)
-    decided: list[tuple[bytes, Decision]] = field(default_factory=list)
-    handed_back: list[bytes] = field(default_factory=list)
-    """Jobs that never started, in the order in which they were claimed."""
-    stopped: list[bytes] = field(default_factory=list)
-    """Jobs whose runs have ended, after a decision that said `still_running`."""
-    asking: list[tuple[bytes, Request]] = field(default_factory=list)
-    """Each job with its {guards, tries_left, redrive, costs, lead}; see guards/lua/asking.lua."""
-    notes: list[Note] = field(default_factory=list)
-    """They are stored before the outcomes, so a result can go with its job's success."""
-    probed: dict[str, bool] = field(default_factory=dict)
-    """For each `Probe.guard`, whether the service is up."""
-    statistics: list[tuple[str, str, dict[str, float]]] = field(default_factory=list)
-    """Each is a queue, a class and what to add to its counts."""
-    runs: list[history.Ended] = field(default_factory=list)
-    """Those of the settled jobs that have called `handle`. It may have others too."""
-    lists_cancelling: bool = False
-    """Asks for `Reply.cancelling`."""
-
-    def __bool__(self) -> bool:
-        outcomes = self.succeeded or self.decided or self.handed_back or self.stopped
-        return bool(outcomes or self.asking or self.notes or self.probed)
-
-
-@dataclass(slots=True)
-class Reply:
-    now: float
-    next_due: float | None
-    """When to call again, even with nothing to report."""
-    work_left: bool
-    ids: list[bytes]
-    claims: list[Claim]
-    in_step: bool = True
-    """False after a lost reply or a rollback: compare what is held with `Holder.held()`."""
-    admitted: Sequence[bytes] = ()
-    """The asking jobs that may start. The others have been parked."""
-    refused_notes: Sequence[bytes] = ()
-    """The jobs whose notes were not stored, as they are no longer this holder's."""
-    unsent_notes: Sequence[bytes] = ()
-    """The jobs whose notes wait for a store that is down. A later reply answers for them."""
-    watched: Sequence[bytes] = ()
-    """Of the jobs whose progress was in the report, those that someone is watching."""
-    cancelling: Sequence[bytes] = ()
-    """The jobs, of any holder, that are to be stopped."""
-    probes: Sequence[Probe] = ()
-    events: Sequence[tuple[str, str]] = ()
-    """Each is an event and a breaker's name."""
-    bodiless: Sequence[bytes] = ()
 
 
 class Holder:
@@ -249,10 +153,6 @@ class Holder:
         notes = notes or read_notes(store, id.decode())
         checkpoint = notes.get(b"checkpoint")
         return steps_in(store, notes), checkpoint and cipher_of(store).open(checkpoint), notes
-
-    def traceback(self, id: str) -> str:
-        stored = read_note(self.store, id, "traceback")
-        return cipher_of(self.store).show((stored or b"").decode())
 
     def _add_history(self, report: Report, request: Request, values: list[bytes]) -> None:
         """Packs the jobs that end, as history/lua/entries.lua takes them."""

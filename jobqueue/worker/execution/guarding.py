@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from jobqueue.engine.store import Request, milliseconds
-from jobqueue.engine.transitions.holder import Note, Probe
+from jobqueue.engine.transitions.messages import Note, Probe
 from jobqueue.guards.kinds import CircuitBreaker, Guard, RateLimit, declarations, specs_for
 from jobqueue.jobs.definition import Definition, all_guards
 from jobqueue.model.errors import ConfigError

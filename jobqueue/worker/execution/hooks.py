@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any, cast
 
+from jobqueue.engine.queries.note_queries import read_traceback
 from jobqueue.engine.transitions.holder import Holder
 from jobqueue.jobs import events
 from jobqueue.jobs.attempt import Attempt, current_attempt
@@ -72,7 +73,7 @@ def announced_error(run: Run, holder: Holder) -> BaseException:
             run.error = JobTimeout(error["message"])
         else:
             journal = cast(PastJournal, run.journal())
-            traceback = journal.read(partial(holder.traceback, failure["id"]))
+            traceback = journal.read(partial(read_traceback, holder.store, failure["id"]))
             run.error = JobFailed(error["type"], error["message"], traceback, reason)
     return run.error
 

@@ -13,7 +13,8 @@ from pydantic_core import to_json
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.results import WorkflowReader
 from jobqueue.durable.mailbox import Mailbox
-from jobqueue.engine.transitions.holder import Holder, LeaseLost, Note
+from jobqueue.engine.transitions.holder import Holder, LeaseLost
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.jobs.journal import Journal
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable

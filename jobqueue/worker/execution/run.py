@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from pydantic_core import from_json
 
 from jobqueue.engine.store import Request
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.jobs import middleware
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.definition import Definition

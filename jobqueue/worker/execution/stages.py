@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from jobqueue import settings
-from jobqueue.engine.transitions.holder import LeaseLost, Note
+from jobqueue.engine.transitions.holder import LeaseLost
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.jobs import events
 from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError, Suspended
 from jobqueue.model.failure import ErrorInfo

@@ -12,7 +12,8 @@ import psutil
 from jobqueue import settings
 from jobqueue.admin import stalls
 from jobqueue.engine.connection.wire import while_waiting
-from jobqueue.engine.transitions.holder import Holder, Reply, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Reply, Report
 from jobqueue.jobs import events
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable

@@ -23,7 +23,7 @@ from itertools import starmap
 from operator import attrgetter, itemgetter
 from typing import NamedTuple, cast
 
-from jobqueue.engine.transitions.holder import Probe, Reply, Report
+from jobqueue.engine.transitions.messages import Probe, Reply, Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Cancelled, Decision, Errored, Skipped
 from jobqueue.worker.execution.groups import grouped

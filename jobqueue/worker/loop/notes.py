@@ -11,7 +11,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Collection
 
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.model import clock
 from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution.run import Run

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from jobqueue.engine.store import Request, Store
-from jobqueue.engine.transitions.holder import Holder, Reply, Report
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Reply, Report
 from jobqueue.model import clock
 from jobqueue.model.envelope import HOME
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable

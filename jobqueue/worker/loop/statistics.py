@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
-from jobqueue.engine.transitions.holder import Report
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.history.statistics import histogram
 from jobqueue.model import clock
 from jobqueue.worker.execution.run import Run

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from jobqueue.engine.transitions.holder import Report
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Errored
 from jobqueue.worker.execution import hooks

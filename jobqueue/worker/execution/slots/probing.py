@@ -8,7 +8,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
-from jobqueue.engine.transitions.holder import Probe
+from jobqueue.engine.transitions.messages import Probe
 from jobqueue.model.errors import JobTimeout
 from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.run import timeout_error

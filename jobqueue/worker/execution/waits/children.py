@@ -23,7 +23,7 @@ from jobqueue.durable.mailbox import Signal, Wait
 from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Request, Store
 from jobqueue.engine.transitions import operating
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.history import history_queries
 from jobqueue.jobs.job import Job
 from jobqueue.model import clock
@@ -165,10 +165,7 @@ class Children:
         if not (failure := outcome.get("failure")):
             return ChildFailed("Cancelled", f"{outcome['child']} was cancelled.")
         error, show = failure["error"], self._waits.box.show
-        stored = self._ask(
-            lambda: note_queries.read_note(self._store, outcome["culprit"], "traceback")
-        )
-        traceback = show((stored or b"").decode())
+        traceback = self._ask(lambda: note_queries.read_traceback(self._store, outcome["culprit"]))
         return ChildFailed(error["type"], show(error["message"]), traceback, failure["reason"])
 
     def _retry(self, wait: Wait, failure: Request) -> bool:

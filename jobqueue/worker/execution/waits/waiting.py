@@ -23,7 +23,7 @@ from jobqueue.dispatch import signalling
 from jobqueue.dispatch.envelopes import timing_of
 from jobqueue.durable.mailbox import Mailbox, Signal, Wait, to_name
 from jobqueue.engine.store import Request, milliseconds
-from jobqueue.engine.transitions.holder import Note
+from jobqueue.engine.transitions.messages import Note
 from jobqueue.jobs import uncommitted
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.body import Body

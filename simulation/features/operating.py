@@ -312,7 +312,11 @@ class Operating(Feature):
             return
         rule = "A running job that is cancelled is stopped, and is not retried"
         world.expect(run.began < act.ended + _CLAIMED_AHEAD, rule, run)
-        if "get stuck" not in run.job.does and run.ended < inf:
+        stopped = {id for id, each in self._stopped if each.ended <= act.ended}
+        shares_its_call = run.call and any(
+            each.call is run.call and each.job.id not in stopped for each in world.ledger.runs
+        )
+        if "get stuck" not in run.job.does and run.ended < inf and not shares_its_call:
             world.expect(run.ended < act.ended + _STOPS_WITHIN + _CLAIMED_AHEAD, rule, run)
 
 

@@ -4,6 +4,9 @@ import pytest
 
 import jobqueue
 from jobqueue import Concurrency, ConfigError, Job, RateLimit
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import Holder, Report
+from jobqueue.model.outcomes import Released
 
 
 class Code(Job):
@@ -85,6 +88,29 @@ def test_a_job_that_may_have_started_no_longer_expires(fleet):
     fleet.crash(blame=None)
     fleet.drain()
     assert (len(fleet.times(n=0)), len(fleet.times(n=1)), fleet.counts().failed) == (2, 2, 0)
+
+
+class Brief(Code):
+    retry_for = "2s"
+
+
+def test_a_job_that_runs_out_of_retry_for_before_any_start_still_expires(fleet):
+    ref, dead = Brief().dispatch(), Holder(fleet.store, "dead", 60)
+    dead.exchange(Report(), 1)
+    leases.recover(fleet.store, leases.Death("dead", "it crashed", {ref.id.encode(): "crash"}))
+    fleet.store.skew += 5
+    fleet.run(300)
+    assert (fleet.starts, fleet.client.show(ref.id).reason) == ([], "expired")
+
+
+def test_a_worker_that_cannot_read_a_job_does_not_make_its_first_try_a_retry(fleet):
+    Brief().dispatch()
+    old = Holder(fleet.store, "old", 60)
+    [id] = old.exchange(Report(), 1).ids
+    old.exchange(Report(decided=[(id, Released(1, unreadable="no such class"))]), 0)
+    fleet.store.skew += 5
+    fleet.run(1)
+    assert len(fleet.starts) == 1
 
 
 def test_the_time_counts_from_when_a_link_or_a_debounced_job_is_due(fleet):

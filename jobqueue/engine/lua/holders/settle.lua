@@ -44,7 +44,7 @@ function settle.error(job, outcome)
   local try = (job.tries or 0) + 1
   if outcome.still_running then require('holders.overruns').begin(job) end
   free_guards(job, outcome.verdict)
-  note_start(job)
+  if outcome.reason ~= 'expired' then note_start(job) end -- That is also found before a start.
   note_whole_run(job)
   notes.add_error(job, outcome.error, try)
   if outcome.spends_try then job.tries = try end
@@ -71,8 +71,9 @@ function settle.release(job, outcome)
     job.unreadable = nil
     notes.add_pause(job, {kind = outcome.keeps_place and 'put back' or 'released'})
   end
-  local turn = job.turn
+  local turn, has_run = job.turn, job.has_run
   note_whole_run(job, not outcome.keeps_place)
+  if outcome.unreadable then job.has_run = has_run end
   if not outcome.keeps_place then return moves.run_at(job, call.after(outcome.wait)) end
   job.turn = turn
   moves.make_ready(job, 'front')

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import jobqueue
+from jobqueue.guards import limits
 from jobqueue.model.encryption import new_key
 from tests.support.waiting import wait_until
 
@@ -38,7 +39,7 @@ def test_limits_and_groups_hold_with_partitions_encryption_and_dispatch_by_name(
     jobqueue.configure(encryption_keys=key)
     project.write(APP)
     worker = project.worker()
-    wait_until(project.client.limits)
+    wait_until(lambda: limits.published(project.client.store))
     worker.stop()
     cli("limit", "set", "llm:{tenant}", "9/h")
     project.client.set_partitions(3)

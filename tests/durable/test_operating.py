@@ -78,8 +78,7 @@ def test_the_doctor_reads_what_waiting_jobs_have_stored_with_the_new_types(proje
 
     def problems(old="", new=""):
         project.write(APP.replace(old, new))
-        lines = project.cli("doctor", "--app", "app").stdout.splitlines()
-        return " ".join(line for line in lines if "payloads" in line)
+        return " ".join(project.cli("doctor", "--app", "app").stdout.split())
 
     assert "read every stored job (2)" in problems()
     assert "the step f'plan:{1}' of app.Review (value.pages: missing)" in problems(

@@ -5,7 +5,6 @@ local jobs = require('core.jobs')
 local keys = require('base.keys')
 
 local SCAN_PAGE = 500
-local request = call.request
 
 local partitions = {}
 
@@ -17,7 +16,7 @@ end
 
 -- request  ids  the jobs that were copied to another partition, and are not to run here
 function partitions.drop_originals()
-  for _, id in ipairs(request.ids) do
+  for _, id in ipairs(call.request.ids) do
     local job = jobs.load(id)
     if job then
       take_out(job)
@@ -34,14 +33,14 @@ local function convert_row_receipt(key, name, number, reply)
   local counts, has_present_share = reply.partitions or {1}, false
   local is_large_workflow = number > #counts
   for _, count in ipairs(counts) do
-    if count == request.partitions or is_large_workflow then
+    if count == call.request.partitions or is_large_workflow then
       has_present_share = true
     else
-      redis.call('SADD', keys['old:inherited'], name .. ' ' .. request.number .. '/' .. count)
+      redis.call('SADD', keys['old:inherited'], name .. ' ' .. call.request.number .. '/' .. count)
     end
   end
   if not has_present_share then return redis.call('DEL', key) end
-  local lasts = math.min(redis.call('PTTL', key), request.receipt_lasts)
+  local lasts = math.min(redis.call('PTTL', key), call.request.receipt_lasts)
   reply.partitions = nil
   require('base.once').remember(name, is_large_workflow and number or 1, cjson.encode(reply), lasts)
 end
@@ -60,7 +59,8 @@ end
 --          number, partitions  this partition, and how many there are
 --          receipt_lasts       milliseconds, in place of format 1's ten years
 function partitions.convert_receipts()
-  local page = redis.call('SCAN', request.cursor, 'MATCH', keys['receipt:*'], 'COUNT', SCAN_PAGE)
+  local cursor = call.request.cursor
+  local page = redis.call('SCAN', cursor, 'MATCH', keys['receipt:*'], 'COUNT', SCAN_PAGE)
   for _, key in ipairs(page[2]) do convert_receipt(key) end
   return page[1]
 end

@@ -12,6 +12,8 @@ from simulation.ledger import Job
 from simulation.world.kernel import EPOCH, kernel
 
 _NOTICED_WITHIN = 1.2
+_TIME_TO_CATCH_UP = 0.3
+"""For a worker that has only just started, to fire the ticks that are overdue."""
 
 
 @dataclass
@@ -132,6 +134,8 @@ class Schedules(Feature):
 
     def heal(self):
         client = self.world.client
+        if self._schedules:
+            kernel.sleep(_TIME_TO_CATCH_UP)
         for schedule in self._schedules:
             while schedule is self._in_code and schedule.name not in self._names():
                 kernel.sleep(0.5)

@@ -16,6 +16,7 @@ from jobqueue import (
     chain,
 )
 from jobqueue.engine.transitions import dispatching
+from jobqueue.engine.transitions.holder import Holder, Report
 from jobqueue.testing import Drainer
 
 broken = set()
@@ -92,7 +93,14 @@ def test_a_cancelled_link_ends_its_chain_there(project, drain):
 @pytest.mark.parametrize("filters", [{}, {"job": "Part"}])
 def test_cancelling_in_bulk_counts_every_link_of_a_long_chain(project, filters):
     chain(*parts("a" * 450)).dispatch()
-    assert project.client.cancel_all(**filters) == 450
+    holder = Holder(project.client.store, "holder", lease=600)
+    running = holder.exchange(Report(), want=1).ids
+
+    def finish_the_first_link(_):
+        if running:
+            holder.exchange(Report(succeeded=[running.pop()]), want=0)
+
+    assert project.client.cancel_all(progress=finish_the_first_link, **filters) == 449
 
 
 def test_each_callback_is_queued_once_however_often_members_fail(project, drain):

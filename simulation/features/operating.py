@@ -239,7 +239,9 @@ class Operating(Feature):
 
     def do_pause(self, queue, seconds):
         world = self.world
-        if any(name == queue and ended > kernel.now for name, _, ended in self._pauses):
+        if any(
+            name == queue and ended + _CALLS_TAKE > kernel.now for name, _, ended in self._pauses
+        ):
             return
         if world.network.replicas:
             return  # A failover may take a pause back.

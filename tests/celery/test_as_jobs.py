@@ -47,6 +47,23 @@ total = app.task(name="total")(lambda numbers: record("total", sum=sum(numbers))
     assert python(state).startswith(f"{failed.id} WorkerLostError")
 
 
+def test_a_task_that_a_middleware_stops_has_failed(project, write, python):
+    write(
+        HEAD
+        + """
+@jobqueue.use
+def refuse(job, call_next):
+    raise PermissionError("no tenant")
+
+task = app.task(name="task")(lambda: 1)
+"""
+    )
+    id = python("from app import *; print(task.delay().id)")
+    project.drain()
+    state = f"from app import *; r = app.AsyncResult('{id}'); print(r.state, repr(r.result))"
+    assert python(state) == "FAILURE PermissionError('no tenant')"
+
+
 def test_the_fixture_and_our_options_work(project, write, python):
     write(
         HEAD

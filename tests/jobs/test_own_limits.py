@@ -54,7 +54,7 @@ def test_every_kind_of_dispatch_gives_its_job_that_many_tries(project):
     app.Flaky(key="one").dispatch(tries=1)
     jobqueue.dispatch_many([app.Flaky(key="many")], tries=2)
     jobqueue.chain(app.Flaky(key="link")).dispatch(tries=4)
-    project.client.send("Flaky", {"key": "sent"}, tries=5)
+    project.client.send("app.Flaky", {"key": "sent"}, tries=5)
     project.cli("dispatch", "Flaky", '{"key": "typed"}', "--tries", 2, "--app", "app")
     project.drain()
 

@@ -29,6 +29,9 @@ from jobqueue.contrib.celery.request import Context
 from jobqueue.contrib.celery.serialization import restored
 from jobqueue.contrib.celery.utils.time import to_moment
 
+_REPORTED = "_celery_reported"
+"""On an error whose state is stored and whose hooks have run. A middleware's error lacks it."""
+
 _store = patiently(backend.store)
 _after_success = patiently(continuing.after_success)
 _after_failure = patiently(continuing.after_failure)
@@ -71,12 +74,13 @@ class TaskJob(jobqueue.Job):
 
     def failed(self, error: BaseException) -> None:
         """For an end that the run itself could not report, such as a crash or a time limit."""
-        if self.attempt.reason == "error":
+        is_own_error = _REPORTED in vars(error) or isinstance(error, jobqueue.JobFailed)
+        if self.attempt.reason == "error" and is_own_error:
             return
         request = self.context()
         if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
             error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
-        else:
+        elif self.attempt.reason != "error":
             error = WorkerLostError(str(error))
         self.task.push_request(vars(request))
         try:
@@ -101,6 +105,7 @@ def handle(job: TaskJob) -> None:
     elif state == states.REJECTED and value.requeue:
         raise jobqueue.Release(0)
     elif state in (states.FAILURE, states.REJECTED):
+        vars(value)[_REPORTED] = True
         raise value
 
 

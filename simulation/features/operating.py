@@ -163,6 +163,7 @@ class Operating(Feature):
             # A debounced job stays in the queue to which its first payload went.
             is_merged = "unique" in job.options and filters.get("job", job.of) == job.of
             can_be_there = states == PENDING or job.runs or job.failures or "redrive" in job.options
+            can_be_there = can_be_there or before.get(job) == "failed"  # Its hook is yet to run.
             return bool((matches(job) or is_merged) and (can_be_there or is_merged))
 
         known = {job.id: job for job in reversed(world.ledger.jobs) if job.id}

@@ -151,6 +151,11 @@ class Schedules(Feature):
             with suppress(jobqueue.NotFound):
                 self.world.client.delete_schedule(self._in_code.name)
 
+    def excuses(self, job):
+        """A late tick is skipped, if a failover has made Redis forget that it had started."""
+        is_forgotten = all(self.world.was_rolled_back(run.began, run.began) for run in job.runs)
+        return job.tick is not None and "expires" in job.options and job.runs and is_forgotten
+
     def check(self):
         for schedule in self._schedules:
             n = schedule.template.n

@@ -167,7 +167,9 @@ class Operating(Feature):
             return bool((matches(job) or is_merged) and (can_be_there or is_merged))
 
         known = {job.id: job for job in reversed(world.ledger.jobs) if job.id}
-        jobs = [job for job in known.values() if matches(job)]
+        # A duplicate's queue need not be that of the job that stands for it.
+        placed = [job for job in known.values() if not (job.is_duplicate and "queue" in filters)]
+        jobs = list(filter(matches, placed))
         before = {job: world.state_of(job) for job in jobs}
         with self._acting(effect, covers, is_bulk=True) as act:
             try:

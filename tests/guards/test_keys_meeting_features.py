@@ -66,6 +66,15 @@ def test_a_delayed_workflows_first_members_expire_from_when_it_was_due(fleet):
     assert fleet.client.count_failed(reason="expired") == 2
 
 
+def test_a_duplicate_does_not_shorten_the_time_of_a_job_that_waits_for_its_key(fleet):
+    Debounced(version=1, takes=30).dispatch()
+    fleet.run(5)
+    Debounced(version=2).dispatch(expires="1h")
+    assert Debounced(version=3).dispatch(expires="1s").duplicate
+    fleet.drain()
+    assert versions(fleet) == [1, 3]
+
+
 def test_a_job_that_is_being_cancelled_stands_for_no_new_dispatch(fleet):
     first = Sync(version=1).dispatch()
     holder, id = claim_elsewhere(fleet)

@@ -81,12 +81,14 @@ local function postpone(job, due, not_before)
   end
 end
 
--- The earlier job expires no sooner than the one that it stands for would have.
+-- The earlier job expires no sooner than it would have, nor than the one that it stands for.
 local function extend_expiry(earlier, job, due)
   if not earlier.start_within then return end
   due = math.max(due, earlier.due or 0)
+  -- While it waits for its lock it has no `start_by` yet.
+  local start_by = earlier.start_by or (earlier.due or 0) + earlier.start_within
   earlier.start_within = job.start_within
-  earlier.start_by = job.start_within and math.max(earlier.start_by or 0, due + job.start_within)
+  earlier.start_by = job.start_within and math.max(start_by, due + job.start_within)
   if earlier.state ~= 'waiting' then return end
   deadlines.clear_timer(earlier)
   if deadlines.of(earlier) < math.huge then deadlines.set_timer(earlier, deadlines.of(earlier)) end

@@ -66,6 +66,8 @@ class Turns(Feature):
                 )
 
     def _check_turn(self, job, ready_by, other):
+        if other.is_duplicate:
+            return  # A debounced payload runs in the place of the job that it was given to.
         began = other.started_at
         has_passed = ready_by + _CLAIMED_AHEAD < began < job.started_at - _CLAIMED_AHEAD
         if not has_passed or other.queue != job.queue or self._was_disturbed(job, ready_by, began):

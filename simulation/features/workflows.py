@@ -204,11 +204,21 @@ class Workflows(Feature):
 
     def outwait(self):
         """A workflow whose upload has broken off is removed after an hour."""
-        if self._has_waited or all(flow.ref for flow in self._roots):
+        is_whole = all(flow.ref for flow in self._roots) and not self._may_have_half_a_child()
+        if self._has_waited or is_whole:
             return 0
         self._has_waited = True
         self.world.pass_time(_ABANDONED_AFTER)
         return _ABANDONED_AFTER + 10
+
+    def _may_have_half_a_child(self):
+        """With small pages, a job's batch of children takes several calls."""
+        world = self.world
+        return "page" in world.setup and any(
+            any("children" in wait for wait in run.job.extras.get("waits", ()))
+            and run.outcome in (None, "HandedBack")
+            for run in world.ledger.runs
+        )
 
     def excuses(self, job):
         flow, acts_on = job.workflow, self.world.ledger.acts_on

@@ -103,6 +103,19 @@ def test_a_job_that_runs_out_of_retry_for_before_any_start_still_expires(fleet):
     assert (fleet.starts, fleet.client.show(ref.id).reason) == ([], "expired")
 
 
+def test_a_redrive_after_retry_for_does_not_forgive_a_crash(fleet):
+    ref, dead = Brief().dispatch(expires="1h"), Holder(fleet.store, "dead", 60)
+    dead.exchange(Report(), 1)
+    leases.recover(fleet.store, leases.Death("dead", "it crashed", {ref.id.encode(): "crash"}))
+    fleet.store.skew += 5
+    fleet.run(1)
+    assert ref.status() == "failed"
+    fleet.store.skew += 61
+    [claim] = Holder(fleet.store, "next", 60).exchange(Report(), 1).ids
+    leases.recover(fleet.store, leases.Death("next", "it crashed", {claim: "crash"}))
+    assert fleet.client.show(ref.id).waiting_for == "alone:default"
+
+
 def test_a_worker_that_cannot_read_a_job_does_not_make_its_first_try_a_retry(fleet):
     Brief().dispatch()
     old = Holder(fleet.store, "old", 60)

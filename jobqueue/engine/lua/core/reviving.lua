@@ -15,8 +15,8 @@ local UNIQUE_KEY_RECHECK = 60000
 
 -- The fields of a record that describe one round. All others outlast it.
 local OF_ONE_ROUND = {
-  'tries', 'backoff', 'retry_until', 'redrives', 'next_redrive', 'crashes', 'losses', 'timed_out',
-  'unrepeatable', 'unreadable', 'failed_call_at', 'turn',
+  'tries', 'backoff', 'retry_until', 'redrives', 'next_redrive', 'timed_out', 'unrepeatable',
+  'unreadable', 'failed_call_at', 'turn',
 }
 
 local reviving = {}
@@ -36,8 +36,11 @@ function reviving.revive(job, due, redrives)
   for _, field in ipairs(OF_ONE_ROUND) do job[field] = nil end
   if job.gather then job.gather.alone = nil end
   job.has_run, job.redrives = true, redrives
-  -- An operator who retries an expired job wants it to run. A redrive does not extend its time.
-  if not redrives then job.start_within, job.start_by = nil, nil end
+  -- An operator who retries an expired job wants it to run. A redrive does not extend its time,
+  -- nor forgive its crashes.
+  if not redrives then
+    job.start_within, job.start_by, job.crashes, job.losses = nil, nil, nil, nil
+  end
   jobs.add_event(job, redrives and 'redriven' or 'retried')
   moves.start_round(job, due)
 end

@@ -44,8 +44,13 @@ function settle.error(job, outcome)
   local try = (job.tries or 0) + 1
   if outcome.still_running then require('holders.overruns').begin(job) end
   free_guards(job, outcome.verdict)
-  if outcome.reason ~= 'expired' then note_start(job) end -- That is also found before a start.
+  local crashes, losses = job.crashes, job.losses
   note_whole_run(job)
+  if outcome.reason == 'expired' and not outcome.spends_try then
+    job.crashes, job.losses = crashes, losses -- This may have been found before it could start.
+  else
+    note_start(job)
+  end
   notes.add_error(job, outcome.error, try)
   if outcome.spends_try then job.tries = try end
   if outcome.reason then

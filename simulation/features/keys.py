@@ -167,9 +167,10 @@ class Keys(Feature):
         if not older.came_before(newer) or not older.runs:
             return
         last = older.runs[-1]
+        is_redone = ledger.rollbacks and any(run.began > last.began for run in newer.runs)
         asked = [act for act in ledger.acts_on(older, "retry") if not act.is_bulk]
         world.expect(
-            last.began < newer.succeeded_at or asked or world.may_be_disowned(last),
+            last.began < newer.succeeded_at or asked or is_redone or world.may_be_disowned(last),
             "The last debounced payload is the last applied",
             f"{last} comes after the success of {newer}",
         )

@@ -201,7 +201,7 @@ def test_an_ordered_job_whose_class_has_gained_partition_by_refuses_it(project):
         + """
     class Ordered(Plain):
         tenant: int
-        ordered_by = "{tenant}"
+        ordered_by = "gained:{tenant}"
 """
     )
     ref = project.app(ordered).Ordered(tenant=1).dispatch(delay="1h")

@@ -392,8 +392,9 @@ def test_the_cost_follows_the_ticks_that_are_due(project, server):
     alone = commands_for_a_tick()
     for number in range(1000):
         client.set_schedule(f"later:{number}", Report(), every="1d")
-    assert commands_for_a_tick() <= alone
-    assert client.status().queues["default"].ready == 3
+    # Every few seconds the link asks about replicas, which may fall within one of the two.
+    assert min(commands_for_a_tick(), commands_for_a_tick()) <= alone
+    assert client.status().queues["default"].ready == 4
     assert [status.name for status in client.schedules(limit=1)] == ["due"]
     assert (len(client.schedules(text="LATER:99")), client.count_schedules()) == (11, 1001)
 

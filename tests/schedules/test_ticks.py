@@ -319,6 +319,18 @@ def test_a_tick_that_goes_stale_in_a_backlog_is_skipped_and_no_failure(jobs):
     assert after.succeeded_at >= after.last_at
 
 
+def test_a_stale_tick_that_stands_for_a_dispatch_is_a_failure(jobs):
+    class Single(Fresh):
+        unique = True
+
+    jobs.client.set_schedule("single", Single(), every="1h")
+    assert tick(jobs, scheduler(jobs), after=3600) == [""]
+    ref = Single().dispatch()
+    jobs.store.skew += 600
+    jobs.drain(allow_failures=True)
+    assert (ref.duplicate, jobs.client.show(ref.id).reason) == (True, "expired")
+
+
 def test_a_job_that_outlives_its_schedule_leaves_nothing_of_it(jobs):
     jobs.client.set_schedule("gone", Report(), every="1h")
     jobs.client.run_schedule("gone")

@@ -109,6 +109,8 @@ function unique.dispatch(job, position, options, not_before)
 
   if earlier and can_stand_for(earlier, job) then
     extend_expiry(earlier, job, due)
+    -- A tick that expires is only skipped. Someone's dispatch has to fail, so that it is seen.
+    if earlier.start_within and not job.schedule then earlier.schedule = nil end
     if period then
       bodies.replace(earlier, job.id, position)
       postpone(earlier, due, not_before)

@@ -11,6 +11,7 @@ from simulation.world.kernel import kernel
 _LONGEST_STANDSTILL = 60
 """Seconds. Longer than any wait in a story, and than the recovery of a lost machine's jobs."""
 _TIME_TO_RECOVER = 8
+_SCHEDULERS_STEP = 1.2
 _MOST_BULK_ACTS = 6
 """Some jobs fail again however often they are retried."""
 _DAY = 24 * 3600
@@ -87,7 +88,7 @@ def _retry(client, record):
 
 
 def check_nothing_is_left(world):
-    _let_workers_tidy_up(world, seconds=0.2, rounds=1)
+    _let_workers_tidy_up(world, _SCHEDULERS_STEP if world.needs_scheduler else 0.2, rounds=1)
     if _leftovers(world):
         # Some things take longer, such as a lost machine's lease. A leak stays all the same.
         world.needs_scheduler = False

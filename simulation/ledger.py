@@ -50,6 +50,7 @@ class Job:
     is_duplicate: bool = False
     tick: float | None = None
     workflow: Any = None
+    is_in_batch_of_children: bool = False
 
     runs: list["Run"] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

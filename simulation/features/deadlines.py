@@ -4,6 +4,7 @@ from math import inf
 
 from simulation.feature import Feature
 from simulation.features.dispatching import delay_of
+from simulation.world.kernel import kernel
 
 _STARTS_WITHIN = 0.15
 """Of its worker's look at the deadline."""
@@ -12,6 +13,27 @@ _STARTS_WITHIN = 0.15
 class Deadlines(Feature):
     options = traits = ("expires",)
     popularity = {"expires": 1.3}
+
+    def __init__(self, world=None):
+        super().__init__(world)
+        self._start_notes = []
+        """When a worker told Redis that it was starting jobs: the time, process and request."""
+
+    def prepare(self):
+        self.world.network.taps.append(self._notice_start_notes)
+
+    def _notice_start_notes(self, arguments):
+        for text in arguments:
+            if isinstance(text, bytes) and b'"kind":"started"' in text:
+                self._start_notes.append((kernel.now, kernel.thread.process, text))
+
+    def _may_have_started_unseen(self, job, deadline):
+        """Its worker said so in time, and was stopped before `handle`. Redis cannot know that."""
+        note = f'{{"id":"{job.id}","kind":"started"'.encode()
+        return any(
+            note in text and at < deadline and process is not job.runs[0].process
+            for at, process, text in self._start_notes
+        )
 
     def draw_options(self, author, options):
         if author.wants("expires"):
@@ -52,6 +74,7 @@ class Deadlines(Feature):
         world.expect(
             run.began < deadline + _STARTS_WITHIN
             or world.ledger.acts_on(job, "retry", until=run.began)
+            or self._may_have_started_unseen(job, deadline)
             or world.network.may_hold_a_reply(deadline + 0.01, run.began, run.process.host),
             "A job that has expired never starts",
             f"{run}, though it expired by {deadline:.3f}",

@@ -265,7 +265,8 @@ class Retries(Feature):
         match failure.reason:
             case "error":
                 last_tries = [run for run in runs if run.number >= tries_of(run.options)]
-                if job.workflow and len(classes) > 1 and len(world.network.prefixes) > 1:
+                is_member = job.workflow or job.is_in_batch_of_children
+                if is_member and len(classes) > 1 and len(world.network.prefixes) > 1:
                     return True  # Its class may have gained a guard in another partition.
                 return any(run.outcome in _FINAL for run in runs) or any(
                     run.outcome in _SPEND_A_TRY for run in last_tries

@@ -120,7 +120,7 @@ class Waiting(Feature):
         if not wait.children:
             wait.children = [self.world.new_job(spec)[0] for spec in specs]
             for child in wait.children:
-                child.sent_at = kernel.now
+                child.sent_at, child.is_in_batch_of_children = kernel.now, "children" in wait.spec
         jobs = [classes[each.of](n=each.n, key=each.key, text=SECRET) for each in wait.children]
         is_single = "child" in wait.spec and jobs
         try:

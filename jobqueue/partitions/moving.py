@@ -44,6 +44,8 @@ def send_on_asking(source: Partition, holder: str, report: Report) -> None:
     """Takes the jobs that ask for another partition's guards out of the report."""
     for request in list(report.asking):
         id, ask = request
+        if not ask["guards"]:
+            continue  # Its class has lost its guards, so it only gives back the room that it took.
         place = ask["guards"][0].get("partition", HOME)
         if _send_on(source, holder, id, place, report.decided):
             report.asking.remove(request)

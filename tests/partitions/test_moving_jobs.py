@@ -95,6 +95,14 @@ class Move:
         leases.recover(self.source, leases.Death("holder", "it was killed"))
 
 
+def test_a_job_whose_class_has_lost_its_guards_stays_where_it_is(project, app):
+    move = Move(project, app)
+    asking = [(move.ref.id.encode(), {"guards": []})]
+    report = Report(asking=list(asking))
+    moving.send_on_asking(move.source, "holder", report)
+    assert (report.asking, spread(project)) == (asking, [0, 1])
+
+
 STEPS = pytest.mark.parametrize("step", ["read", "arrive", "depart"])
 
 

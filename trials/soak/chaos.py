@@ -172,6 +172,8 @@ class ClusterChaos(Chaos):
         self._resting[cluster] = time.time() + REST
 
     def _reshard(self, cluster, _):
+        self._resting[cluster] = math.inf  # A move cannot finish if one of its nodes is killed.
         for key in self._rng.sample(self._keys, 2):
             with self._noting("slot resharded", None):
                 cluster.migrate(key)
+        self._resting[cluster] = time.time() + REST

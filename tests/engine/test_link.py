@@ -211,11 +211,15 @@ def test_a_frozen_server_is_unavailable_within_five_seconds_for_every_thread(ser
     link = link_to(server.url)
     count(link)
     server.freeze()
-    began = time.monotonic()
+
+    def seconds_until_unavailable(_):
+        began = time.monotonic()
+        with pytest.raises(Unavailable):
+            count(link)
+        return time.monotonic() - began
+
     with ThreadPoolExecutor(40) as pool:
-        errors = [call.exception() for call in [pool.submit(count, link) for _ in range(40)]]
-    assert time.monotonic() - began < 5
-    assert {type(error) for error in errors} == {Unavailable}
+        assert max(pool.map(seconds_until_unavailable, range(40))) < 5
     server.thaw()
     assert link.call("PING") == b"PONG"
 

@@ -162,6 +162,8 @@ class PartitionedHolder(Holder):
             # Redis takes the next call for a repeat of one that fails, so an empty one is kept too.
             share.unsent.append(Report())
         report = share.unsent[0]
+        if len(share.unsent) > 1:
+            want = 0  # More jobs would bring more reports, and it would never catch up.
         share.holder.probes = self.probes
         try:
             # Each is about to be admitted anew, parked or sent on.

@@ -16,7 +16,14 @@ _EXPIRE_EVERY = 5.0
 _EXPIRE = """
 for _, key in ipairs(redis.call('KEYS', '*')) do
   local at = redis.call('PEXPIRETIME', key)
-  if at > 0 and at <= tonumber(ARGV[1]) then redis.call('DEL', key) end
+  local now, real_now = tonumber(ARGV[1]), redis.call('TIME')[1] * 1000
+  if at > 0 and at - real_now < (now - real_now) / 2 then
+    -- `SET ... EX` has counted from the real clock. Whole minutes come out the same on a replay.
+    local minutes = math.floor((at - real_now) / 60000 + 0.5)
+    redis.call('PEXPIREAT', key, string.format('%d', now + minutes * 60000))
+  elseif at > 0 and at <= now then
+    redis.call('DEL', key)
+  end
 end"""
 _DUMP = """
 local dump = {}

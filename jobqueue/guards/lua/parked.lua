@@ -125,6 +125,15 @@ function parked.keeper_of_last_try(job)
   return until_time and guard, until_time
 end
 
+-- Behind a breaker, a job with fewer tries left may have waited longer than the first in line.
+local function earliest_parking(line, rank, parked_at)
+  if rank == 0 or line.is_last_try then return parked_at end
+  local from, to = string.format('[%s\n%013d', line.name, rank + 1), '(' .. line.name .. '\n\255'
+  local next_rank = redis.call('ZRANGEBYLEX', keys.waiting, from, to, 'LIMIT', 0, 1)[1]
+  if not next_rank then return parked_at end
+  return math.min(parked_at, earliest_parking(line, parked.read_rank(line, next_rank)))
+end
+
 -- Counts the line's jobs afresh, and lists it where it belongs. Only a group has a timer.
 function parked.visit(name)
   local line = lines.get(name)
@@ -136,7 +145,8 @@ function parked.visit(name)
   local again
   if first then
     local rank, parked_at = parked.read_rank(line, first)
-    line.first_rank, line.since = rank, math.max(parked_at, line.created_at)
+    line.first_rank = rank
+    line.since = math.max(earliest_parking(line, rank, parked_at), line.created_at)
     if line.within then again = require('gathering.groups').offer(line, parked_at) end
   else
     line.created_at = nil

@@ -139,7 +139,7 @@ local function list(line, add, relisted)
   line.listed = turn
 end
 
--- Writes the lines that were touched. `oldest:QUEUE` has each line by when its first job came.
+-- Writes the lines that were touched. `oldest:QUEUE` has each line by when its oldest job came.
 function lines.save()
   local add, send = batch.new()
   local relisted, stored_since = {}, call.memory.lines_since

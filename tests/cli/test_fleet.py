@@ -80,6 +80,7 @@ def test_a_live_fleet_is_shown_and_steered(cli, project):
     app.Charge().dispatch()
     worker = project.worker()
     project.await_records("charged")
+    wait_until(lambda: project.client.status().workers)  # A child may outrun the first heartbeat.
     wait_until(lambda: "3 of 10" in cli("show", running).stdout)
     assert "download (done)" in cli("show", running).stdout
     assert "has started" in cli("cancel", running, exits=1).stderr

@@ -136,7 +136,7 @@ def test_ticks_fire_beside_a_later_releases_records_with_listeners_in_a_child(pr
     store = project.client.store
     first = project.worker("--queue", "other")
     project.await_records("dispatched")
-    [(_, stored)] = scan(store, "workers")
+    [(_, stored)] = wait_until(lambda: list(scan(store, "workers")))
     later = stored.replace(b'"lease":15.0', b'"lease":600,"colour":"red"')
     assert later != stored
     store.call("HSET", store.keys["workers"], "later", later)

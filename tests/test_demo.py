@@ -47,6 +47,7 @@ def test_without_a_terminal_it_gives_a_tour_and_leaves_nothing(tmp_path, name):
         assert words in told
     assert re.search(r"(\w+)  A second dispatch.*\1  RefundOrder .* 'refunded'", told, re.DOTALL)
     assert re.search(r"indexed in one call of ([2-9]|10)", told)
+    assert "subscribe ran as a job" in told
     assert list(tmp_path.iterdir()) == []
     wait_until(lambda: not survivors(tmp_path))
 

@@ -84,6 +84,7 @@ def business(client: Client) -> Iterator[float]:
             order(lacks_stock=random.random() < 0.05).dispatch(client=client)
             review = jobs.AskForReview(order_id=next(_order_ids), email=_email())
             client.dispatch(review, delay="3d")
+            jobs.subscribe.delay(_email())
         if count % _JOBS_PER_PRODUCT == 0:
             client.dispatch_many(product_changes())
         if count % _JOBS_PER_REFUND == 0:

@@ -22,6 +22,7 @@ from jobqueue import (
     WaitTimeout,
     exponential,
 )
+from jobqueue.contrib.celery import shared_task
 
 FOLDER_VARIABLE = "JOBQUEUE_DEMO_FOLDER"
 QUEUES = "payments,orders,mail,webhooks,media,catalogue,reports"
@@ -212,6 +213,14 @@ class BuildReport(Job):
             if page % 10 == 0:
                 self.attempt.log(f"Began chapter {page // 10 + 1}.")
             time.sleep(0.25)
+
+
+@shared_task(queue="mail", autoretry_for=[HTTPError], thread_safe=True, retry_backoff=True)  # type: ignore[untyped-decorator]
+def subscribe(email: str) -> None:
+    """A Celery task. `thread_safe` is jobqueue's option, and lets it share a process."""
+    time.sleep(0.2)
+    if random.random() < 0.1:
+        raise HTTPError("503 from the newsletter's provider")
 
 
 jobqueue.schedule(BuildReport(pages=48), every="10s", name="sales-report")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from jobqueue import settings
 from jobqueue.client import Client
 from jobqueue.dashboard import server
 from jobqueue.dashboard.gate import Rules
@@ -49,6 +50,8 @@ class _Demo:
         name, command = processes.server_command(port)
         self.url = f"redis://{_HOST}:{port}/0"
         self._start(command, "server")
+        # The Celery task's `delay` takes no client, and goes to the default connection.
+        settings.configure(self.url, namespace=_NAMESPACE)
         self.client = stack.enter_context(Client(self.url, _NAMESPACE))
         self._wait(self._server_answers, "its server")
         say(f"Server     {name}\nRedis URL  {self.url}")
@@ -65,6 +68,7 @@ class _Demo:
         self._tour_retries()
         self._tour_waiting()
         self._tour_gathering()
+        self._tour_celery()
         self._say("Run the demo on a terminal to keep it going.")
 
     def _tour_retries(self) -> None:
@@ -101,6 +105,12 @@ class _Demo:
         products = [self.client.dispatch(jobs.IndexProduct(sku=f"MUG-{n:02}")) for n in range(10)]
         self._follow(products[0], State.SUCCEEDED)
         self._say(f"  {products[0].id}  IndexProduct was {products[0].result()}")
+
+    def _tour_celery(self) -> None:
+        self._say("Calling a Celery task, with `subscribe.delay(email)`.")
+        task = self.client.job(jobs.subscribe.delay("an@example.com").job_id)
+        self._follow(task, State.SUCCEEDED)
+        self._say(f"  {task.id}  subscribe ran as a job")
 
     def stay(self, address: str) -> None:
         flow.open_shop(self.client)

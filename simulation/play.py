@@ -43,7 +43,8 @@ class Outcome:
 
 
 def play(story, socket):
-    """Call it once, in a process of its own."""
+    """Call it in a forked process that collects no garbage."""
+    kernel.reset(story.seed)
     return World(story, socket).play()
 
 
@@ -83,6 +84,7 @@ class World:
             self.outcome.detail = traceback.format_exc(limit=-8)
         self.outcome.trace.append(f"checksum of all requests: {self.network.checksum:08x}")
         self.outcome.calls = self.network.calls
+        self.redis.close()
         return self.outcome
 
     def _direct(self):
@@ -247,8 +249,9 @@ class World:
         self.outcome.reached.add((kind, name))
 
     def _check_pace(self, _):
-        if (calls := self.network.calls).total() > _MOST_CALLS:
-            self.expect(False, "Nothing calls Redis in a tight loop", calls.most_common(3))
+        if self.network.total_calls > _MOST_CALLS:
+            commonest = self.network.calls.most_common(3)
+            self.expect(False, "Nothing calls Redis in a tight loop", commonest)
 
     def expect(self, holds, rule, detail):
         """Ends the story at once if the rule is broken."""

@@ -38,6 +38,21 @@ def test_a_seed_gives_the_same_trace_in_another_process_on_another_server():
     assert first == second
 
 
+def test_a_story_goes_the_same_way_after_others_as_alone():
+    traits = ("partitions", "transaction", "schedule", "stalled", "small pages")
+    program = f"""
+from simulation.runner import open_runner
+from simulation.story import Author
+
+stories = [Author(1, always={traits}).write(), Author(2, never={traits}).write()]
+with open_runner(1) as runner:
+    traces = [outcome.trace for _, outcome in runner.play_all(stories * 2)]
+    assert traces == [runner.play(story).trace for story in stories] * 2
+    assert all("starts try 1" in str(trace) for trace in traces)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], check=True)
+
+
 def test_it_finds_a_planted_fault():
     played = simulate("--planted", "lost-claims-kept", "--seeds", 60)
     assert "No job waits for ever" in played.stdout, played.stdout + played.stderr

@@ -2,6 +2,8 @@
 
 import sqlite3
 from contextlib import suppress
+from functools import partial
+from itertools import count
 
 import sqlalchemy as sa
 import sqlalchemy.dialects.sqlite  # Once, and not in each story.
@@ -13,7 +15,7 @@ from simulation.feature import Feature
 from simulation.features.dispatching import accept, arguments_of
 from simulation.world.kernel import kernel
 
-_IN_MEMORY = "file:app?mode=memory&cache=shared"
+_database_numbers = count()
 
 
 class Transactions(Feature):
@@ -36,8 +38,10 @@ class Transactions(Feature):
 
     def prepare(self):
         if any(step["do"] == "transaction" for step in self.world.story.steps):
-            self._database = _connect()  # It lasts for as long as a connection to it does.
-            self._engine = sa.create_engine("sqlite:///app", creator=_connect, max_overflow=-1)
+            name = f"file:app{next(_database_numbers)}?mode=memory&cache=shared"
+            connect = partial(sqlite3.connect, name, uri=True)
+            self._database = connect()  # It lasts for as long as a connection to it does.
+            self._engine = sa.create_engine("sqlite:///app", creator=connect, max_overflow=-1)
             self._table = use_outbox(self._engine, sa.MetaData())
             self._table.create(self._engine)
 
@@ -99,7 +103,3 @@ class Transactions(Feature):
     def excuses(self, job):
         """Its producer has died before it could learn which job stands for it."""
         return job in self._committed and job.id is None and bool(job.options.get("unique"))
-
-
-def _connect():
-    return sqlite3.connect(_IN_MEMORY, uri=True)

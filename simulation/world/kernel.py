@@ -44,7 +44,7 @@ class Process:
     died_at: float = math.inf
     confirmed_at: float = 0
     """When it sent the latest call that has been answered."""
-    pid: int = field(default_factory=count(1000).__next__)
+    pid: int = field(default_factory=lambda: next(kernel.pids))
 
     @property
     def is_alive(self):
@@ -91,9 +91,14 @@ class Thread:
 
 class Kernel:
     def __init__(self):
-        self.now = 0.0
-        self.chance = Random(0)
         self.main = getcurrent()
+        self.reset(0)
+
+    def reset(self, seed):
+        """The threads of the last story never run again."""
+        self.now = 0.0
+        self.chance = Random(f"threads {seed}")
+        self.pids = count(1000)
         self.thread = None
         self._process = None
         self._agenda = []
@@ -133,18 +138,27 @@ class Kernel:
 
     def wait(self, seconds=None):
         """Until `wake`, or for so long."""
-        thread, loop = self.thread, asyncio._get_running_loop()
-        if seconds is not None and seconds < math.inf:
-            self._plan(thread, self.now + max(0, seconds) + self._wake_up())
-        asyncio._set_running_loop(None)
-        self.main.switch()
-        asyncio._set_running_loop(loop)
+        thread = self.thread
+        at = (
+            math.inf
+            if seconds in (None, math.inf)
+            else self.now + max(0, seconds) + self._wake_up()
+        )
+        if self._would_be_next(thread, at):
+            self.now = at
+            thread.wait_number += 1
+        else:
+            if at < math.inf:
+                self._plan(thread, at)
+            loop = asyncio._get_running_loop()
+            asyncio._set_running_loop(None)
+            self.main.switch()
+            asyncio._set_running_loop(loop)
         if exception := thread.exception:
             thread.exception = None
             raise exception
 
-    def sleep(self, seconds):
-        self.wait(seconds)
+    sleep = wait
 
     def compute(self, seconds):
         thread = self.thread
@@ -170,6 +184,11 @@ class Kernel:
         if process is self.thread.process:
             self.wait()
 
+    def _would_be_next(self, thread, at):
+        """It can then go on without a switch, as after most calls to Redis."""
+        process, agenda = thread.process, self._agenda
+        return agenda and process.host.frozen_until <= at < agenda[0][0] and process.is_alive
+
     def _wake_up(self):
         return self.chance.random() * _LONGEST_WAKE_UP
 
@@ -178,4 +197,4 @@ class Kernel:
 
 
 kernel = Kernel()
-"""There is one, since each story is played in a process of its own."""
+"""There is one, since a process plays one story at a time."""

@@ -4,7 +4,7 @@ import copy
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 from zlib import crc32
 
@@ -77,7 +77,7 @@ class Network:
         self.taps = []
         """Each is given the arguments of every call."""
         self.late_copies = 0
-        self.calls = Counter()
+        self.calls, self.total_calls = Counter(), 0
         self.checksum = 0
         """Of all that has been sent, which shows whether a replay is exact."""
         self._calling = []
@@ -119,9 +119,7 @@ class Network:
 
     def run(self, link, script, keys, arguments, durable, options):
         """Runs a script at the moment when its request arrives."""
-        self.calls[script.name] += 1
-        for tap in self.taps:
-            tap([*arguments, *(part for command in options.get("before", ()) for part in command)])
+        self._tap(script.name, [*arguments, *chain(*options.get("before", ()))])
         for argument in arguments:
             self.checksum = crc32(argument, self.checksum)
         blocked = {
@@ -140,10 +138,14 @@ class Network:
         return reply
 
     def call(self, *command):
-        self.calls[command[0]] += 1
-        for tap in self.taps:
-            tap(command)
+        self._tap(command[0], command)
         return self.redis.call(*command)
+
+    def _tap(self, name, arguments):
+        self.calls[name] += 1
+        self.total_calls += 1
+        for tap in self.taps:
+            tap(arguments)
 
     def pop_blocking(self, link, keys, seconds):
         """BZPOPMIN, which must block in simulated time."""
@@ -158,10 +160,19 @@ class Network:
     def _block(self, link, command, probe, seconds):
         """`probe` is a command that tells whether `command` would now find something."""
         deadline, waiters = kernel.now + seconds, Waiters()
-        while not (reply := self.send(link, partial(self.call, *command))):
+        requests_by_then = 0
+
+        def ask():
+            nonlocal requests_by_then
+            reply = self.call(*command)
+            requests_by_then = self.redis.requests
+            return reply
+
+        while not (reply := self.send(link, ask)):
             self._blocked[kernel.thread] = link.prefix, probe
             # What was written while the empty reply was on its way has woken nobody.
-            is_woken = self.redis.call(*probe) or waiters.wait_for(
+            is_there = self.redis.requests > requests_by_then and self.redis.call(*probe)
+            is_woken = is_there or waiters.wait_for(
                 lambda: kernel.thread not in self._blocked, deadline - kernel.now
             )
             self._blocked.pop(kernel.thread, None)

@@ -44,15 +44,16 @@ def with_sets_in_order(lua):
     return _READS_A_SET.sub(_READ_IN_ORDER, lua)
 
 
-class _Wire:
+class Wire:
     """What a `Script` needs of a connection. The product's own took a seventh of a story's time."""
 
     has_functions = True
 
-    def __init__(self, path):
+    def __init__(self, path, encoding=None):
+        self.requests = 0
         self.probes, self.probed = (), []
         """Commands that follow each request in the same write, and their latest replies."""
-        self._url, self._reader = parse_url(f"unix://{path}"), hiredis.Reader()
+        self._url, self._reader = parse_url(f"unix://{path}"), hiredis.Reader(encoding=encoding)
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.connect(path)
 
@@ -60,31 +61,45 @@ class _Wire:
         return self.ask(command)
 
     def ask(self, command, timeout=None, before=()):
-        commands = (*before, command, *self.probes)
-        self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))
-        replies = [self._receive() for _ in commands]
+        replies = self.ask_all((*before, command, *self.probes))
         self.probed = replies[len(before) + 1 :]
+        return replies[len(before)]
+
+    def ask_all(self, commands):
+        self.requests += 1
+        self._socket.sendall(b"".join(map(hiredis.pack_command, commands)))
+        replies, reader = [], self._reader
+        while len(replies) < len(commands):
+            if not (received := self._socket.recv(65536)):
+                raise ConnectionError("The simulation's Redis has hung up.")
+            reader.feed(received)
+            while (reply := reader.gets()) is not False:
+                replies.append(reply)
         for reply in replies:
             if isinstance(reply, hiredis.ReplyError):
                 raise explain(str(reply), self._url, self._url.addresses[0])
-        return replies[len(before)]
+        return replies
 
-    def _receive(self):
-        while (reply := self._reader.gets()) is False:
-            if not (received := self._socket.recv(65536)):
-                raise ConnectionError("The simulation's Redis has hung up.")
-            self._reader.feed(received)
-        return reply
+    def close(self):
+        self._socket.close()
 
 
 class Redis:
     def __init__(self, path, budget=None):
         """`budget` is how many items a script may move beyond what it was asked for."""
         self.path = path
-        self._wire = _Wire(path)
+        self._wire = Wire(path)
         self._budget = b'"budget":%d,' % budget if budget else b""
         self._expired_at = 0.0
         self._wire.call("FLUSHALL")
+
+    @property
+    def requests(self):
+        """While this stays the same, nothing is written."""
+        return self._wire.requests
+
+    def close(self):
+        self._wire.close()
 
     def run(self, script, keys, arguments, probes, before=()):
         """Returns the script's reply, and those to the commands `probes` just after it."""
@@ -131,10 +146,8 @@ class Redis:
         return self.call("EVAL", _DUMP, 0, prefix)
 
     def restore(self, prefix, dump):
-        for key in self.call("KEYS", prefix + "*"):
-            self.call("DEL", key)
-        for key, expires_at, value in dump:
-            self.call("RESTORE", key, expires_at, value, "ABSTTL")
+        deletions = [("DEL", key) for key in self.call("KEYS", prefix + "*")]
+        self._wire.ask_all(deletions + [("RESTORE", *entry, "ABSTTL") for entry in dump])
 
     def _time(self):
         seconds, microseconds = divmod(int(kernel.monotonic() * 1e6), 10**6)

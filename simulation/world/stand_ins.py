@@ -1,6 +1,6 @@
 """Puts the simulation's time, chance, threads and link in the place of the real ones.
 
-Nothing is ever put back: `install` is called in a process that plays one story and ends.
+They are never put back: `install` is called in a process that does nothing but play stories.
 """
 
 import importlib
@@ -11,8 +11,9 @@ import socket
 import sys
 import threading
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from queue import SimpleQueue
 from random import Random
 from types import SimpleNamespace
 
@@ -28,6 +29,7 @@ from jobqueue.worker.loop import child
 from jobqueue.worker.protocol.launch import PROTOCOL
 from simulation.world import network, threads
 from simulation.world.kernel import Thread, kernel
+from simulation.world.module_state import ModuleState
 from simulation.world.redis import with_sets_in_order
 
 _NOT_SIMULATED = ("cli", "dashboard", "demo", "testing", "contrib", "migrate")
@@ -36,7 +38,7 @@ _IMPORTED_ON_DEMAND = (
     "cryptography.hazmat.primitives.kdf.hkdf",
 )
 _TALKS_TO_THE_REAL_REDIS = "jobqueue.engine.connection"
-_REPLACED = (Link, os, socket, time.monotonic, time.perf_counter, queue.SimpleQueue)
+_REPLACED = (Link, os, socket, time.monotonic, time.perf_counter, SimpleQueue)
 _ABOUT_THE_REAL_PROCESS = ("chdir", "close", "register_at_fork", "set_inheritable", "setsid")
 _FEWER_SERIALS = "SERIALS_PER_BLOCK = 10000", "SERIALS_PER_BLOCK = 3"
 _WATCHDOG_TICK = 0.25
@@ -62,11 +64,15 @@ def prepare():
     scripts._read = lambda module: with_sets_in_order(read(module)).replace(*_FEWER_SERIALS)
     for path in package.glob("*/lua/scripts/*.lua"):
         if not path.is_relative_to(package / "migrate"):
+            scripts._FUNCTION_FLAGS.setdefault(path.stem, ())  # A function costs Redis far less.
             scripts.load(path.stem).name = path.stem
 
 
+_first_state = cache(ModuleState)
+
+
 def install(the_network, seed):
-    kernel.chance.seed(f"threads {seed}")
+    _first_state().restore()
     clock.monotonic, clock.time, clock.sleep = kernel.monotonic, kernel.time, kernel.sleep
     clock.random, clock.random_bytes = Random(f"product {seed}"), _random_bytes
     unneeded = dict.fromkeys(_ABOUT_THE_REAL_PROCESS, _do_nothing)
@@ -76,7 +82,7 @@ def install(the_network, seed):
         socket: _like(socket, gethostname=_host_name, socket=_do_nothing),
         time.monotonic: kernel.monotonic,
         time.perf_counter: kernel.monotonic,
-        queue.SimpleQueue: threads.SimpleQueue,
+        SimpleQueue: threads.SimpleQueue,
     }
     for module, attribute, real in _uses:
         setattr(module, attribute, stand_ins[real])

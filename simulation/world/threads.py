@@ -39,9 +39,10 @@ class Lock:
         self._is_free, self._waiters = True, Waiters()
 
     def acquire(self, blocking=True, timeout=-1):
-        timeout = 0 if not blocking else None if timeout < 0 else timeout
-        if not (self._is_free or self._waiters.wait_for(lambda: self._is_free, timeout)):
-            return False
+        if not self._is_free:
+            timeout = 0 if not blocking else None if timeout < 0 else timeout
+            if not self._waiters.wait_for(lambda: self._is_free, timeout):
+                return False
         self._is_free = False
         return True
 

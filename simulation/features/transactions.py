@@ -90,7 +90,8 @@ class Transactions(Feature):
     def is_busy(self):
         if self._engine is None:
             return False
-        if self._database.execute(f"SELECT count(*) FROM {self._table.name}").fetchone()[0]:
+        rows = f"SELECT count(*) FROM {self._table.name} WHERE LENGTH(envelopes) > 0"
+        if self._database.execute(rows).fetchone()[0]:
             self.world.reach("state", "pending")
             return True
         return False

@@ -172,6 +172,23 @@ def test_behind_a_breaker_an_outage_fails_none_of_a_group(fleet, gathered):
     assert errors(fleet) == {}
 
 
+@pytest.mark.parametrize(
+    ("outcomes", "state"),
+    [
+        ([OSError(), 1, 1], "closed"),
+        ([1, OSError(), OSError()], "open"),
+        ([jobqueue.Skip(), jobqueue.Skip(), OSError()], "open"),
+    ],
+)
+def test_a_breaker_judges_a_call_by_most_of_its_jobs(fleet, gathered, outcomes, state):
+    kind = gathered(answer=lambda jobs: outcomes, guards=[CircuitBreaker("api", window=1)])
+    dispatch_many(kind(n=n) for n in range(3))
+    fleet.run(0.5)
+
+    assert fleet.guard("breaker").state == state
+    assert state == "open" or fleet.guard("breaker").detail == "0 of the last 1 calls failed"
+
+
 def test_a_cancelled_or_expired_job_leaves_its_group(fleet, gathered, calls):
     kind = gathered(5)
     first = kind(n=0).dispatch()

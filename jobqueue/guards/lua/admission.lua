@@ -64,13 +64,11 @@ end
 -- `verdict` says what the run showed of the service: 'success', 'failure', or nothing. With
 -- 'unstarted' there was no run, and even a rate limit gets its room back.
 function admission.free(job, verdict)
+  if job.gather and job.gather.lead then require('gathering.verdicts').add(job, verdict) end
   for name, taken in pairs(job.guards) do
     local guard = guards.get(name)
     if guard then guards.kind_of(name).release(guard, job, verdict, taken) end
   end
-  -- All of a group have failed, though a breaker has heard only of the first.
-  local has_shared_call = job.gather and job.gather.lead
-  if has_shared_call and verdict == 'failure' then job.failed_call_at = job.since end
   if job.costs then job.costs = nil end
   job.guards = nil
 end

@@ -13,6 +13,7 @@ local visits = {}
 -- The function that visits a kind, and whether that kind has timers.
 local function owner_of(kind)
   if kind == 'lines' then return require('ready.lines').save, false end
+  if kind == 'call' then return require('gathering.verdicts').visit, false end
   if kind == 'parked' then return require('guards.parked').visit, true end
   if kind == 'delayed' then return require('core.deadlines').visit, true end
   if kind == 'flow' then return require('workflows.progress').visit, true end

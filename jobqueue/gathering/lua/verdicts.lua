@@ -1,0 +1,45 @@
+-- What a gathered call shows a breaker of its service. It counts as one call, which has failed if
+-- more of its jobs have failed than succeeded.
+--
+-- One of the jobs has taken the breakers' room for all. They are settled one by one, so the
+-- breakers hear of them at a visit to `call:LEAD`, once the last has been.
+
+local call = require('base.call')
+local guards = require('guards.guards')
+local visits = require('base.visits')
+
+local verdicts = {}
+
+-- Counts the job's verdict, and takes its breakers out of its `guards`.
+function verdicts.add(job, verdict)
+  local name, calls = 'call:' .. job.gather.lead, call.memory.shared_calls
+  local shared = calls[name] or {success = 0, failure = 0, breakers = {}}
+  calls[name] = shared
+  visits.touch(name)
+  if verdict ~= 'unstarted' then shared.has_started = true end
+  if shared[verdict] then shared[verdict] = shared[verdict] + 1 end
+  if verdict == 'failure' then job.failed_call_at = job.since end
+  for id, began in pairs(job.guards) do
+    if string.find(id, '^breaker:') then
+      shared.breakers[id], job.guards[id] = began, nil
+      shared.job = {id = job.id, tries_left = job.tries_left}
+    end
+  end
+end
+
+local function verdict_of(shared)
+  if shared.failure > shared.success then return 'failure' end
+  if shared.success > 0 then return 'success' end
+  return not shared.has_started and 'unstarted' or nil
+end
+
+function verdicts.visit(name)
+  local shared = call.memory.shared_calls[name]
+  call.memory.shared_calls[name] = nil
+  for id, began in pairs(shared.breakers) do
+    local guard = guards.get(id)
+    if guard then guards.kind_of(id).release(guard, shared.job, verdict_of(shared), began) end
+  end
+end
+
+return verdicts

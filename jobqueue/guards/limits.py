@@ -62,13 +62,16 @@ def published(store: Store) -> dict[str, Request]:
 
 def listed(store: Store, declared: Declared) -> Iterator[Limit]:
     """Those of the code, and then those that are set for other names."""
-    home, templates = store.every()[0], sorted(filter(_ID.fullmatch, declared))
-    stored = home.call("HMGET", home.keys["limits"], *templates) if templates else []
-    for template, value in zip(templates, stored, strict=True):
-        yield _limit(template, loads(value) if value else None, declared)
+    home, by_stored_id = store.every()[0], dict[str, Request]()
+    for template in sorted(filter(_ID.fullmatch, declared)):
+        ids = _stored_ids(_Target(template, template), declared)
+        by_stored_id |= dict.fromkeys(ids, declared[template])
+        stored = next(filter(None, home.call("HMGET", home.keys["limits"], *ids)), None)
+        yield _limit(template, loads(stored) if stored else None, declared[template])
     for field, value in scan(home, "limits"):
-        if field.decode() not in declared:
-            yield _limit(field.decode(), loads(value), declared)
+        if field.decode() not in by_stored_id:
+            limit = loads(value)
+            yield _limit(field.decode(), limit, by_stored_id.get(limit["template"], {}))
 
 
 def set_limit(store: Store, declared: Declared, name: str, value: str | int | Rate) -> Limit:
@@ -87,17 +90,20 @@ def set_limit(store: Store, declared: Declared, name: str, value: str | int | Ra
     limit["template"] = template
     log = f"The limit {_parts(id)[1]} was set to {describe(limit)}"
     operating.control(store, "limit", id, log, limit=limit)
-    return _limit(id, limit, declared)
+    for former in _stored_ids(targets[0], declared)[1:]:
+        operating.control(store, "limit", former)
+    return _limit(id, limit, declared[template])
 
 
 def reset_limit(store: Store, declared: Declared, name: str) -> bool:
     try:
-        if _reset(store, [target.id for target in _targets(declared, name)]):
+        targets = _targets(declared, name)
+        if _reset(store, [id for target in targets for id in _stored_ids(target, declared)]):
             return True
         unknown = None
     except NotFound as error:
         unknown = error
-    # Its guard may have left the code, or have another period by now.
+    # Its guard may have left the code.
     ids = (field.decode() for field, _ in scan(store.every()[0], "limits"))
     was_set = _reset(store, [id for id in ids if _parts(id)[1] == name.strip()])
     if unknown and not was_set:
@@ -110,15 +116,22 @@ def _reset(store: Store, ids: Iterable[str]) -> bool:
     return sum(operating.control(store, "limit", id, log) for id, log in logs.items()) > 0
 
 
+def _stored_ids(target: _Target, declared: Declared) -> list[str]:
+    """Its own id, and those that it had before its period changed. See lua/periods.lua."""
+    kind, name, _ = _parts(target.id)
+    endings = declared[target.template].get("formerly", ())
+    return [target.id, *(f"{kind}:{name}{ending}" for ending in endings)]
+
+
 def _parts(id: str) -> tuple[Kind, str, str]:
     """Its kind, its name, and what tells apart the rate limits of one name."""
     groups = cast(re.Match[str], _ID.fullmatch(id)).groups()
     return cast(tuple[Kind, str, str], groups[:3] if groups[0] else groups[3:])
 
 
-def _limit(id: str, set_to: Request | None, declared: Declared) -> Limit:
+def _limit(id: str, set_to: Request | None, declaration: Request) -> Limit:
     kind, name, _ = _parts(id)
-    settings = declared.get(set_to["template"] if set_to else id, {}).get("settings")
+    settings = declaration.get("settings")
     in_code = describe(settings) if settings else None
     value = describe(set_to) if set_to else in_code or "varies by class"
     return Limit(kind, name, value, in_code, is_set=set_to is not None)

@@ -84,25 +84,28 @@ def _copy_settings(namespace: Namespace, numbers: range) -> None:
     """
     copied = None
     while (settings := _settings_of(namespace)) != copied:
-        paused, limits = copied = settings
+        paused, hashes = copied = settings
         for partition in map(namespace.partition, numbers):
-            own_paused, own_limits = _settings_of(partition)
+            own_paused, own_hashes = _settings_of(partition)
             keys = partition.keys
             commands: list[tuple[str | bytes, ...]] = [
                 *(("SREM", keys["paused"], queue) for queue in own_paused - paused),
                 *(("SADD", keys["paused"], queue) for queue in paused - own_paused),
-                *(("HDEL", keys["limits"], id) for id in own_limits.keys() - limits.keys()),
-                *(("HSET", keys["limits"], *new) for new in limits.items() - own_limits.items()),
             ]
+            for name, wanted in hashes.items():
+                own = own_hashes[name]
+                commands += [("HDEL", keys[name], field) for field in own.keys() - wanted.keys()]
+                commands += [("HSET", keys[name], *new) for new in wanted.items() - own.items()]
             for start in range(0, len(commands), _PAGE):
                 partition.link.pipeline(commands[start : start + _PAGE])
             partition.copy_encrypted_since(namespace)
 
 
-def _settings_of(partition: Partition) -> tuple[set[bytes], dict[bytes, bytes]]:
-    """The paused queues, and the limits that operators have set."""
+def _settings_of(partition: Partition) -> tuple[set[bytes], dict[str, dict[bytes, bytes]]]:
+    """The paused queues; and the limits that operators have set, with the guards that they fit."""
     paused = set(partition.call("SMEMBERS", partition.keys["paused"]))
-    return paused, dict(scan(partition, "limits", page_size=_PAGE))
+    hashes = ("limits", "guard_settings")
+    return paused, {name: dict(scan(partition, name, page_size=_PAGE)) for name in hashes}
 
 
 def _check(namespace: Namespace, plan: Layout) -> None:

@@ -88,3 +88,27 @@ def test_a_limit_whose_guard_has_left_the_code_is_listed_and_can_be_reset(fleet)
     assert listed(fleet) == [("api", "9/s", None, True)]
     assert fleet.client.reset_limit("api")
     assert listed(fleet) == []
+
+
+def test_a_limit_that_is_set_outlasts_changes_of_its_period_until_it_is_reset(fleet):
+    other = RateLimit("api:{tenant}", "50/s", burst=50)
+    guarded(RateLimit("api:{tenant}", "1/m"), other)
+    fleet.run(0)
+    fleet.client.set_limit("api:1", "600/m")
+    fleet.client.set_limit("api:{tenant}", "120/m")
+    for rate in ("1/h", "1/d"):
+        kind = guarded(RateLimit("api:{tenant}", rate), other)
+        fleet.run(0)
+    dispatch_many(kind(tenant=tenant) for tenant in (1, 2) for _ in range(40))
+    fleet.run(1.95)
+
+    assert [len(fleet.times(tenant=tenant)) for tenant in (1, 2)] == [20, 4]
+    assert listed(fleet) == [
+        ("api:{tenant}", "50/s", "50/s", False),
+        ("api:{tenant}", "120/m", "1/d", True),
+        ("api:1", "600/m", "1/d", True),
+    ]
+    fleet.client.set_limit("api:1", "5/d")
+    assert listed(fleet)[2:] == [("api:1", "5/d", "1/d", True)]
+    assert fleet.client.reset_limit("api:{tenant}") and fleet.client.reset_limit("api:1")
+    assert not any(is_set for *_, is_set in listed(fleet))

@@ -59,6 +59,21 @@ local function create(spec)
   return {id = spec.id, spec = spec, used_at = call.now, parked = parked, trouble = trouble}
 end
 
+-- What an operator has set for its name, or else for its template. See also periods.lua.
+local function override_of(guard)
+  local ids = {}
+  for _, id in ipairs({guard.id, guard.spec.template or guard.id}) do
+    ids[#ids + 1] = id
+    for _, ending in ipairs(guards.published_for(guard.spec).formerly or {}) do
+      ids[#ids + 1] = string.gsub(id, ' per %S+$', ending)
+    end
+  end
+  for _, limit in ipairs(redis.call('HMGET', keys.limits, unpack(ids))) do
+    if limit then return cjson.decode(limit) end
+  end
+  return nil
+end
+
 -- Loads a guard, or creates it if there is a `spec`. It is visited and saved before the call ends.
 function guards.get(name, spec)
   local loaded = call.memory.guards
@@ -67,8 +82,7 @@ function guards.get(name, spec)
     if not (guard or spec) then return nil end
     guard = guard or create(spec)
     guards.set_spec(guard, guard.spec)
-    local set = redis.call('HMGET', keys.limits, name, guard.spec.template or name)
-    guard.override = (set[1] or set[2]) and cjson.decode(set[1] or set[2]) or nil
+    guard.override = override_of(guard)
     loaded[name] = guard
   end
   visits.touch(name)

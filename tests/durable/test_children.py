@@ -3,7 +3,8 @@
 import pytest
 from pydantic import BaseModel
 
-from jobqueue import Job, JobFailed, batch, chain, context
+from jobqueue import Job, JobFailed, batch, chain, context, task
+from jobqueue.durable import mailbox
 from jobqueue.partitions import growing
 from tests.durable.test_waits import Does, DoesAsync, deploy
 from tests.partitions.conftest import leftovers
@@ -162,6 +163,64 @@ def test_a_ref_whose_job_has_ended_gives_its_kept_result_or_an_error(client, dra
         drain(allow_failures=True)
         errors.append(str(client.show(parent.id).error))
     assert errors[0] == "None" and "keep_result" in errors[1] and "page 3 is torn" in errors[2]
+
+
+class Maybe(Job):
+    def handle(self) -> int | None:
+        return 1
+
+
+class Untyped(Job):
+    def handle(self):
+        return 1
+
+
+class Mute(Job):
+    def handle(self) -> None: ...
+
+
+@task
+def mute() -> None: ...
+
+
+@pytest.mark.parametrize(
+    ("child", "told"),
+    [
+        (Maybe, "keep_result"),
+        (Untyped, "keep_result"),
+        (lambda: batch([Maybe()]), "results=True"),
+        (Mute, None),
+        (mute.job, None),
+    ],
+)
+def test_a_result_that_was_not_kept_is_never_taken_for_none(client, drain, child, told):
+    given = child().dispatch()
+    drain()
+    deploy(lambda attempt: repr(attempt.run("it", given)))
+    parent = Does().dispatch()
+    drain(allow_failures=True)
+    assert told in client.show(parent.id).error.message if told else parent.result() == "None"
+
+
+class Large(Job):
+    size: int
+
+    def handle(self) -> str:
+        return "x" * self.size
+
+
+@pytest.mark.parametrize(("waiters", "size", "at_once"), [(130, 1, 100), (8, 200_000, 6)])
+def test_an_end_tells_only_some_waiters_at_once_and_errands_the_rest(
+    client, drain, monkeypatch, waiters, size, at_once
+):
+    by_errand, deliver = [], mailbox.deliver
+    monkeypatch.setattr(mailbox, "deliver", lambda *a: by_errand.append(a[1]) or deliver(*a))
+    given = Large(size=size).dispatch(delay="1h")
+    deploy(lambda attempt: len(attempt.run("it", given)))
+    parents = [Does().dispatch(queue=f"q{n % 2}") for n in range(waiters)]
+    drain()
+    assert [parent.result() for parent in parents] == [size] * waiters
+    assert len(by_errand) == waiters - at_once
 
 
 class InOrder(Does):

@@ -13,6 +13,9 @@ local records = require('base.records')
 local roster = require('workflows.roster')
 
 local MOST_WAITS_READ = 50
+-- An outcome goes to so many waiters at once, with so many bytes of results. Errands tell the rest.
+local MOST_TOLD, MOST_BYTES_TOLD = 100, 1024 * 1024
+local WAITERS_PER_ERRAND = 500
 
 local children = {}
 
@@ -46,6 +49,22 @@ local function culprit(id)
   return culprit(roster.member_ids(flow, position, position)[1])
 end
 
+-- An errand goes in its waiters' own queue, which is sure to have a worker.
+local function tell_by_errands(waiters, first, signal)
+  local lists, filling = {}, {}
+  for i = first, #waiters do
+    local queue = waiters[i].queue
+    if not filling[queue] or #filling[queue] == WAITERS_PER_ERRAND then
+      filling[queue] = {}
+      lists[#lists + 1] = filling[queue]
+    end
+    table.insert(filling[queue], waiters[i])
+  end
+  for _, list in ipairs(lists) do
+    mailbox.send_errand(list[1].queue, list[1].id, {signal = signal, waiters = list})
+  end
+end
+
 -- `state` is 'succeeded', 'failed' or 'cancelled'.
 function children.tell(child, state, waiters)
   local outcome, result = {state = state, child = child.id, at = call.now}, nil
@@ -56,9 +75,13 @@ function children.tell(child, state, waiters)
     result = redis.call('HGET', notes.key_of(child.id), 'result')
       or require('core.activity').name_of(child)
   end
-  for _, waiter in ipairs(waiters or child.waiters) do
+  waiters = waiters or child.waiters
+  local told = math.min(#waiters, MOST_TOLD, math.ceil(MOST_BYTES_TOLD / #(result or ' ')))
+  for i = 1, told do
+    local waiter = waiters[i]
     mailbox.post(waiter.id, waiter.queue, {key = waiter.key, outcome = outcome, value = result})
   end
+  tell_by_errands(waiters, told + 1, {outcome = outcome, value = result})
 end
 
 -- Lets go of the workflows that a job has waited for. Returns whether that was all of them.

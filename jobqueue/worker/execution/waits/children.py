@@ -5,8 +5,8 @@ finds the child, wherever a crash has come.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
+from types import NoneType
 from typing import Any, cast
 
 from pydantic import ValidationError
@@ -25,11 +25,13 @@ from jobqueue.engine.store import Request, Store
 from jobqueue.engine.transitions import operating
 from jobqueue.engine.transitions.messages import Note
 from jobqueue.history import history_queries
+from jobqueue.jobs.definition import registry
 from jobqueue.jobs.job import Job
 from jobqueue.model import clock
 from jobqueue.model.errors import ChildFailed, ConfigError, HandedBack, Unavailable
 from jobqueue.model.records import State
 from jobqueue.model.signals import Fail
+from jobqueue.payload.codec import return_type
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.execution.waits.waiting import Waits
 
@@ -144,19 +146,17 @@ class Children:
         mailbox.deliver_outcome(self._store, self._run.job_id, wait, outcome, result or b"")
 
     def _result(self, wait: Wait, signal: Signal, id: str) -> Any:
-        result = None
         try:
             if wait.kind == "job":
-                name, _, data = self._waits.box.result(signal).partition(b"\n")
-                result = load_result(b"%s\n%s" % (name, data or b'{"value":null}'))
+                result = _job_result(self._waits.box.result(signal))
             else:
-                with suppress(ConfigError):  # It was given as a ref, and keeps no results.
-                    result = WorkflowReader(self._store, id, ask=self._ask).previous()
+                result = WorkflowReader(self._store, id, ask=self._ask).previous()
+        except ConfigError as error:
+            raise Fail(f"{wait.name!r} has succeeded, but has no result to give. {error}") from None
         except ValidationError as error:
             raise Fail(
                 f"The result of {wait.name!r} does not fit its type ({signalling.misfit(error)}). "
-                "If its class has changed, let it read the old result. If it had started before "
-                'run() got its ref, its class needs an option such as keep_result = "1h".'
+                "If its class has changed, let it read the old result."
             ) from None
         self._run.journal().received.append(result)
         return result
@@ -179,3 +179,17 @@ class Children:
             if blocked:
                 return False
         return True
+
+
+def _job_result(sent: bytes) -> Any:
+    """A job that started before anyone waited for it has sent only the name of its class."""
+    if b"\n" in sent:
+        return load_result(sent)
+    if definition := registry.get(sent.decode()):
+        cls = definition.job_class
+        if return_type(cls.handle_many if definition.gather else cls.handle) is NoneType:
+            return None
+    raise ConfigError(
+        f"{sent.decode()} had started before run() came to wait for it. Give it an option such as "
+        'keep_result = "1h", or declare with `-> None` that it returns nothing.'
+    )

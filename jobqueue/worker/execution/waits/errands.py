@@ -19,6 +19,10 @@ async def perform(holder: Holder, run: Run, _runner: Runner) -> None:
     try:
         if "parent" in errand:
             cancelling.let_children_go(holder.store, id, cancel=errand["parent"] == "cancelled")
+        elif "waiters" in errand:
+            for waiter in errand["waiters"]:
+                own = {"key": waiter["key"], "once": run.job_id + waiter["key"]}
+                mailbox.deliver(holder.store, waiter["id"], errand["signal"] | own)
         else:
             is_there = mailbox.deliver(holder.store, id, errand["signal"] | {"once": run.job_id})
             if not is_there and "outcome" not in errand["signal"]:

@@ -8,8 +8,7 @@
 Workers may do this at the same moment. One whose reading is outdated starts again.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobqueue.engine.queries import fleet_queries
@@ -34,6 +33,7 @@ class Reconciler:
     ) -> None:
         self._store, self._max_payload, self._app, self._worker = store, max_payload, app, worker
         self.declared = {each.listed_as(store): each for each in declarations}
+        self._fingerprints = {each.digest: each.fingerprints(store) for each in declarations}
         self._written: set[str] = set()
         self._last_seen: dict[str, Schedule] = {}
         """During a deploy, an old worker can remove the schedule of one that it has not yet heard
@@ -71,28 +71,33 @@ class Reconciler:
 
     def _pair(self, found: Mapping[str, Schedule]) -> dict[str, Schedule]:
         """By a declaration's name: the schedule of that name, or else one with the very same job
-        and timing, or else, for one without a name, one with its class and timing."""
+        and timing. If either has no name, one of its class will do, best with the same timing.
+        """
         pairs = {name: found[name] for name in self.declared if name in found}
-
-        def pair_by(
-            key: Callable[[Schedule], Hashable], keys: Callable[[Declaration], Iterable[Hashable]]
-        ) -> None:
-            paired = {schedule.name for schedule in pairs.values()}
-            free: dict[Hashable, list[Schedule]] = defaultdict(list)
-            for schedule in found.values():
-                if schedule.name not in paired:
-                    free[key(schedule)].append(schedule)
+        free = [schedule for schedule in found.values() if schedule.name not in pairs]
+        for fits in (self._is_identical, self._has_class_and_timing, self._has_class):
             for name, declaration in self.declared.items():
-                for candidates in (free[each] for each in keys(declaration)):
-                    if candidates and name not in pairs:
-                        pairs[name] = candidates.pop(0)
-
-        pair_by(lambda s: s.fingerprint, lambda d: d.fingerprints(self._store))
-        pair_by(
-            lambda s: s.name == s.fingerprint and (s.owner, s.job, s.timing),
-            lambda d: [] if d.name else [(self._app, job, d.timing) for job in _class_names(d)],
-        )
+                if name in pairs:
+                    continue
+                if match := next((each for each in free if fits(each, declaration)), None):
+                    pairs[name] = match
+                    free.remove(match)
         return pairs
+
+    def _is_identical(self, schedule: Schedule, declaration: Declaration) -> bool:
+        return schedule.fingerprint in self._fingerprints[declaration.digest]
+
+    def _has_class_and_timing(self, schedule: Schedule, declaration: Declaration) -> bool:
+        return schedule.timing == declaration.timing and self._has_class(schedule, declaration)
+
+    def _has_class(self, schedule: Schedule, declaration: Declaration) -> bool:
+        """Either side may be the newer one, which knows the class's former names."""
+        are_both_named = declaration.name and schedule.name != schedule.fingerprint
+        if schedule.owner != self._app or are_both_named:
+            return False
+        definition = declaration.job.__definition__
+        is_former = definition.name in schedule.aliases
+        return is_former or schedule.job in (definition.name, *definition.aliases)
 
     def _change(self, name: str, stored: Schedule | None, now: float) -> Change | None:
         declaration = self.declared[name]
@@ -105,19 +110,15 @@ class Reconciler:
         fields: dict[str, Any] = {
             "name": name,
             "job": job_name,
+            "aliases": list(declaration.job.__definition__.aliases),
             "queue": declaration.queue,
             "timing": timing,
             "owner": self._app,
             "worker": self._worker,
-            "fingerprint": declaration.fingerprints(self._store)[0],
+            "fingerprint": self._fingerprints[declaration.digest][0],
         }
         if_new = timetable.new_record(name, timing, now)
         if before := self._last_seen.get(name):
             if_new |= {"id": before.id, "next": before.next, "paused": before.paused}
         first = timetable.first_tick(timing, now)
         return Change(stored.name if stored else name, fields, job, first, if_new)
-
-
-def _class_names(declaration: Declaration) -> list[str]:
-    definition = declaration.job.__definition__
-    return [definition.name, *definition.aliases]

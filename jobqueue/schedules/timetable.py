@@ -1,6 +1,6 @@
 """The schedules as Redis keeps them: reading them, changing them, and taking those that are due."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +41,8 @@ class Schedule:
     """The worker that has declared it last."""
     fingerprint: str = ""
     """Of the declaration. It is also the name of one that was given none."""
+    aliases: Collection[str] = ()
+    """The former names of a declared job's class."""
 
     @classmethod
     def read(cls, stored: bytes) -> Self:

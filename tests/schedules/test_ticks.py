@@ -12,6 +12,7 @@ from jobqueue import ConfigError, Job, schedule
 from jobqueue.jobs import events
 from jobqueue.jobs.context import context
 from jobqueue.jobs.decoding import definition_for
+from jobqueue.jobs.definition import registry
 from jobqueue.schedules import timetable
 from jobqueue.schedules.declaring import declarations
 from jobqueue.schedules.scheduler import Scheduler
@@ -201,6 +202,27 @@ def test_a_schedule_that_is_given_a_name_stays_the_same_one(jobs):
     new = worker_with(jobs, "a", every="1h", name="named")
     assert [(s.name, s.next_at) for s in jobs.client.schedules()] == [("named", before.next_at)]
     assert tick(jobs, old, new) == ["a"]
+
+
+@pytest.mark.parametrize("change", ["timing", "timing and name", "class name"])
+def test_an_unnamed_schedule_that_changes_fires_once_while_old_workers_remain(
+    jobs, monkeypatch, change
+):
+    old = worker_with(jobs, "a")
+    if change == "class name":
+        declarations.clear()
+        monkeypatch.delitem(registry, Report.__definition__.name)
+        renamed = type("Summary", (Report,), {"job_aliases": [Report.__definition__.name]})
+        schedule(renamed(text="b"), every="1h")
+        (new := scheduler(jobs)).fire_due()
+    else:
+        new = worker_with(jobs, "b", cron="@hourly", name="report" if "name" in change else None)
+    for _ in range(2):
+        jobs.store.skew += 3601
+        for worker in (old, new, old):
+            worker.fire_due()
+            assert len(jobs.client.schedules()) == 1
+    assert len(jobs.dispatches) == 2
 
 
 def test_a_removed_schedule_fires_no_more_once_its_last_worker_has_gone(jobs):

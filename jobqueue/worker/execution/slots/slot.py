@@ -14,12 +14,12 @@ A job that is cancelled is stopped in the same way, with `JobCancelled`.
 import asyncio
 import math
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from inspect import isawaitable
 from types import CoroutineType, TracebackType
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from jobqueue.model import clock
 from jobqueue.model.errors import JobCancelled, JobTimeout
@@ -74,6 +74,7 @@ class Slot:
     # On the job's own thread
 
     def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        raised = None
         try:
             try:
                 self._start_clock(timeout, False)
@@ -87,12 +88,15 @@ class Slot:
         except BaseException as error:
             if self.interrupted_at is None:
                 raise
-            self._wind_up(error)
+            raised = error
         if self.interrupted_at is not None:
-            self._wind_up(None)
+            for pause in self._wind_up(raised):
+                clock.sleep(pause)
         return result
 
     async def acall(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        """It shares no `with` block with `call`: an interruption could land as that is left."""
+        raised = None
         try:
             try:
                 self._start_clock(timeout, True)
@@ -106,9 +110,11 @@ class Slot:
         except BaseException as error:
             if self.interrupted_at is None:
                 raise
-            await self._await_wind_up(error)
+            raised = error
         if self.interrupted_at is not None:
-            await self._await_wind_up(None)
+            for pause in self._wind_up(raised):
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(pause)
         return result
 
     def on_loop(self, awaitable: Awaitable[Any]) -> Any:
@@ -166,24 +172,15 @@ class Slot:
             self._is_targeted = False
         _landing_place()
 
-    def _wind_up(self, raised: BaseException | None) -> NoReturn:
+    def _wind_up(self, raised: BaseException | None) -> Iterator[float]:
+        """Ends an interrupted call. It yields pauses until what the job has started has ended too,
+        readies the slot for its next call, and raises the error that this one ends with.
+        """
         if self._is_forked_copy:
             end_copy(raised)
         release_lock_left_by(raised)
         while self.spawned and self.spawned.are_running():
-            clock.sleep(_POLL)
-        raise self._resume(raised) from None
-
-    async def _await_wind_up(self, raised: BaseException | None) -> NoReturn:
-        if self._is_forked_copy:
-            end_copy(raised)
-        while self.spawned and self.spawned.are_running():
-            with suppress(asyncio.CancelledError):
-                await asyncio.sleep(_POLL)
-        raise self._resume(raised) from None
-
-    def _resume(self, raised: BaseException | None) -> BaseException:
-        """Readies the slot for its next call, and returns the error that this one ends with."""
+            yield _POLL
         with self.lock:
             traceback = self._interrupted_in or traceback_of(raised)
             self.interrupted_at = self._blocked_at = self._interrupted_in = None
@@ -193,7 +190,7 @@ class Slot:
         for each in run.members or [run]:
             if each.waits_for_redis:
                 each.waits_for_redis.clear()  # The exception may have landed before a removal.
-        return self.error().with_traceback(traceback)
+        raise self.error().with_traceback(traceback) from None
 
     def error(self) -> BaseException:
         """What an interrupted call ends with."""

@@ -21,16 +21,6 @@ def test_the_first_seeds_keep_every_rule(start):
     assert "60 of 60 seeds keep every rule" in played.stdout, played.stdout + played.stderr
 
 
-def test_a_worker_catches_up_with_a_partition_that_was_out_of_reach():
-    played = simulate("--seed", 6041, "--no-shrink")
-    assert "is cut off" in played.stdout and "keeps every rule" in played.stdout, played.stdout
-
-
-def test_a_stall_goes_on_when_a_newer_job_gets_ahead_at_a_breaker():
-    played = simulate("--seed", 6306, "--no-shrink")
-    assert "has stalled" in played.stdout and "keeps every rule" in played.stdout, played.stdout
-
-
 def test_a_seed_gives_the_same_trace_in_another_process_on_another_server():
     traits = ("encryption", "partitions", "transaction", "workflow", "Concurrency", "kill", "audit")
     first, second = (simulate("--seed", 7, "--always", *traits).stdout for _ in range(2))

@@ -79,6 +79,19 @@ def test_probes_go_singly_on_a_growing_cooldown_and_spend_only_spare_tries(fleet
     assert max(job.attempts for job in jobs) == 1
 
 
+def test_the_longest_wait_goes_on_when_a_newer_job_with_more_tries_gets_ahead(fleet):
+    class Sturdy(Charge):
+        tries = 20
+
+    go_down()
+    dispatch_many([Charge(takes=0)] * 100)
+    fleet.run(100)
+    assert round(fleet.counts().oldest_wait) == 100
+    Sturdy().dispatch()
+    fleet.run(1)
+    assert round(fleet.counts().oldest_wait) == 101
+
+
 def test_no_second_probe_goes_out_while_one_is_running(fleet):
     go_down()
     dispatch_many([Charge()] * 10)

@@ -306,6 +306,31 @@ def test_a_call_whose_reply_was_lost_is_repeated_before_later_outcomes(project, 
     assert ref.status() is State.SUCCEEDED
 
 
+def test_a_worker_claims_nothing_from_a_partition_until_its_late_reports_are_sent(
+    project, app, monkeypatch
+):
+    """Each claim would bring another report, so it would stay behind for ever."""
+    project.client.set_partitions(2)
+    store_in(project.client.store.routes()[1], project.client, [app.Plain() for _ in range(3)])
+    holder = PartitionedHolder(project.client.store, new_id(), 15)
+    first, second = holder.exchange(Report(), 2).ids
+
+    exchange, wants = Holder.exchange, []
+
+    def fail_once(self, report, want):
+        if report.succeeded:
+            wants.append(want)
+            if len(wants) == 1:
+                raise Unavailable("the node is out of reach")
+        return exchange(self, report, want)
+
+    monkeypatch.setattr(Holder, "exchange", fail_once)
+    holder.exchange(Report(succeeded=[first]), 0)
+    holder.exchange(Report(succeeded=[second]), 0)
+    wait_until(lambda: holder.exchange(Report(), 1).ids)
+    assert wants == [0, 0, 1] and not holder.has_unsent_reports
+
+
 def test_a_keyed_bulk_dispatch_fills_its_calls_and_keeps_its_refs_in_order(project, app, server):
     project.client.set_partitions(4)
     project.client.dispatch(app.Plain())

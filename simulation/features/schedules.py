@@ -37,9 +37,10 @@ class Schedules(Feature):
         "run schedule": 0.7,
         "retime schedule": 0.5,
     }
-    traits = (*actions, "schedule in code")
+    traits = (*actions, "schedule in code", "late ticks")
     popularity = {
         "schedule in code": 0.6,
+        "late ticks": 3,
         "pause schedule": 2,
         "run schedule": 2,
         "retime schedule": 2,
@@ -61,6 +62,13 @@ class Schedules(Feature):
         if sum(step["do"] == "stored schedule" for step in author.story.steps) < 2:
             return self._draw_schedule(author)
         return None
+
+    def draw_prelude(self, author, step):
+        """Otherwise few ticks would be fired later than their `expires` allows."""
+        if step["do"] != "stored schedule":
+            return None
+        can_expire = "expires" in author.story.classes[step["job"]["of"]]
+        return {"do": "outage", "seconds": 5} if can_expire and author.has("late ticks") else None
 
     def draw_after_classes(self, author, setup):
         if author.has("schedule in code"):
@@ -136,6 +144,8 @@ class Schedules(Feature):
         client = self.world.client
         if self._schedules:
             kernel.sleep(_TIME_TO_CATCH_UP)
+        if any("expires" in schedule.template.options for schedule in self._schedules):
+            kernel.sleep(_NOTICED_WITHIN)  # So that a tick is surely met that has expired.
         for schedule in self._schedules:
             while schedule is self._in_code and schedule.name not in self._names():
                 kernel.sleep(0.5)

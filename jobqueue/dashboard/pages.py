@@ -8,6 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from jobqueue.dashboard import chart, drawing, timeline
 from jobqueue.dashboard.search import MOST_TICKED, PAGE, Search
 from jobqueue.dashboard.visit import Visit
+from jobqueue.guards.status import GUARDS_SHOWN
 from jobqueue.history.statistics import ClassStats
 from jobqueue.model.errors import ConfigError, NotFound, Unavailable
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
@@ -122,7 +123,7 @@ def workers(visit: Visit) -> Response:
 
 
 def guards(visit: Visit) -> Response:
-    return visit.page("guards", limits=visit.client.limits(most=200))
+    return visit.page("guards", limits=visit.client.limits(most=GUARDS_SHOWN), most=GUARDS_SHOWN)
 
 
 def _in_progress(visit: Visit) -> list[JobRecord]:

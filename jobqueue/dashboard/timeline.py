@@ -47,7 +47,7 @@ def _time(entry: Entry) -> float:
 
 def _stage(stage: Stage) -> Entry:
     icon = _ICONS.get(stage.state, "succeeded")
-    return Entry(icon, stage.title, stage.at, stage.state, stage=stage)
+    return Entry(icon, stage.title, stage.ended_at or stage.at, stage.state, stage=stage)
 
 
 def _failed_try(error: PastError) -> Entry:

@@ -39,19 +39,18 @@ def read(store: Store, id: str) -> list[Stage]:
 
 
 def _stage_of(wait: Wait, box: Mailbox, secrets: Secrets) -> Stage:
-    state, value, child = "waiting", None, wait.child or None
+    state, value, child, ended = "waiting", None, wait.child or None, wait.ended
     if wait.took:
         state, (_, value) = "received", _shown(box, wait.took, secrets)
     elif wait.kind == "signal":
         state = "timed out" if wait.ended else state
     elif signals := box.by_key[wait.key]:
         outcome = signals[-1].outcome or {}
-        state, child = outcome["state"], outcome.get("child")
+        state, child, ended = outcome["state"], outcome.get("child"), signals[-1].at
     elif wait.ended:
         state = "done"
-    return Stage(
-        wait.kind, wait.name, state, moment(wait.began), moment_if_set(wait.due), child, value
-    )
+    began, until = moment(wait.began), moment_if_set(wait.due)
+    return Stage(wait.kind, wait.name, state, began, until, child, value, moment_if_set(ended))
 
 
 def _shown(box: Mailbox, number: int, secrets: Secrets) -> tuple[str, str | None]:

@@ -12,7 +12,7 @@ from jobqueue.guards import limits
 from jobqueue.model.durations import format_duration
 from jobqueue.model.overview import GuardStatus
 
-_GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
+GUARDS_SHOWN, _FIXED_GUARDS_SHOWN = 200, 1000
 
 
 def _most_troubled_first(guards: Iterable[GuardStatus]) -> list[GuardStatus]:
@@ -29,16 +29,16 @@ def _merge_guards(lists: list[list[GuardStatus]]) -> list[GuardStatus]:
                 continue
             breakers.add(guard.name)
         merged.append(guard)
-    return merged[: 2 * _GUARDS_SHOWN + _FIXED_GUARDS_SHOWN]
+    return merged[: 2 * GUARDS_SHOWN + _FIXED_GUARDS_SHOWN]
 
 
 @fanout.from_all(_merge_guards)
 def guards(store: Store, now: datetime) -> list[GuardStatus]:
     """The guards in most trouble, those with fixed names, and a sample of the rest."""
     keys = store.keys
-    names = store.call("ZREVRANGE", keys["troubled_guards"], 0, _GUARDS_SHOWN - 1)
+    names = store.call("ZREVRANGE", keys["troubled_guards"], 0, GUARDS_SHOWN - 1)
     names += store.call("SRANDMEMBER", keys["fixed_guards"], _FIXED_GUARDS_SHOWN)
-    stored = dict(islice(scan(store, "guards"), _GUARDS_SHOWN))
+    stored = dict(islice(scan(store, "guards"), GUARDS_SHOWN))
     if names:
         stored.update(zip(names, store.call("HMGET", keys["guards"], *names), strict=True))
     found = []

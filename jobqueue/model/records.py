@@ -112,6 +112,8 @@ class Stage:
     child: str | None = None
     value: str | None = None
     """The start of a signal's JSON, with its secrets masked."""
+    ended_at: datetime | None = None
+    """When a wait was over."""
 
     @property
     def title(self) -> str:

@@ -129,7 +129,8 @@ def test_a_retry_button_is_for_the_failure_that_it_was_shown_with(project, app, 
 
 def test_a_breaker_can_be_opened_and_reset(project, app, fail, web):
     fail(app.Guarded())
-    assert "Hold open" in web.get("/guards").text
+    page = web.get("/guards").text
+    assert "Hold open" in page and "too many to list" not in page
     web.post("/do/open?target=gateway")
     guarded = app.Guarded().dispatch()
     wait_until(lambda: "Breaker gateway is open · 1 waiting" in text_of(web.get("/")))

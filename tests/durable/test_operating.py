@@ -64,7 +64,10 @@ def test_the_dashboard_does_the_same(project, client, drain):
 
     web.post("/do/signal", params={"target": id}, data={"name": "<b>verdict", "value": '{"ok":1}'})
     drain(within=0)
-    assert "End sleep" in web.get("/show", params={"id": id}).text
+    page = web.get("/show", params={"id": id}).text
+    assert "End sleep" in page
+    assert page.index("Stopped to wait (job count)") < page.index("<b>Child count")
+    assert page.index("Stopped to wait (signal ") < page.index("<b>Signal &lt;b&gt;verdict")
     web.post("/do/run", params={"target": id})
     drain(within=0)
     assert client.show(id).waiting_for == "signal:last"

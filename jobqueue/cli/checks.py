@@ -83,8 +83,10 @@ def doctor(upgrade: bool, as_json: bool) -> None:
     except IncompatibleFormat:
         if not (old := migration.survey(client.store)):
             raise  # The data is of a later release.
-        remedy = old.obstacle or "Take a snapshot, and run `jobqueue migrate`."
-        text = f"Stored data ({counted(old.jobs, 'job')} of an earlier release): {remedy}"
+        text = old.obstacle or (
+            f"An earlier release has stored {counted(old.jobs, 'job')}. "
+            "Take a snapshot, and run `jobqueue migrate`."
+        )
         findings = [Finding("upgrade", "problem", text), *_upgrade_steps(problem)]
     if as_json:
         output.show_json_lines(findings)

@@ -82,7 +82,7 @@ def test_old_data_is_a_problem_that_comes_with_the_steps_and_is_left_as_it_is(pr
     project.write(AFFECTED)
     first, second, *_ = doctor(project, "--app", "app", exits=1)
     assert first["verdict"] == "problem"
-    assert first["text"].startswith("Stored data")
+    assert first["text"].startswith("An earlier release has stored ")
     assert second["text"].startswith("Step names")
     assert "Would migrate" in project.cli("migrate", "--dry-run").stdout
 

@@ -18,6 +18,8 @@ from jobqueue import (
     batch,
     dispatch_many,
 )
+from jobqueue.contrib.masking import masked
+from jobqueue.model.masking import MASK
 
 
 @pytest.fixture
@@ -123,6 +125,26 @@ def test_an_error_shows_the_secrets_of_no_job_of_the_call(fleet, gathered):
 
     assert len(errors(fleet)) == 3
     assert "hidden" not in str(errors(fleet))
+
+
+def test_integrations_mask_the_secrets_of_the_whole_call_in_it_and_in_hooks(fleet, gathered):
+    def answer(jobs):
+        return [Fail(" ".join(job.token.get_secret_value() for job in jobs))] * len(jobs)
+
+    @jobqueue.use
+    def report_the_call(job, call_next):
+        reported.append(masked(str((errors := call_next())[0]), job))
+        return errors
+
+    reported = []
+    kind = gathered(answer=answer)
+    jobqueue.on("failed", lambda job, error: reported.append(masked(str(error), job)))
+    for n in range(3):
+        with jobqueue.context(n=n):
+            kind(n=n, token=SecretStr(f"hidden-text-{n}")).dispatch()
+    fleet.drain()
+
+    assert reported == [" ".join([MASK] * 3)] * 4
 
 
 def test_a_call_is_one_start_at_a_guard(fleet, gathered, calls):

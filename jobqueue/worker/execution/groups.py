@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from itertools import groupby
 
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
@@ -28,6 +27,8 @@ class Group(Run):
         self.in_call: list[Run] = []
         self.raised: BaseException | None = None
         """What the call itself has raised."""
+        self.secrets: list[str | bytes] | None = None
+        """Those of all its jobs, once an error or a log line has needed them."""
 
     def begin_call(self, members: list[Run]) -> None:
         """The call has the context that its jobs share, so that none runs under another's."""
@@ -37,17 +38,18 @@ class Group(Run):
             member.group, member.started_at = self, now
             own = member.context
             shared = {name: value for name, value in own.items() if (name, value) in shared.items()}
-        self.in_call, self.job = members, first.job
+        self.in_call, self.job, self.secrets = members, first.job, None
         self.carried = {**(first.carried or {}), CONTEXT_ENTRY: shared}
         if shared != first.context:
             # Middleware gets this job, and may read the context from its attempt.
             self.job = copy(first.job)
             set_attempt(self.job, self)
 
-    @cached_property
-    def all_secrets(self) -> list[str | bytes]:
+    def known_secrets(self) -> list[str | bytes]:
         """An error may quote any of the jobs."""
-        return [secret for member in self.in_call for secret in member.own_secrets()]
+        if self.secrets is None:
+            self.secrets = [secret for member in self.in_call for secret in member.own_secrets()]
+        return self.secrets
 
     def journal(self) -> Journal:
         return self.in_call[0].journal()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Protocol
 
+from pydantic import Secret
 from pydantic_core import from_json
 
 from jobqueue.engine.store import Request
@@ -53,8 +54,9 @@ class Runner(Caller, Protocol):
 
 
 class _Group(Protocol):
-    @property
-    def all_secrets(self) -> list[str | bytes]: ...
+    secrets: list[str | bytes] | None
+
+    def known_secrets(self) -> list[str | bytes]: ...
     def revise(self, member: "Run", decision: Errored) -> Errored: ...
 
 
@@ -248,7 +250,7 @@ class Run(Attempt):
         return lambda _: MASK
 
     def known_secrets(self) -> list[str | bytes]:
-        return self.group.all_secrets if self.group else self.own_secrets()
+        return self.group.known_secrets() if self.group else self.own_secrets()
 
     def own_secrets(self) -> list[str | bytes]:
         secrets = secrets_of(self.job) + super().known_secrets()
@@ -256,6 +258,11 @@ class Run(Attempt):
             # A serializer may have stored them in another form than the job sees.
             secrets += Body.read(self.body).secrets()
         return secrets
+
+    def values_from_others(self) -> list[object]:
+        """What its error may quote beside its own payload, for its failure hooks to mask."""
+        received = self._journal.received if self._journal else []
+        return [*received, Secret(self.group.secrets)] if self.group else received
 
     def journal(self) -> Journal:
         if self._journal is None:

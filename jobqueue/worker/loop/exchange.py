@@ -55,7 +55,7 @@ class Delays(NamedTuple):
 NO_DELAYS = Delays()
 
 _Failure = tuple[BaseException, list[object]]
-"""For a job's failure hooks: its error, and the `Journal.received` that the error may quote."""
+"""For a job's failure hooks: its error, and the values of other jobs that the error may quote."""
 
 
 @dataclass(slots=True)
@@ -325,8 +325,7 @@ class ExchangeLoop:
             self._statistics.count(run, "failed" if decision.reason else "retried")
             exchange.size += len(decision.error.traceback)
             if decision.reason and run.error is not None:
-                received = run._journal.received if run._journal else []
-                exchange.errors[run.job_id] = run.error, received
+                exchange.errors[run.job_id] = run.error, run.values_from_others()
 
     def _add_last_notes(self, run: Run) -> None:
         for note in run.take_notes():

@@ -18,9 +18,10 @@ from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import JobRef, WorkflowRef
 from jobqueue.engine.connection.credentials import Credentials
 from jobqueue.engine.store import Store
+from jobqueue.jobs import events
 from jobqueue.jobs.job import Job
 from jobqueue.model.encryption import check_keys
-from jobqueue.model.errors import ConfigError
+from jobqueue.model.errors import ConfigError, NotFound
 from jobqueue.model.names import to_id
 from jobqueue.model.on_demand import asyncio
 from jobqueue.partitions.actions import PartitionActions
@@ -112,7 +113,11 @@ class Client(
             return JobRef(to_id(id), self.store)
         if id is not None or idempotency_key is None:
             raise ConfigError("job() takes either an id or an idempotency_key. Give one of them.")
-        id, is_workflow = idempotency.id_under(self.store, idempotency_key)
+        try:
+            id, is_workflow = idempotency.id_under(self.store, idempotency_key)
+        except NotFound:
+            events.send_awaited(self.store, idempotency.name_of(idempotency_key))
+            id, is_workflow = idempotency.id_under(self.store, idempotency_key)
         return WorkflowRef(id, self.store) if is_workflow else JobRef(id, self.store)
 
     def workflow(self, id: str) -> WorkflowRef:

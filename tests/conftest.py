@@ -42,7 +42,7 @@ def clean_process(monkeypatch):
     settings.reset()
     hooks = [*events.listeners.values(), events.wrappers, events.context_sources, events.deferrers]
     hooks += [middleware.everywhere, events.listener_wrappers]
-    hooks += [uncommitted.adapters, access.sources, events.before_ordered]
+    hooks += [uncommitted.adapters, access.sources, events.outbox_senders]
     before = [list(hook) for hook in hooks]
     yield
     for hook, items in zip(hooks, before, strict=True):

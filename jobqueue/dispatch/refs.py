@@ -1,7 +1,6 @@
 """Handles on what has been dispatched."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Generic, cast, overload
 
 from typing_extensions import TypeVar
@@ -13,7 +12,7 @@ from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Store
 from jobqueue.history import history_queries
 from jobqueue.model.durations import Duration
-from jobqueue.model.errors import JobFailed, NotFound, Unavailable, WrongState
+from jobqueue.model.errors import JobFailed, NotFound, WrongState
 from jobqueue.model.names import ID_LENGTH
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord, State, Update, WorkflowRecord
@@ -100,10 +99,7 @@ class JobRef(Generic[_Result]):
         In a transaction it goes with the commit. Raises `WrongState` if the job has ended or its
         mailbox is full.
         """
-        if self.pending:
-            with suppress(Unavailable):
-                self.status()  # Another job may have turned out to stand for this one.
-        OutgoingSignal(self._store, self.id, name, value, self.pending is not None).submit()
+        OutgoingSignal(self._store, self.id, name, value, self._locate).submit()
 
     async def asignal(self, name: str, value: Any = None) -> None:
         await asyncio.to_thread(self.signal, name, value)

@@ -87,7 +87,7 @@ class Outgoing:
         if not isinstance(self.envelopes, list) or len(self.envelopes) != 1 or just_committed.get():
             await asyncio.to_thread(self.submit, check_first=check_first)
         elif not self._is_deferred():
-            if events.before_ordered and ordering_keys(self.envelopes):
+            if events.outbox_senders and ordering_keys(self.envelopes):
                 await asyncio.to_thread(events.send_earlier, self.store, self.envelopes)
             try:
                 duplicates = await coalescing.dispatch(self.store, self.envelopes[0])
@@ -119,7 +119,7 @@ class Outgoing:
     def _send(self) -> None:
         if type(self.ref) is JobRef:
             chunk = list(self.envelopes)
-            if self._unsent or events.before_ordered:
+            if self._unsent or events.outbox_senders:
                 self.before_sending(chunk)
             self.stored(chunk, dispatching.dispatch(self.store, chunk, direct()))
         elif isinstance(self.ref, JobRefs):

@@ -15,12 +15,15 @@ from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
 from jobqueue.model.body import header_of
-from jobqueue.model.envelope import HOME, PLACE, Envelope
+from jobqueue.model.envelope import HOME, PLACE, Envelope, signals_key
 from jobqueue.model.errors import ConfigError, Unavailable, WrongState
 from jobqueue.payload.codec import ValueCodec
 from jobqueue.payload.untyped import Untyped
 
 _HEADER = header_of("jobqueue.signal", "default", True)
+
+Locate = Callable[[], tuple[str, bool]]
+"""Gives the id of the job, or of one that stands for it, and whether it is still pending."""
 
 
 @lru_cache(maxsize=256)
@@ -59,25 +62,24 @@ class OutgoingSignal:
 
     ref = None
 
-    def __init__(self, store: Store, to: str, name: str, value: object, is_pending: bool) -> None:
-        """`is_pending` says that the job's own dispatch may still wait for a commit."""
-        self.store, self._to, self._is_pending = store, to, is_pending
+    def __init__(self, store: Store, to: str, name: str, value: object, locate: Locate) -> None:
+        self.store, self._to, self._locate = store, to, locate
         name = mailbox.to_name(name)
         data, secrets = _codec(_type_of(value)).dump_with_secrets(
             value, settings.current().max_payload
         )
         context = to_json({"name": name, "secrets": secrets})
         self._body = sealing.sealed_body(store, b"\n".join((_HEADER, context, data)))
-        self._signal: dict[str, Any] = {"to": to, "key": mailbox.key_of(name), "queue": "default"}
+        self._signal: dict[str, Any] = {"key": mailbox.key_of(name), "queue": "default"}
         self._place = HOME
         self.envelopes: list[Envelope] = []
 
     def submit(self) -> None:
         if any(defer(self) for defer in events.deferrers):
             return
+        if events.outbox_senders or next(self.store.stores_of(self._to)).count > 1:
+            self._require_job()
         events.send_earlier(self.store, [self._envelope()])
-        if next(self.store.stores_of(self._to)).count > 1:
-            self._find_job()
         self._signal["may_bounce"] = True
         self.stored([envelope := self._envelope()], dispatching.dispatch(self.store, [envelope]))
 
@@ -85,7 +87,9 @@ class OutgoingSignal:
         """After the commit it is too late to refuse, so this looks now, if Redis is up."""
         with suppress(Unavailable):
             self._place = next(self.store.stores_of(self._to)).number
-            self._find_job()
+            self._to, is_pending = self._locate()
+            if not is_pending:  # Otherwise the outbox sends it after the job.
+                self._require_job()
         self.envelopes = [self._envelope()]
 
     def hold(self) -> None:
@@ -102,18 +106,25 @@ class OutgoingSignal:
             raise refused(self._to, refusal)
 
     def _envelope(self) -> Envelope:
-        options = {"signal": self._signal, PLACE: self._place}
+        options = {"signal": {**self._signal, "to": self._to}, PLACE: self._place}
         return Envelope(self.store.new_id(options), "", self._body, options)
 
-    def _find_job(self) -> None:
+    def _require_job(self) -> None:
+        if self._find_job():
+            return
+        events.send_awaited(self.store, signals_key(self._to))
+        self._to, is_pending = self._locate()
+        if not self._find_job():
+            raise refused(self._to, "pending" if is_pending else "absent")
+
+    def _find_job(self) -> bool:
         for each in self.store.stores_of(self._to):
             if job := job_queries.read_job(each, self._to):
                 self._place, self._signal["queue"] = each.number, job.queue
                 if int(note_queries.read_note(each, job.id, "untaken") or 0) >= mailbox.CAPACITY:
                     raise refused(self._to, "full")
-                return
-        if not self._is_pending:
-            raise refused(self._to, "absent")
+                return True
+        return False
 
 
 def refused(id: str, why: str) -> WrongState:
@@ -121,6 +132,11 @@ def refused(id: str, why: str) -> WrongState:
         return WrongState(
             f"The signal was not sent: the job {id} has {mailbox.CAPACITY:,} that it has not "
             "taken, which is all that its mailbox holds. Send it again once the job has taken some."
+        )
+    if why == "pending":
+        return WrongState(
+            f"The signal was not sent: the job {id} waits for a commit, or in the outbox. "
+            "Send it in the job's own transaction, or once its status is no longer pending."
         )
     return WrongState(
         f"The signal was not sent: the job {id} has ended, or is not in Redis. "

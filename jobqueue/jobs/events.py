@@ -71,11 +71,8 @@ remarks: dict[str, str] = {}
 deferrers: list[Callable[[Any], bool]] = []
 """Each is offered an `Outgoing` dispatch, and returns True if it will send it later, or never."""
 
-before_ordered: list[Callable[[Any, set[str]], None]] = []
-"""Each gets a `Store` and the ordering keys of what is about to go straight to it.
-
-An outbox then sends its earlier rows of those keys.
-"""
+outbox_senders: list[Callable[..., None]] = []
+"""Holds `send_earlier_rows` of outbox/ordering.py, once the app has an outbox."""
 
 
 @overload
@@ -119,10 +116,16 @@ def prepared(listener: Listener, *arguments: object) -> Callable[[], Any]:
 
 
 def send_earlier(store: Any, envelopes: list[Envelope]) -> None:
-    """Calls `before_ordered`, if any of the envelopes has an ordering key."""
-    if before_ordered and (keys := ordering_keys(envelopes)):
-        for send in before_ordered:
-            send(store, keys)
+    """Has the outbox send its rows that share an ordering key with these envelopes."""
+    if outbox_senders and (keys := ordering_keys(envelopes)):
+        for send in outbox_senders:
+            send(store, keys, has_order=True)
+
+
+def send_awaited(store: Any, key: str) -> None:
+    """Has the outbox send a job that Redis lacks, by its `signals_key` or its `once` name."""
+    for send in outbox_senders:
+        send(store, {key})
 
 
 def _on_a_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:

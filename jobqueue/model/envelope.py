@@ -42,11 +42,16 @@ def ordering_keys(*groups: Iterable[Envelope]) -> set[str]:
         if "order" in state:
             keys.add(state["order"])
         elif "signal" in options:
-            keys.add(f"signal:{options['signal']['to']}")  # A job's signals keep their order.
+            keys.add(signals_key(options["signal"]["to"]))
         elif "debounce" in options:
             # While encryption keys are being changed, it has a form under each.
             keys.update(f"debounce:{form}" for form in (state["unique"], *state.get("aliases", ())))
     return keys
+
+
+def signals_key(job_id: str) -> str:
+    """The ordering key of a job's signals."""
+    return f"signal:{job_id}"
 
 
 def to_priority(value: object) -> int:

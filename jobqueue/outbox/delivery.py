@@ -16,10 +16,11 @@ from functools import partial
 from typing import Any
 
 from jobqueue.dispatch import idempotency, producer
+from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import Receipt, TooLate, forget_receipts, send_once
-from jobqueue.model.envelope import Envelope, ordering_keys
+from jobqueue.model.envelope import Envelope, ordering_keys, signals_key
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.outbox.table import Calls, Row, Table, unpack
@@ -43,21 +44,23 @@ class Delivery:
         self.kept: set[str] = set()
         """The rows that were refused, or wait for a store or for an earlier row."""
         self.blocked_keys: set[str] = set()
-        """The ordering keys of those rows."""
+        """The ordering keys of those rows, and of the signals to their jobs."""
         self.deleted = 0
         self._table, self._store, self._blocking = table, store, blocking
         self._duplicates: dict[str, dict[str, str]] = {}
         self._receipts: dict[str, list[str]] = {}
+        self._stands_for: dict[str, str] = {}
+        """For each duplicate that it has relayed, the id of the earlier job."""
+        self._skips_rows = False
 
     def read(self, limit: int = BATCH_ROWS, **equal: object) -> list[Row]:
-        self.seen_at = self._blocking(self._store.now)
+        self.seen_at, self._skips_rows = self._blocking(self._store.now), bool(equal)
         return self._table.read(self._store.namespace, limit, **equal)
 
     def send(self, row: Row, calls: Calls) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row must wait for an earlier one."""
-        keys = ordering_keys(*calls)
-        if keys & self.blocked_keys:
-            self.blocked_keys |= keys
+        if ordering_keys(*calls) & self.blocked_keys or self._may_overtake_a_job(calls):
+            self._block(calls)
             return None
         not_after = min(self.seen_at + SEND_WITHIN, _last_chance(row))
         names = [f"{row.name}.{number}" for number in range(len(calls))]
@@ -67,10 +70,24 @@ class Delivery:
                 receipt = Receipt(name, not_after)
                 duplicates |= self._blocking(partial(send_once, self._store, call, receipt))
         except Exception:
-            self.blocked_keys |= keys
+            self._block(calls)
             raise
         self._receipts[row.name] = names
         return duplicates
+
+    def _may_overtake_a_job(self, calls: Calls) -> bool:
+        """Whether a signal is for a job that Redis lacks, and that may be in a skipped row."""
+        if not self._skips_rows:
+            return False
+        envelopes = [each for call in calls for each in call]
+        ids = {each.options["signal"]["to"] for each in envelopes if "signal" in each.options}
+        ids -= {each.id for each in envelopes}
+        read = partial(job_queries.read_state, self._store)
+        return not all(self._blocking(partial(read, id)) for id in ids)
+
+    def _block(self, calls: Calls) -> None:
+        self.blocked_keys |= ordering_keys(*calls)
+        self.blocked_keys |= {signals_key(each.id) for call in calls for each in call}
 
     def drain(self, **equal: object) -> Iterator[bool]:
         """Relays and deletes all such rows, a batch at a time.
@@ -96,7 +113,9 @@ class Delivery:
         for row in rows:
             try:
                 calls = [[_as_of(row, each) for each in call] for call in unpack(row.envelopes)]
+                calls = [list(map(self._readdressed, call)) for call in calls]
                 if duplicates := self.send(row, calls):
+                    self._stands_for |= duplicates
                     self._duplicates[row.name] = duplicates
                     _log_refusals(duplicates)
             except Unavailable:
@@ -110,6 +129,14 @@ class Delivery:
                 self.refusals[row.name] = error
             if row.name not in self._receipts:
                 self.kept.add(row.name)
+
+    def _readdressed(self, envelope: Envelope) -> Envelope:
+        """A signal to a job that has turned out to be a duplicate goes to the earlier job."""
+        signal = envelope.options.get("signal")
+        if not signal or signal["to"] not in self._stands_for:
+            return envelope
+        signal = signal | {"to": self._stands_for[signal["to"]]}
+        return envelope._replace(options=envelope.options | {"signal": signal})
 
     def is_partly_up(self) -> bool:
         """After an `Unavailable`, whether Redis has other stores that do answer."""

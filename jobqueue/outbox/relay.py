@@ -27,8 +27,8 @@ def register(source: Callable[[], Iterable[Table]]) -> None:
     if source not in access.sources:
         access.sources.append(source)
     access.shared.cache_clear()
-    if send_earlier_rows not in events.before_ordered:
-        events.before_ordered.append(send_earlier_rows)
+    if send_earlier_rows not in events.outbox_senders:
+        events.outbox_senders.append(send_earlier_rows)
     events.on("worker_started", _start)
     events.on("worker_stopping", _stop)
 

@@ -1,11 +1,15 @@
 """Signals and waits in transactions."""
 
+from contextlib import nullcontext
+
 import pytest
 from sqlalchemy.orm import Session
 
-from jobqueue import Job, WrongState
+from jobqueue import Client, Job, WrongState
 from jobqueue.contrib.sqlalchemy import after_commit
+from jobqueue.outbox.delivery import Delivery
 from jobqueue.testing import Drainer
+from tests.contrib.dispatches import OrderedNote
 
 
 class Listens(Job):
@@ -72,3 +76,78 @@ def test_a_job_cannot_wait_in_a_transaction_and_its_child_waits_for_no_commit(jo
     drained = jobs.drain(allow_failures=True)
     assert drained.succeeded == [Child()]
     assert "inside an open transaction" in str(drained.failed[0].error)
+
+
+@pytest.mark.parametrize("in_a_transaction", [False, True])
+@pytest.mark.parametrize("found_by", ["ref", "id", "key"])
+def test_a_signal_reaches_a_job_that_is_still_in_the_outbox(
+    project, shop, monkeypatch, found_by, in_a_transaction
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(Delivery, "send", lambda *_: None)
+        with shop.transaction():
+            ref = Listens().dispatch(idempotency_key="order:7")
+    assert ref.status() == "pending"
+    with shop.transaction() if in_a_transaction else nullcontext():
+        if found_by == "id":
+            ref = Client().job(ref.id)
+        elif found_by == "key":
+            ref = Client().job(idempotency_key="order:7")
+        ref.signal("n", 1)
+        ref.signal("n", 2)
+    shop.relay()
+    Drainer(project.client.store).drain()
+    assert (ref.result(timeout=0.1), shop.rows()) == ([1, 2], 0)
+
+
+def test_a_signal_follows_a_job_in_the_outbox_to_the_one_that_stands_for_it(
+    project, shop, monkeypatch
+):
+    first = Listens().dispatch(idempotency_key="order:7")
+    with monkeypatch.context() as patch:
+        patch.setattr(Delivery, "send", lambda *_: None)
+        with shop.transaction():
+            second = Listens().dispatch(idempotency_key="order:7")
+    with shop.transaction():
+        second.signal("n", 1)
+    second.signal("n", 2)
+    Drainer(project.client.store).drain()
+    assert first.result(timeout=0.1) == [1, 2]
+
+
+def test_a_signal_from_an_outage_does_not_overtake_its_job(project, server, shop):
+    server.kill()
+    with shop.dying_after_the_commit():
+        ref = Listens().dispatch()
+    with shop.dying_after_the_commit():
+        ref.signal("n", 1)
+    server.start()
+    with shop.transaction():
+        OrderedNote().dispatch()  # Its writer first sends the earlier rows that have an order.
+    ref.signal("n", 2)
+    shop.relay()
+    Drainer(project.client.store).drain()
+    assert ref.result(timeout=0.1) == [1, 2]
+
+
+def test_a_signal_cannot_go_ahead_of_the_commit_that_its_job_waits_for(project, shop):
+    with Session(shop.engine) as session, session.begin():
+        with after_commit(session):
+            ref = Listens().dispatch()
+        with pytest.raises(WrongState, match="waits for a commit"):
+            ref.signal("n", 1)
+
+
+def test_a_signal_from_an_outage_reaches_the_job_that_stands_for_its_own(project, server, shop):
+    server.kill()
+    with shop.dying_after_the_commit():
+        first = Listens().dispatch(idempotency_key="order:7")
+    with shop.dying_after_the_commit():
+        second = Listens().dispatch(idempotency_key="order:7")
+    with shop.dying_after_the_commit():
+        second.signal("n", 1)
+    server.start()
+    shop.relay()
+    first.signal("n", 2)
+    Drainer(project.client.store).drain()
+    assert first.result(timeout=0.1) == [1, 2]

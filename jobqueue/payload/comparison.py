@@ -46,27 +46,34 @@ def same_simple_fields(sent: Any, got: Any) -> bool:
     return sent_fields == got_fields and not got.__pydantic_extra__
 
 
-def _same_plain_data(sent: list[Any], got: list[Any], levels: int) -> bool:
-    """A quick yes for lists and dicts of simple values. It takes a whole level at a time."""
+def _same_plain_data(sent: Any, got: Any, levels: int) -> bool:
+    """A quick yes for lists and dicts of simple values.
+
+    `==` takes 1, 1.0 and True as alike, so the types are compared first, a whole level at a time.
+    """
+    sent_parts, got_parts = [sent], [got]
     for _ in range(levels):
-        kinds = list(map(type, sent))
+        kinds = list(map(type, sent_parts))
         found = set(kinds)
-        if not found <= _PLAIN or kinds != list(map(type, got)):
+        if not found <= _PLAIN or kinds != list(map(type, got_parts)):
             return False
         if found <= _SIMPLE:
-            return sent == got
-        (sent, sent_rest), (got, got_rest) = _one_level_down(sent), _one_level_down(got)
-        if sent_rest != got_rest:
+            return bool(sent == got)
+        sent_keys, sent_parts = _one_level_down(sent_parts, found)
+        got_keys, got_parts = _one_level_down(got_parts, found)
+        key_types = set(map(type, sent_keys))
+        is_one_kind = len(key_types) <= 1 and key_types <= _SIMPLE
+        if not is_one_kind or key_types != set(map(type, got_keys)) or sent_keys != got_keys:
             return False
     return False
 
 
-def _one_level_down(values: list[Any]) -> tuple[list[Any], list[Any]]:
-    """What the lists and dicts hold; and the size of each, beside the other values."""
-    lists = [value for value in values if type(value) is list]
-    dicts = [value for value in values if type(value) is dict]
-    parts = chain.from_iterable(chain(lists, dicts, map(dict.values, dicts)))
-    return list(parts), [value if type(value) in _SIMPLE else len(value) for value in values]
+def _one_level_down(values: list[Any], kinds: set[type]) -> tuple[list[Any], list[Any]]:
+    """The keys of the dicts among the values, and what those and the lists hold."""
+    lists = [value for value in values if type(value) is list] if list in kinds else []
+    dicts = [value for value in values if type(value) is dict] if dict in kinds else []
+    parts = chain.from_iterable(chain(lists, map(dict.values, dicts)))
+    return list(chain.from_iterable(dicts)), list(parts)
 
 
 def _same_without_a_zone(sent: Any, got: Any) -> bool:
@@ -106,7 +113,7 @@ class Comparison:
         if len(steps) > MAX_NESTING:
             raise Difference(steps, f"is nested more than {MAX_NESTING} levels deep")
         is_long = (kind is list or kind is dict) and len(sent) >= _MANY_ITEMS
-        if is_long and _same_plain_data([sent], [got], MAX_NESTING - len(steps)):
+        if is_long and _same_plain_data(sent, got, MAX_NESTING - len(steps)):
             return
         # Much quicker than `isinstance(sent, BaseModel)`, which pydantic answers in Python.
         if isinstance(kind, _MODEL_CLASS):

@@ -15,9 +15,10 @@ from types import NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 from uuid import UUID
 
-from pydantic_core import core_schema, to_jsonable_python
+from pydantic_core import core_schema, from_json, to_json, to_jsonable_python
 
 _TAG = "$type"
+_TAG_IN_JSON = to_json(_TAG)
 _AS_THEY_ARE = frozenset({int, float, str, bool, NoneType})
 _CONTAINERS = frozenset({list, dict})
 
@@ -82,6 +83,23 @@ def _untagged(data: Any) -> Any:
         raise ValueError(f"{_TAG} must be one of {', '.join(_BY_NAME)}, with its value") from None
 
 
+def _write(value: Any) -> Any:
+    """Pydantic sees much sooner than `_tagged` could that a value is JSON data throughout.
+
+    A type that needs a tag is never equal to what JSON makes of it.
+    """
+    if type(value) in _CONTAINERS:
+        with suppress(ValueError, TypeError, ArithmeticError):
+            if _TAG_IN_JSON not in (text := to_json(value)) and from_json(text) == value:
+                return value
+    return _tagged(value)
+
+
+def _read(data: Any) -> Any:
+    is_tagged = type(data) in _CONTAINERS and _TAG_IN_JSON in to_json(data)
+    return _untagged(data) if is_tagged else data
+
+
 def plain(data: Any) -> list[Any]:
     """A tagged value without its tag: as it is stored, and as an annotated field would store it.
 
@@ -105,10 +123,10 @@ class Untyped:
     def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
         anything = core_schema.any_schema()
         return core_schema.json_or_python_schema(
-            json_schema=core_schema.no_info_after_validator_function(_untagged, anything),
+            json_schema=core_schema.no_info_after_validator_function(_read, anything),
             python_schema=anything,
             serialization=core_schema.plain_serializer_function_ser_schema(
-                _tagged, when_used="json"
+                _write, when_used="json"
             ),
         )
 

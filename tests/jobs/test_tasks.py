@@ -2,10 +2,12 @@
 
 import asyncio
 import functools
+from collections import OrderedDict
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from http import HTTPMethod, HTTPStatus
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -164,6 +166,21 @@ def test_an_unannotated_argument_keeps_its_types(value):
     arrived = arrives_as(echo.job(value))
 
     assert (arrived, type(arrived)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    "last", [(1,), {1}, b"a", {1: 2}, {"$type": "set"}, Decimal(1), date.min, float("inf"), 1.0]
+)
+def test_one_value_among_much_json_data_keeps_its_type(last):
+    rows = [*({"n": n, "tags": ["a"]} for n in range(20)), {"n": 0, "tags": [last]}]
+
+    assert repr(arrives_as(echo.job(rows))) == repr(rows)
+
+
+@pytest.mark.parametrize("last", [HTTPStatus.OK, OrderedDict(), {HTTPMethod.GET: 1}, bytearray()])
+def test_one_subclass_among_much_json_data_is_refused(jobs, last):
+    with pytest.raises(PayloadError, match=r"echo\.value\[20\]"):
+        echo.dispatch([*({"n": n} for n in range(20)), {"n": last}])
 
 
 def test_open_annotations_keep_types_too_and_json_data_is_stored_plainly():

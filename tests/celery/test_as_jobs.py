@@ -70,6 +70,7 @@ def test_the_fixture_and_our_options_work(project, write, python):
         + """
 import pytest
 from unittest import mock
+from celery.exceptions import TaskRevokedError
 
 @shared_task(unique="order:{order_id}", guards=[jobqueue.Concurrency("shop:{shop}", 1)])
 def charge(order_id, shop="main"):
@@ -119,6 +120,21 @@ def test_a_revoked_link_never_runs(jobs):
     jobs.drain()
     assert result.state == "REVOKED"
 
+@pytest.mark.parametrize("cancel", [lambda c: c.cancel_all(), lambda c: c.clear("celery")])
+def test_a_bulk_cancel_ends_results_and_those_that_wait_for_them(jobs, cancel):
+    retried = flaky.delay()
+    jobs.drain(within=0)
+    revoked = [retried, member.delay(), member.apply_async(task_id="own", countdown=60)]
+    chained = (member.si() | member.si() | member.si()).delay()
+    joined = chord([member.si(), member.si() | member.si()], member.si()).delay()
+    revoked.append(chained.parent.parent)
+    assert [each.state for each in (retried, chained, joined)] == ["RETRY", "PENDING", "PENDING"]
+    cancel(jobs.client)
+    assert [app.AsyncResult(each.id).state for each in revoked] == ["REVOKED"] * 4
+    for each in (chained, chained.parent, joined):
+        with pytest.raises(TaskRevokedError):
+            app.AsyncResult(each.id).get(timeout=1)
+
 def test_patching():
     with mock.patch("app.member.delay") as delay:
         member.delay(1)
@@ -126,7 +142,7 @@ def test_patching():
     assert "delay" not in vars(member)
 """
     )
-    assert "5 passed" in python("", "-m", "pytest", "-q", "app.py")
+    assert "7 passed" in python("", "-m", "pytest", "-q", "app.py")
 
 
 @pytest.mark.parametrize(

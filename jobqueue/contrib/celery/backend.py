@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import jobqueue
-from jobqueue import Memo
+from jobqueue import Memo, State
 from jobqueue.contrib.celery import states
 from jobqueue.contrib.celery._state import get_current_app
 from jobqueue.contrib.celery.exceptions import TaskRevokedError
@@ -29,14 +29,23 @@ def task_id_of(job_id: str) -> str:
 def note_job(task_id: str, job_id: str, eta: datetime | None) -> None:
     """For a task whose id was chosen before it had a job."""
     wait = max(eta - datetime.now(UTC), timedelta()) if eta else timedelta()
-    Memo(f"celery job {task_id}").put("id", job_id, keep=min(wait + _NOTES_LAST, _LONGEST_KEEP))
+    _notes_on(task_id).put("id", job_id, keep=min(wait + _NOTES_LAST, _LONGEST_KEEP))
+
+
+def note_awaited(task_id: str, earlier_ids: list[str]) -> None:
+    """For a task or a group that gets no job until those have ended."""
+    _notes_on(task_id).put("after", dumps(earlier_ids), keep=_NOTES_LAST)
 
 
 def job_id_of(task_id: str) -> str | None:
-    if noted := Memo(f"celery job {task_id}").read():
-        return noted["id"]
+    if noted := _notes_on(task_id).read().get("id"):
+        return noted
     parts = _MADE_FROM_A_JOB.fullmatch(task_id)
     return bytes.fromhex("".join(parts.groups())).decode() if parts else None
+
+
+def _notes_on(task_id: str) -> Memo:
+    return Memo(f"celery job {task_id}")
 
 
 def store(task_id: str, state: str, result: Any, traceback: str | None = None) -> None:
@@ -72,11 +81,30 @@ def read(task_id: str) -> dict[str, Any]:
         raise NotImplementedError("No result backend is configured. Set result_backend.")
     fields = _state_of(task_id).read()
     if fields.keys() == {"same as"}:
-        fields = _state_of(fields["same as"]).read()
+        fields = _state_of(task_id := fields["same as"]).read()
     meta = restored(json.loads(fields.get("meta", "{}")))
     if "error" in meta:
         meta["result"] = rebuilt_error(*meta["error"])
+    if meta.get("status") not in states.READY_STATES:
+        meta |= _after_cancellation(task_id)
     return {"status": states.PENDING, "result": None, "traceback": None, "date_done": None, **meta}
+
+
+def _after_cancellation(task_id: str) -> dict[str, Any]:
+    """The state of a task whose job, or a job that it waits for, has been cancelled.
+
+    `cancel all` and `clear` run none of the app's code, so only history can tell.
+    """
+    unasked = [task_id]
+    while unasked:
+        if not (job_id := job_id_of(asked := unasked.pop())):
+            unasked += json.loads(_notes_on(asked).read().get("after", "[]"))
+        elif (status := jobqueue.Client().job(job_id).status()) is State.CANCELLED:
+            state = states.REVOKED if asked == task_id else states.FAILURE
+            return {"status": state, "result": TaskRevokedError("revoked")}
+        elif status not in (State.SUCCEEDED, State.FAILED, State.UNKNOWN):
+            break  # It is still under way, and a chord waits for all its members in any case.
+    return {}
 
 
 def forget(task_id: str) -> None:

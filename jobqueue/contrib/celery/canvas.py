@@ -5,8 +5,11 @@ top is last. An entry is a signature, or a join: the place where a group's membe
 other. continuing.py works the stack off.
 """
 
+from contextlib import suppress
 from typing import Any, Self
 
+from jobqueue import Unavailable
+from jobqueue.contrib.celery import backend
 from jobqueue.contrib.celery._state import get_current_app, tasks
 from jobqueue.contrib.celery.result import AsyncResult, GroupResult
 from jobqueue.contrib.celery.sending import as_list, send
@@ -174,6 +177,9 @@ class chain(_Composite):
         result = self.freeze()
         if parts := self.parts():
             parts[0].start([*rest, *reversed(parts[1:])], once)
+        if get_current_app().conf.has_backend:
+            with suppress(Unavailable):  # The tasks are safe without the notes.
+                _note_order(result)
         return result
 
     def _add_keywords(self, kwargs: dict[str, Any]) -> None:
@@ -261,6 +267,22 @@ class chord(chain):
 
     def _add_keywords(self, kwargs: dict[str, Any]) -> None:
         self.kwargs["header"]._add_keywords(kwargs)
+
+
+def _note_order(result: Any) -> None:
+    """So that a task without a job yet can learn that an earlier one has been cancelled."""
+    while result is not None and (earlier := result.parent) is not None:
+        for id in _task_ids(result):
+            backend.note_awaited(id, [earlier.id])
+        if isinstance(earlier, GroupResult):
+            backend.note_awaited(earlier.id, _task_ids(earlier))
+        result = earlier
+
+
+def _task_ids(result: Any) -> list[str]:
+    if isinstance(result, GroupResult):
+        return [id for member in result for id in _task_ids(member)]
+    return [result.id]
 
 
 def signature(task: Any, *args: Any, **options: Any) -> Any:

@@ -1,13 +1,12 @@
 """A producer that has no key, in a namespace that is encrypted. See lua/scripts/dispatch.lua."""
 
 import math
-from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from jobqueue.engine.store import Request, Store
 from jobqueue.model import clock
 from jobqueue.model.durations import format_duration
-from jobqueue.model.errors import ConfigError, Unavailable
+from jobqueue.model.errors import ConfigError
 from jobqueue.model.log import log
 
 _GRACE = 3600.0
@@ -40,17 +39,29 @@ def needs_check(store: Store) -> bool:
     return not (store.encryption_keys or is_known)
 
 
+def encrypted_since(store: Store, patience: float) -> int | None:
+    """When the namespace got its first encrypted job, in milliseconds."""
+    since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=patience)
+    return int(since) if since else None
+
+
 def check_allowed(store: Store, patience: float = 4.0) -> None:
     """Raises `refusal` if a dispatch would, for data that the dispatch script does not store."""
-    if not needs_check(store):
-        return
-    asked_at, seconds_left = clock.monotonic(), _AFTER_AN_OUTAGE
-    with suppress(Unavailable):
-        since = store.link.call("HGET", store.keys["meta"], "encrypted_since", patience=patience)
-        seconds_left = int(since) / 1000 + _GRACE - store.now() if since else _GRACE
-    if seconds_left <= 0:
+    if needs_check(store):
+        asked_at, since = clock.monotonic(), encrypted_since(store, patience)
+        _allow(store, asked_at, since / 1000 + _GRACE - store.now() if since else _GRACE)
+
+
+def check_during_outage(store: Store, since: int | None, now: float) -> None:
+    """The same, by a copy of `encrypted_since`. Redis is asked again soon."""
+    seconds_left = since / 1000 + _GRACE - now if since else _GRACE
+    _allow(store, clock.monotonic(), min(seconds_left, _AFTER_AN_OUTAGE))
+
+
+def _allow(store: Store, start: float, seconds: float) -> None:
+    if seconds <= 0:
         raise refusal(store)
-    _allowed_until[store] = asked_at + seconds_left
+    _allowed_until[store] = start + seconds
 
 
 def refusal(store: Store) -> ConfigError:

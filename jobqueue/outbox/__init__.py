@@ -5,5 +5,7 @@
 3. Workers send the rows that stay, because that process died or Redis was down (relay.py).
    So does a dispatch that would otherwise overtake them (ordering.py).
 
+The table also knows whether the namespace is encrypted, for when Redis is down (encryption.py).
+
 `contrib` adapts this to Django and to SQLAlchemy, each with a `Table` (table.py).
 """

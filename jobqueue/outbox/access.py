@@ -67,6 +67,9 @@ class ThreadedTable(Table):
         self._threads: list[_QueryThread] = []
         """The last one takes new queries. The others are stuck."""
 
+    def insert(self, row: Row) -> None:
+        self._call(lambda: self._table.insert(row))
+
     def measure(self, namespace: str) -> tuple[int, int | None]:
         return self._call(lambda: self._table.measure(namespace))
 

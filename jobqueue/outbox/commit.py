@@ -23,7 +23,7 @@ from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id
-from jobqueue.outbox import access
+from jobqueue.outbox import access, encryption
 from jobqueue.outbox.delivery import Blocking, Delivery, is_relayed
 from jobqueue.outbox.table import Calls, Row, Table, pack
 
@@ -51,7 +51,7 @@ _contacts: WeakKeyDictionary[Store, _Contact] = WeakKeyDictionary()
 
 
 class Commit:
-    """Made just before a commit. The adapter inserts `row`, if any, commits, and calls `finish`."""
+    """Made just before a commit. The adapter calls `save`, commits, and calls `finish`."""
 
     def __init__(
         self, held: list[Held], table: Table | None, blocking: Blocking = operator.call
@@ -71,6 +71,19 @@ class Commit:
             _Sender(self._outboxed, table, blocking) if table and self._outboxed else None
         )
         self.row = self._sender.row if self._sender else None
+
+    def save(self, table: Table) -> None:
+        """Inserts the row, if there is one. `table` is the outbox within the open transaction."""
+        if not self.row:
+            return
+        # Redis would refuse a row in the clear too, but only once the database has it.
+        for store in filter(keyless.needs_check, {each.store for each in self._outboxed}):
+            try:
+                self._blocking(partial(keyless.check_allowed, store, _PATIENCE))
+            except Unavailable:
+                since = encryption.read_since(table, store.namespace)
+                keyless.check_during_outage(store, since, now=self.row.written_at / 1000)
+        table.insert(self.row)
 
     def finish(self) -> None:
         """Raises only for a dispatch that is in no outbox, or whose key another class has taken."""
@@ -137,9 +150,6 @@ class _Sender:
     def __init__(self, dispatches: list[Sent], table: Table, blocking: Blocking) -> None:
         self._table, self._store, self._blocking = table, dispatches[0].store, blocking
         self._contact = _contacts.setdefault(self._store, _Contact())
-        # Redis would refuse a row in the clear too, but only once the database has it.
-        for store in filter(keyless.needs_check, {each.store for each in dispatches}):
-            blocking(partial(keyless.check_allowed, store, _PATIENCE))
         self._uncommitted_at = self._contact.time
         """A reading of Redis's clock from before the commit, when nobody had deleted the row."""
         self._calls: Calls = list(_calls_of(dispatches))

@@ -59,13 +59,13 @@ class Delivery:
 
     def send(self, row: Row, calls: Calls) -> dict[str, str] | None:
         """Returns the duplicates, or None if the row must wait for an earlier one."""
-        if ordering_keys(*calls) & self.blocked_keys or self._may_overtake_a_job(calls):
-            self._block(calls)
-            return None
         not_after = min(self.seen_at + SEND_WITHIN, _last_chance(row))
         names = [f"{row.name}.{number}" for number in range(len(calls))]
         duplicates: dict[str, str] = {}
         try:
+            if ordering_keys(*calls) & self.blocked_keys or self._may_overtake_a_job(calls):
+                self._block(calls)
+                return None
             for call, name in zip(calls, names, strict=True):
                 receipt = Receipt(name, not_after)
                 duplicates |= self._blocking(partial(send_once, self._store, call, receipt))

@@ -1,9 +1,11 @@
 """The thread, in each of a worker's processes, that sends the rows left in the outboxes."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable
 
 from jobqueue.dispatch import producer
+from jobqueue.engine import keyless
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import backlogs
 from jobqueue.engine.transitions.backlogs import Backlog
@@ -12,13 +14,15 @@ from jobqueue.jobs import events
 from jobqueue.model import clock
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
-from jobqueue.outbox import access
+from jobqueue.outbox import access, encryption
 from jobqueue.outbox.delivery import Delivery
 from jobqueue.outbox.ordering import send_earlier_rows
 from jobqueue.outbox.table import Table
 
 INTERVAL = 2.0
 _WAIT_AT_START = 3.0
+_COPY_ENCRYPTION_EVERY = 60.0
+"""Well within the hour for which a producer with no key is let through."""
 
 _running: list["Relay"] = []
 
@@ -75,6 +79,9 @@ class Relay:
         """Its first step sends whatever it finds."""
         self._refusals: dict[str, Exception] = {}
         self._logged_error = ""
+        self._encrypted_since: float | None = math.nan
+        """What it has last copied to the table. At first it equals nothing."""
+        self._copy_at = -math.inf
 
     def step(self) -> float:
         """Looks at the table, sends what has stayed, and returns the seconds to the next step."""
@@ -82,6 +89,7 @@ class Relay:
             previous, oldest = self._oldest, self._look()
             if oldest is not None and (oldest == previous or self._is_new):
                 self._drain()
+            self._copy_encryption()
             if self._logged_error:
                 log.info("reconnected to the outbox", database=self._table.label)
             self._logged_error = ""
@@ -96,13 +104,22 @@ class Relay:
         return INTERVAL
 
     def _look(self) -> int | None:
-        """An idle relay's only query. Tells Redis of a backlog, and of its end."""
+        """An idle relay's one query at each step. Tells Redis of a backlog, and of its end."""
         had_rows = self._oldest is not None
         rows, oldest = self._table.measure(self._store.namespace)
         if rows or had_rows:
             backlogs.report(self._store, Backlog(self._table.label, rows, oldest or 0))
         self._oldest = oldest
         return oldest
+
+    def _copy_encryption(self) -> None:
+        if clock.monotonic() < self._copy_at:
+            return
+        self._copy_at = clock.monotonic() + _COPY_ENCRYPTION_EVERY
+        since = keyless.encrypted_since(self._store, patience=INTERVAL)
+        if since != self._encrypted_since:
+            encryption.write_since(self._table, self._store.namespace, since)
+            self._encrypted_since = since
 
     def _drain(self) -> None:
         delivery, looked_at = Delivery(self._table, self._store), clock.monotonic()

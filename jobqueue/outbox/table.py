@@ -38,13 +38,16 @@ class Row(NamedTuple):
 
 
 class Table(ABC):
-    """An outbox as seen from outside the app's transactions.
+    """An outbox. Outside the app's transactions, each method commits by itself.
 
-    Each method commits by itself, and each thread has a connection of its own.
+    Each thread has a connection of its own.
     """
 
     label: str
     """Names the database for operators, without its password."""
+
+    @abstractmethod
+    def insert(self, row: Row) -> None: ...
 
     @abstractmethod
     def measure(self, namespace: str) -> tuple[int, int | None]:
@@ -75,7 +78,7 @@ class Table(ABC):
 
 
 class WritableTable(Table):
-    """The table as the app's transactions have it. Each adapter has its own way to insert."""
+    """The table as the app's transactions have it."""
 
     how_to_migrate: str
 

@@ -48,7 +48,8 @@ class Shop:
                 yield
 
     def rows(self):
-        return len(self.execute("SELECT id FROM jobqueue_outbox"))
+        """Those that hold dispatches."""
+        return len(self.execute("SELECT id FROM jobqueue_outbox WHERE LENGTH(envelopes) > 0"))
 
     def relay(self):
         """A new relay's first step."""

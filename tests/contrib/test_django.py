@@ -26,6 +26,7 @@ from jobqueue import settings
 from jobqueue.contrib.django import immediately
 from jobqueue.dispatch import producer
 from jobqueue.jobs import events
+from jobqueue.model.encryption import new_key
 from jobqueue.outbox import access, commit, relay
 from tests.contrib.dispatches import Note, OrderedNote, async_kinds, every_kind, keys, texts
 
@@ -428,3 +429,15 @@ def test_call_command_returns_or_raises(project):
     assert project.client.status().queues["default"].paused
     with pytest.raises(CommandError):
         call_command("jobqueue", "show", "00000000000000")
+
+
+def test_with_no_key_nothing_is_committed_while_redis_is_down(project, server):
+    store = project.client.store
+    with jobqueue.Client(encryption_keys=new_key()) as with_key:
+        with_key.dispatch(Note())
+    store.call("HINCRBY", store.keys["meta"], "encrypted_since", -3_601_000)
+    relay_once()
+    server.kill()
+    with pytest.raises(jobqueue.ConfigError, match="has no key"), transaction.atomic():
+        Note(text="PRIVATE").dispatch()
+    assert [bytes(row.envelopes) for row in outbox_rows()] == [b""]

@@ -7,6 +7,7 @@ import time
 from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ import jobqueue
 from jobqueue.contrib.sqlalchemy import after_commit, use_outbox
 from jobqueue.dashboard.metrics import metrics
 from jobqueue.dispatch import producer
+from jobqueue.engine import keyless
 from jobqueue.engine.transitions import backlogs, dispatching
 from jobqueue.engine.transitions.dispatching import TooLate
 from jobqueue.jobs.context import context
@@ -406,6 +408,35 @@ def test_with_no_key_a_transaction_is_refused_as_a_dispatch_would_be(project, se
 
 
 @on_every_database
+def test_with_no_key_a_transaction_is_refused_while_redis_is_down_too(project, shop, monkeypatch):
+    def commit_during_an_outage():
+        with monkeypatch.context() as patch:
+            patch.setattr(keyless, "encrypted_since", Mock(side_effect=jobqueue.Unavailable))
+            patch.setattr(keyless, "_allowed_until", {})
+            with shop.dying_after_the_commit():
+                Note(text="PRIVATE").dispatch()
+
+    with jobqueue.Client(encryption_keys=new_key()) as with_key:
+        with_key.dispatch(Note(text="first"))
+    shop.relay()
+    commit_during_an_outage()  # It is within the hour of grace.
+    store = project.client.store
+    store.call("HINCRBY", store.keys["meta"], "encrypted_since", -3_601_000)
+    shop.execute("DELETE FROM jobqueue_outbox WHERE LENGTH(envelopes) > 0")
+    shop.relay()
+    with pytest.raises(jobqueue.ConfigError, match="has no key"):
+        commit_during_an_outage()
+    assert (shop.rows(), len(shop.execute("SELECT id FROM jobqueue_outbox"))) == (0, 1)
+    assert access.waiting_rows(store) == []
+
+    project.client.turn_off_encryption()
+    shop.relay()
+    assert shop.execute("SELECT id FROM jobqueue_outbox") == []
+    commit_during_an_outage()
+    assert shop.rows() == 1
+
+
+@on_every_database
 def test_a_delay_counts_from_the_commit(project, shop):
     with shop.dying_after_the_commit():
         overdue, later = Note().dispatch(delay="10m"), Note().dispatch(delay="3h")
@@ -422,6 +453,7 @@ def test_a_relay_asks_once_a_pass_and_steps_in_when_a_row_stays(project, shop):
     store = producer.default().store
     with closing(access.tables()[0]) as table:
         watcher = relay.Relay(table, store)
+        watcher.step()  # The first also reads what the table knows of encryption.
         shop.statements.clear()
         watcher.step()
         watcher.step()

@@ -35,7 +35,7 @@ class DjangoTable(WritableTable):
         self.how_to_migrate = f"Run `manage.py migrate{option}`."
 
     def insert(self, row: Row) -> None:
-        """In the open transaction. Unlike `save`, this sends none of the app's signals."""
+        """Unlike `save`, this sends none of the app's signals."""
         if row.has_order and connections[self._alias].vendor == "postgresql":
             with connections[self._alias].cursor() as cursor:
                 cursor.execute(CHECK_DEFERRED_CONSTRAINTS)

@@ -268,8 +268,8 @@ def _commit(ending: _Transaction, exit: Callable[..., None]) -> None:
             table = outbox.table_for(connection.alias)
         if not substitute:
             commit = Commit(due, table)
-        if table and commit.row:
-            table.insert(commit.row)
+        if table:
+            commit.save(table)
     except BaseException as error:
         exit(type(error), error, error.__traceback__)
         if table and commit.row and (explained := table.explain_refusal(commit.row)):

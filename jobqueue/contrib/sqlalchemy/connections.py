@@ -51,8 +51,8 @@ class _Follower:
         try:
             table = outbox.table_for(lambda _: connection)
             commit = Commit(self.held, table, blocking(connection.dialect.is_async))
-            if table and commit.row:
-                table.insert(connection, commit.row)
+            if table:
+                table.save(connection, commit)
             _commit_now(connection)
         except BaseException:
             self.roll_back()

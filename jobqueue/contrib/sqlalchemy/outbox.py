@@ -16,6 +16,7 @@ from sqlalchemy.util import greenlet_spawn
 from jobqueue.model.errors import ConfigError, PayloadError
 from jobqueue.model.log import log
 from jobqueue.outbox import relay
+from jobqueue.outbox.commit import Commit
 from jobqueue.outbox.table import (
     CHECK_DEFERRED_CONSTRAINTS,
     READ_PACKET_LIMIT,
@@ -107,21 +108,26 @@ class SqlTable(WritableTable):
         self.bind, self.label = bind, outbox.label
         self._outbox, self._table = outbox, outbox.table
 
-    def insert(self, connection: sa.Connection, row: Row) -> None:
-        if row.has_order and connection.dialect.name == "postgresql":
-            connection.exec_driver_sql(CHECK_DEFERRED_CONSTRAINTS)
-        statement, values = self._table.insert(), row._asdict()
-        if connection.dialect.driver == "aiomysql":  # It cannot send bytes beside PyMySQL 1.2.
-            statement = statement.values(envelopes=sa.func.unhex(values.pop("envelopes").hex()))
+    def save(self, connection: sa.Connection, commit: Commit) -> None:
+        """In the connection's open transaction."""
         try:
-            connection.execute(statement, values)
+            commit.save(SqlTable(connection, self._outbox))
         except DBAPIError as error:
             # This connection may take no more queries until it is rolled back.
-            if explained := SqlTable(connection.engine, self._outbox).explain_refusal(row):
+            outside = SqlTable(connection.engine, self._outbox)
+            if commit.row and (explained := outside.explain_refusal(commit.row)):
                 if isinstance(explained, PayloadError):
                     connection.invalidate()  # The server has hung up, and a rollback would fail.
                 raise explained from error.orig
             raise
+
+    def insert(self, row: Row) -> None:
+        if row.has_order and self.bind.dialect.name == "postgresql":
+            self._run(lambda connection: connection.exec_driver_sql(CHECK_DEFERRED_CONSTRAINTS))
+        statement, values = self._table.insert(), row._asdict()
+        if self.bind.dialect.driver == "aiomysql":  # It cannot send bytes beside PyMySQL 1.2.
+            statement = statement.values(envelopes=sa.func.unhex(values.pop("envelopes").hex()))
+        self._run(lambda connection: connection.execute(statement, values))
 
     def measure(self, namespace: str) -> tuple[int, int | None]:
         columns = self._table.c

@@ -125,7 +125,7 @@ class _Follower:
             return
         commit = Commit(held, table, self._blocking)
         if table and commit.row:
-            table.insert(session.connection(bind_arguments={"bind": bind}), commit.row)
+            table.save(session.connection(bind_arguments={"bind": bind}), commit)
         self._written.append(commit)
 
     def _refuse_half_a_transaction(self) -> None:

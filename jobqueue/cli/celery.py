@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from jobqueue.cli.common import connect, connection_options
+from jobqueue.cli.common import connect
 from jobqueue.cli.output import say, warn
 from jobqueue.model import clock
 from jobqueue.model.text import printable
@@ -31,7 +31,6 @@ _FOLLOW_EVERY = 0.5
 )
 @click.option("--prefix", default="", help="Celery's transport option global_keyprefix.")
 @click.option("--separator", help="Celery's transport option sep.")
-@connection_options
 def import_celery(
     broker_url: str,
     queues: tuple[str, ...],

@@ -10,14 +10,7 @@ from jobqueue.admin.health import HEARTBEAT_WITHIN
 from jobqueue.admin.liveness import count_working
 from jobqueue.admin.server import Finding
 from jobqueue.cli import output
-from jobqueue.cli.common import (
-    DURATION,
-    connect,
-    connection_options,
-    import_app,
-    json_option,
-    location,
-)
+from jobqueue.cli.common import DURATION, connect, import_app, json_option, location
 from jobqueue.cli.output import say
 from jobqueue.client import Client
 from jobqueue.migrate import advice, migration
@@ -38,7 +31,6 @@ from jobqueue.model.wording import counted
     show_default=True,
     help="How lately the worker must have been working.",
 )
-@connection_options
 def health(local: bool, any_host: bool, redis_only: bool, within: float) -> None:
     """Check that Redis is up, and that a worker on this host takes jobs."""
     if local:
@@ -68,7 +60,6 @@ def health(local: bool, any_host: bool, redis_only: bool, within: float) -> None
     help="Only name the steps of an upgrade from 0.2.0 that apply to the app. Needs no Redis.",
 )
 @json_option
-@connection_options
 def doctor(upgrade: bool, as_json: bool) -> None:
     """Check Redis's settings, queues and stored payloads.
 

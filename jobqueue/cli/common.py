@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
+from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,15 +24,17 @@ from jobqueue.worker.ending import end_process
 if TYPE_CHECKING:
     from jobqueue.client import Client
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
 _GIVEN = "jobqueue.connection_flags"
+_CONNECTION_OPTIONS = {
+    "--url": "Redis URL.  [env: JOBQUEUE_URL or REDIS_URL; default: redis://localhost:6379/0]",
+    "--namespace": "Prefix of the Redis keys.  [env: JOBQUEUE_NAMESPACE; default: jobqueue]",
+    "--app": "Modules or packages that define the jobs.  [env: JOBQUEUE_APP]",
+}
 _COMMANDS_BY_MODULE = {
     "celery": ("import-celery",),
     "checks": ("health", "doctor"),
-    "dashboard": ("dashboard",),
-    "demo": ("demo",),
-    "dispatch": ("dispatch",),
+    "dashboard": ("dashboard", "demo"),
+    "dispatch": ("dispatch", "signal"),
     "encryption": ("keygen", "encryption"),
     "failures": ("failed", "retry", "forget", "flush"),
     "jobs": ("jobs", "stats", "run"),
@@ -40,12 +43,12 @@ _COMMANDS_BY_MODULE = {
     "partitions": ("partitions",),
     "schedules": ("schedules", "schedule"),
     "show": ("show",),
-    "signal": ("signal",),
     "status": ("status",),
     "steering": ("pause", "resume", "clear", "cancel", "reload", "restart", "breaker"),
     "work": ("work",),
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS_BY_MODULE.items() for name in names}
+_NEED_NO_REDIS = ("demo", "keygen")
 
 
 class _Main(click.Group):
@@ -55,8 +58,7 @@ class _Main(click.Group):
         return sorted(_MODULE_OF)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        module, function = _MODULE_OF.get(name), name.replace("-", "_")
-        return getattr(import_module(f"jobqueue.cli.{module}"), function) if module else None
+        return _load(name) if name in _MODULE_OF else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As the program, it ends even if the app has left a thread that Python would wait for."""
@@ -85,7 +87,17 @@ class _Main(click.Group):
             raise short from None
 
 
-def connection_options(command: _Command) -> _Command:
+@cache
+def _load(name: str) -> click.Command:
+    module = import_module(f"jobqueue.cli.{_MODULE_OF[name]}")
+    command: click.Command = getattr(module, name.replace("-", "_"))
+    if name not in _NEED_NO_REDIS:
+        for each in (command, *getattr(command, "commands", {}).values()):
+            _add_connection_options(each)
+    return command
+
+
+def _add_connection_options(command: click.Command) -> None:
     """They go straight into the settings, so they work before or after the command's name."""
 
     def override(context: click.Context, option: click.Parameter, value: Any) -> None:
@@ -93,16 +105,8 @@ def connection_options(command: _Command) -> _Command:
         if value is not None:
             context.meta.setdefault(_GIVEN, set()).add(option.name)
 
-    for name, help in (
-        ("--app", "Modules or packages that define the jobs.  [env: JOBQUEUE_APP]"),
-        ("--namespace", "Prefix of the Redis keys.  [env: JOBQUEUE_NAMESPACE; default: jobqueue]"),
-        (
-            "--url",
-            "Redis URL.  [env: JOBQUEUE_URL or REDIS_URL; default: redis://localhost:6379/0]",
-        ),
-    ):
-        command = click.option(name, help=help, callback=override, expose_value=False)(command)
-    return command
+    for name, help in _CONNECTION_OPTIONS.items():
+        click.option(name, help=help, callback=override, expose_value=False)(command)
 
 
 def import_app() -> str | None:
@@ -193,6 +197,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
     context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower},
 )
 @click.version_option(__version__)
-@connection_options
 def main() -> None:
     """Run background jobs from Redis, and look after those that fail."""
+
+
+_add_connection_options(main)

@@ -1,4 +1,4 @@
-"""`jobqueue dashboard`."""
+"""`jobqueue dashboard` and `demo`."""
 
 import signal
 import sys
@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import click
 
-from jobqueue.cli.common import connect, connection_options, location
+from jobqueue.cli.common import connect, location
+from jobqueue.cli.work import require_posix
 
 
 @contextmanager
@@ -43,7 +44,6 @@ def needing_extra(extra: str) -> Iterator[None]:
     multiple=True,
     help="A name to answer to, besides localhost and IP addresses. Needs a password.",
 )
-@connection_options
 def dashboard(host: str, port: int, read_only: bool, names: tuple[str, ...]) -> None:
     """Serve the web dashboard, and Prometheus metrics at /metrics."""
     with needing_extra("dashboard"):
@@ -57,3 +57,25 @@ def dashboard(host: str, port: int, read_only: bool, names: tuple[str, ...]) -> 
         signal.signal(number, lambda *_: sys.exit(0))
     click.echo(f"The dashboard of {location(client)} is at {server.address_of(listener)}")
     server.server_for(Console(client, rules)).run([listener])
+
+
+@click.command(short_help="Try it out, with a private Redis and sample jobs.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8765,
+    show_default=True,
+    help="For the dashboard. If it is taken, a free one is used.",
+)
+def demo(port: int) -> None:
+    """Try it out: a private Redis, workers, sample jobs and the dashboard.
+
+    On a terminal it runs until Ctrl-C. Otherwise it ends after a short tour.
+    """
+    require_posix()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(0))
+    with needing_extra("demo"):
+        from jobqueue.demo.show import run
+
+        run(port, click.echo, stays=sys.stdout.isatty())

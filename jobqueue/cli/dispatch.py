@@ -1,4 +1,4 @@
-"""`jobqueue dispatch`."""
+"""`jobqueue dispatch` and `signal`."""
 
 import os
 import sys
@@ -6,11 +6,12 @@ from typing import Any
 
 import click
 
-from jobqueue.cli.common import DURATION, connect, connection_options
+from jobqueue.cli.common import DURATION, connect
 from jobqueue.cli.output import say, warn
 from jobqueue.client import Client
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.refs import JobRef
+from jobqueue.dispatch.signalling import parse_value
 from jobqueue.jobs.job import Job
 
 
@@ -24,7 +25,6 @@ from jobqueue.jobs.job import Job
 @click.option("--tries", type=int, help="Instead of the class's own. The first run counts.")
 @click.option("--timeout", type=DURATION, help="For each try, instead of the class's own.")
 @click.option("--idempotency-key", help="Queue it at most once under this key.")
-@connection_options
 def dispatch(name: str, payload: str, **options: Any) -> None:
     """Queue a job by its name, and print its id.
 
@@ -45,3 +45,17 @@ def say_id(ref: JobRef) -> None:
     if ref.duplicate:
         warn("Nothing was queued: this earlier job has the same unique or idempotency key.")
     say(ref.id)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # A value may be -1.
+@click.argument("id")
+@click.argument("name")
+@click.argument("value", default="null", metavar="[JSON]")
+def signal(id: str, name: str, value: str) -> None:
+    """Send a job a signal, for its wait_for of that name.
+
+    JSON is the value, as in true or '{"carrier": "dhl"}'. Give - to read that from standard input.
+    """
+    job = connect(to_change=True).job(id)
+    job.signal(name, parse_value(sys.stdin.read() if value == "-" else value))
+    say(f"The job {job.id} has the signal {name!r}.")

@@ -2,7 +2,7 @@
 
 import click
 
-from jobqueue.cli.common import connect, connection_options
+from jobqueue.cli.common import connect
 from jobqueue.cli.output import say
 from jobqueue.model.encryption import new_key
 
@@ -19,7 +19,6 @@ def keygen() -> None:
 
 @click.command()
 @click.argument("switch", type=click.Choice(["off"], case_sensitive=False), metavar="off")
-@connection_options
 def encryption(switch: str) -> None:
     """Take jobs from producers that have no key again.
 

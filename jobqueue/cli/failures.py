@@ -10,14 +10,7 @@ from jobqueue.admin.filters import Filters
 from jobqueue.admin.selection import WHY_NOT_RETRIED, Selection
 from jobqueue.cli import output
 from jobqueue.cli.asking import ask_about_many, ask_about_others, yes_option
-from jobqueue.cli.common import (
-    Parsed,
-    connect,
-    connection_options,
-    for_each,
-    json_option,
-    split_targets,
-)
+from jobqueue.cli.common import Parsed, connect, for_each, json_option, split_targets
 from jobqueue.cli.filters import any_given, fields_option, filter_options, with_terms
 from jobqueue.cli.listings import TABLE_ROWS, limit_option, list_causes, list_jobs, sum_up
 from jobqueue.cli.output import say, warn
@@ -42,7 +35,6 @@ _HOURS = Parsed("number", lambda text: to_seconds(f"{text.strip().lower().remove
 @click.option("--by-cause", is_flag=True, help="Group alike failures, the most common first.")
 @limit_option
 @json_option
-@connection_options
 def failed(
     terms: tuple[str, ...],
     by_cause: bool,
@@ -81,7 +73,6 @@ def _rate(text: str) -> Rate:
 @fields_option("--set", "Give a payload field a new value first. It takes ids, not `all`.")
 @click.option("--now", is_flag=True, help="Queue them all at once.")
 @click.option("--dry-run", is_flag=True, help="Say what would be retried, and change nothing.")
-@connection_options
 def retry(
     targets: tuple[str, ...],
     rate: Rate | None,
@@ -155,7 +146,6 @@ def _rehearse_one(client: Client, id: str) -> str:
 @click.command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @yes_option
-@connection_options
 def forget(ids: tuple[str, ...], yes: bool) -> None:
     """Delete failed jobs by id.
 
@@ -178,7 +168,6 @@ def forget(ids: tuple[str, ...], yes: bool) -> None:
 @click.option("--hours", type=_HOURS, help="Failed at least so many hours ago.")
 @click.option("--dry-run", is_flag=True, help="Count what would be deleted, and change nothing.")
 @yes_option
-@connection_options
 def flush(hours: float | None, dry_run: bool, yes: bool, **filters: Unpack[Filters]) -> None:
     """Delete all failed jobs, or those that match.
 

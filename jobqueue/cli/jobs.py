@@ -6,7 +6,7 @@ import click
 
 from jobqueue.admin.filters import Filters
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, for_each, json_option, location
+from jobqueue.cli.common import connect, for_each, json_option, location
 from jobqueue.cli.filters import filter_options, state_option, with_terms
 from jobqueue.cli.listings import TABLE_ROWS, limit_option, list_jobs, sum_up
 from jobqueue.cli.output import Column
@@ -22,7 +22,6 @@ from jobqueue.model.wording import short_name
 @filter_options
 @limit_option
 @json_option
-@connection_options
 def jobs(
     terms: tuple[str, ...], limit: int | None, as_json: bool, **filters: Unpack[Filters]
 ) -> None:
@@ -43,7 +42,6 @@ def jobs(
 
 @click.command()
 @json_option
-@connection_options
 def stats(as_json: bool) -> None:
     """Show each class's runs, waits and run times over 24 hours."""
     client = connect()
@@ -78,7 +76,6 @@ def _times(times: Percentiles | None) -> list[str]:
 
 @click.command()
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
-@connection_options
 def run(ids: tuple[str, ...]) -> None:
     """Make delayed or sleeping jobs ready now."""
     client = connect(to_change=True)

@@ -3,13 +3,12 @@
 import click
 
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, json_option
+from jobqueue.cli.common import connect, json_option
 from jobqueue.cli.output import Column, say
 
 
 @click.command()
 @json_option
-@connection_options
 def limits(as_json: bool) -> None:
     """List the rate limits and concurrency limits, beside their values in the code."""
     found = connect().limits()
@@ -31,7 +30,6 @@ def limit() -> None:
 @limit.command("set")
 @click.argument("name")
 @click.argument("value", nargs=-1, required=True)
-@connection_options
 def set_limit(name: str, value: tuple[str, ...]) -> None:
     """Replace a limit of the code, until it is reset.
 
@@ -45,7 +43,6 @@ def set_limit(name: str, value: tuple[str, ...]) -> None:
 
 @limit.command("reset")
 @click.argument("name")
-@connection_options
 def reset_limit(name: str) -> None:
     """Undo `limit set`."""
     was_set = connect(to_change=True).reset_limit(name)

@@ -3,7 +3,7 @@
 import click
 
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, location
+from jobqueue.cli.common import connect, location
 from jobqueue.cli.output import say
 from jobqueue.migrate import migration
 from jobqueue.model.errors import WrongState
@@ -12,7 +12,6 @@ from jobqueue.model.wording import counted
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Say what would be migrated, and change nothing.")
-@connection_options
 def migrate(dry_run: bool) -> None:
     """Take what an earlier release has stored to this one's format.
 

@@ -3,7 +3,7 @@
 import click
 
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, json_option, location
+from jobqueue.cli.common import connect, json_option, location
 from jobqueue.cli.output import Column, table
 from jobqueue.model.wording import counted
 
@@ -11,7 +11,6 @@ from jobqueue.model.wording import counted
 @click.command()
 @click.argument("count", metavar="[N]", type=int, required=False)
 @json_option
-@connection_options
 def partitions(count: int | None, as_json: bool) -> None:
     """Show the namespace's partitions, or raise their number to N.
 

@@ -9,7 +9,7 @@ import click
 from jobqueue.admin.grammar import preview
 from jobqueue.cli import output
 from jobqueue.cli.asking import confirm, should_ask, yes_option
-from jobqueue.cli.common import connect, connection_options, json_option, location
+from jobqueue.cli.common import connect, json_option, location
 from jobqueue.cli.dispatch import read_job, say_id
 from jobqueue.cli.output import Column, say, table, warn
 from jobqueue.client import Client
@@ -28,7 +28,6 @@ _ROWS_SHOWN = 200
     help=f"List at most so many.  [default: {_ROWS_SHOWN}; with --json, all]",
 )
 @json_option
-@connection_options
 def schedules(text: str, limit: int | None, as_json: bool) -> None:
     """List recurring jobs, the next to run first.
 
@@ -64,7 +63,6 @@ def _row(client: Client, status: ScheduleStatus, now: datetime) -> list[str]:
 
 
 @click.group()
-@connection_options
 def schedule() -> None:
     """Set, delete, pause, resume or run a schedule."""
 
@@ -77,7 +75,6 @@ def schedule() -> None:
 @click.option("--tz", help="The time zone of --cron, as in Europe/Berlin. At first, UTC.")
 @click.option("--every", help="An interval, as in 15m, in place of --cron.")
 @click.option("--queue", help="Instead of the class's own.")
-@connection_options
 def set_(name: str, job: str | None, payload: str | None, queue: str | None, **timing: Any) -> None:
     """Store a schedule, or change the one called NAME.
 
@@ -104,7 +101,6 @@ def _is_name_of(job: str, typed: str) -> bool:
 @schedule.command()
 @click.argument("name")
 @yes_option
-@connection_options
 def delete(name: str, yes: bool) -> None:
     """Delete a schedule. Jobs that it has queued stay.
 
@@ -121,7 +117,6 @@ def delete(name: str, yes: bool) -> None:
 
 @schedule.command()
 @click.argument("name")
-@connection_options
 def pause(name: str) -> None:
     """Let a schedule's ticks pass until it is resumed."""
     connect(to_change=True).pause_schedule(name)
@@ -130,7 +125,6 @@ def pause(name: str) -> None:
 
 @schedule.command()
 @click.argument("name")
-@connection_options
 def resume(name: str) -> None:
     """Let a paused schedule go on from its next tick."""
     client = connect(to_change=True)
@@ -140,7 +134,6 @@ def resume(name: str) -> None:
 
 @schedule.command()
 @click.argument("name")
-@connection_options
 def run(name: str) -> None:
     """Queue a schedule's job now, and print its id."""
     say_id(connect(to_change=True).run_schedule(name))

@@ -7,7 +7,7 @@ from datetime import datetime
 import click
 
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, json_option
+from jobqueue.cli.common import connect, json_option
 from jobqueue.cli.output import block, fields
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
@@ -30,7 +30,6 @@ _DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 @click.argument("id")
 @click.option("--follow", "-f", is_flag=True, help="First print each change, until it has ended.")
 @json_option
-@connection_options
 def show(id: str, follow: bool, as_json: bool) -> None:
     """Show a job and why it is not running or how it ended, or a workflow."""
     client = connect()

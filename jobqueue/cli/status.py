@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from jobqueue.cli import output
-from jobqueue.cli.common import connect, connection_options, json_option
+from jobqueue.cli.common import connect, json_option
 from jobqueue.cli.output import Column, table
 from jobqueue.model.durations import format_duration
 from jobqueue.model.errors import Unavailable
@@ -21,7 +21,6 @@ _GUARDS_SHOWN = 20
 @click.command()
 @json_option
 @click.option("-w", "--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
-@connection_options
 def status(as_json: bool, watch: bool) -> None:
     """Show queues, workers and guards."""
     client = connect()

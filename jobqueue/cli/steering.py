@@ -7,14 +7,7 @@ import click
 from jobqueue.admin.filters import PENDING, UNFINISHED, Filters
 from jobqueue.cli import output
 from jobqueue.cli.asking import ask_about_many, ask_about_others, confirm, should_ask, yes_option
-from jobqueue.cli.common import (
-    DURATION,
-    connect,
-    connection_options,
-    for_each,
-    location,
-    split_targets,
-)
+from jobqueue.cli.common import DURATION, connect, for_each, location, split_targets
 from jobqueue.cli.filters import any_given, filter_options, state_option
 from jobqueue.cli.listings import sum_up
 from jobqueue.cli.output import say
@@ -26,7 +19,6 @@ from jobqueue.model.wording import counted
 @click.command()
 @click.argument("queues", nargs=-1, required=True, metavar="QUEUE...")
 @click.option("--create", is_flag=True, help="Also if it has had no job yet, so it starts paused.")
-@connection_options
 def pause(queues: tuple[str, ...], create: bool) -> None:
     """Stop workers from taking a queue's jobs."""
     client = connect(to_change=True)
@@ -40,7 +32,6 @@ def pause(queues: tuple[str, ...], create: bool) -> None:
 
 @click.command()
 @click.argument("queues", nargs=-1, required=True, metavar="QUEUE...")
-@connection_options
 def resume(queues: tuple[str, ...]) -> None:
     """Let workers take a paused queue's jobs again."""
     client = connect(to_change=True)
@@ -56,7 +47,6 @@ def resume(queues: tuple[str, ...]) -> None:
 @click.argument("queues", nargs=-1, required=True, metavar="QUEUE...")
 @click.option("--remove", is_flag=True, help="Also drop the queue's name and counters.")
 @yes_option
-@connection_options
 def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
     """Delete a queue's ready, delayed and waiting jobs.
 
@@ -91,7 +81,6 @@ def clear(queues: tuple[str, ...], remove: bool, yes: bool) -> None:
 @filter_options
 @click.option("--dry-run", is_flag=True, help="Count what `all` would take, and change nothing.")
 @yes_option
-@connection_options
 def cancel(
     targets: tuple[str, ...], running: bool, dry_run: bool, yes: bool, **filters: Unpack[Filters]
 ) -> None:
@@ -136,7 +125,6 @@ def _cancel_all(client: Client, filters: Filters, dry_run: bool, yes: bool) -> N
     flag_value="2m",
     help="Wait until every worker runs the new code, or else exit with 1.  [alone: 2m]",
 )
-@connection_options
 def reload(wait: float | None) -> None:
     """Have every worker take up new code, with no pause.
 
@@ -154,7 +142,6 @@ def reload(wait: float | None) -> None:
 
 
 @click.command()
-@connection_options
 def restart() -> None:
     """Ask every worker to finish its jobs and exit.
 
@@ -172,7 +159,6 @@ def restart() -> None:
 @click.command()
 @click.argument("action", type=click.Choice(["open", "reset"], case_sensitive=False))
 @click.argument("name")
-@connection_options
 def breaker(action: str, name: str) -> None:
     """Open or reset a circuit breaker.
 

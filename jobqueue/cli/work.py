@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from jobqueue import settings
-from jobqueue.cli.common import DURATION, Parsed, connection_options
+from jobqueue.cli.common import DURATION, Parsed
 from jobqueue.model.backoff import to_backoff
 from jobqueue.model.durations import to_seconds
 from jobqueue.model.errors import ConfigError, JobQueueError
@@ -113,7 +113,6 @@ _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
     help="Readable lines or JSON, for the lines that the app's own logging does not take.  "
     "[default: console on a terminal, else json]",
 )
-@connection_options
 def work(modules: tuple[str, ...], **flags: Any) -> None:
     """Run the jobs that MODULES define, until SIGTERM or Ctrl-C.
 

@@ -1,6 +1,7 @@
 """Finding jobs and acting on them: many by their filters, or one by its id."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from jobqueue.admin import consequences
@@ -11,11 +12,10 @@ from jobqueue.admin.selection import WHY_NOT_RETRIED, Retried, Selection
 from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.editing import edited
 from jobqueue.durable import mailbox, timeline
-from jobqueue.engine.queries import job_queries
-from jobqueue.engine.queries.position import with_position
+from jobqueue.engine.queries import fleet_queries, job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
-from jobqueue.history import history_queries
+from jobqueue.history import history_queries, statistics
 from jobqueue.model.durations import Rate
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.findings import Page
@@ -88,8 +88,8 @@ class JobActions(FleetActions):
     def show(self, id: str) -> JobRecord | WorkflowRecord:
         """A job in any state, or a workflow."""
         id = to_id(id)
-        if job := job_queries.read_job(self.store, id, detail=True):
-            return with_position(self.store, job)
+        if job := job_queries.read_job(self.store, id, detail=True, with_position=True):
+            return self._with_estimate(job)
         if workflow := workflow_queries.read_workflow(self.store, id):
             return workflow
         if ended := history_queries.read_job(self.store, id):
@@ -116,6 +116,16 @@ class JobActions(FleetActions):
     def timeline(self, id: str) -> list[Stage]:
         """The steps, waits, children and unread signals of a job, in order."""
         return timeline.read(self.store, to_id(id))
+
+    def details(self, job: JobRecord) -> dict[str, Any]:
+        """What the screens show of a job beside its record."""
+        return {
+            "why": self.explain(job),
+            "checkpoint": self.checkpoint(job.id),
+            "timeline": self.timeline(job.id),
+            "result": self.shown_result(job.id),
+            "lines": self.lines(job.id),
+        }
 
     def explain(self, job: JobRecord, status: Status | None = None) -> str:
         """Why the job is, or is not, running. Pass `status` to explain many jobs."""
@@ -195,6 +205,17 @@ class JobActions(FleetActions):
         if not operating.forget(self.store, [id := to_id(id)]):
             raise self._not_failed(id)
         operating.control(self.store, "log", log=f"The failed job {id} was deleted", job=id)
+
+    def _with_estimate(self, job: JobRecord) -> JobRecord:
+        """With jobs waiting, those that run show how many slots the queue gets."""
+        queue = fleet_queries.overview(self.store).queues.get(job.queue) if job.place else None
+        if not (job.place and queue and queue.running):
+            return job
+        stats = statistics.ClassStats.of("", statistics.queue_totals(self.store).get(job.queue, {}))
+        if not stats.runs:
+            return job
+        seconds = job.place * stats.seconds / stats.runs / queue.running
+        return replace(job, starts_in=round(seconds, 3))
 
     def _not_failed(self, id: str) -> Exception:
         if job := job_queries.read_job(self.store, id):

@@ -3,27 +3,19 @@
 import json
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 import click
 
+from jobqueue.admin import life
 from jobqueue.cli import output
 from jobqueue.cli.common import connect, json_option
 from jobqueue.cli.output import block, fields
 from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo
-from jobqueue.model.records import (
-    STAGES_SHOWN,
-    JobRecord,
-    Pause,
-    Stage,
-    State,
-    Update,
-    WorkflowRecord,
-)
+from jobqueue.model.records import JobRecord, State, Update, WorkflowRecord
 from jobqueue.model.text import printable
 from jobqueue.model.wording import amount, relative
-
-_DUE_LABELS = {State.FAILED: "Redrive", State.WAITING: "Expires"}
 
 
 @click.command()
@@ -37,20 +29,11 @@ def show(id: str, follow: bool, as_json: bool) -> None:
         _follow(client.job(id).watch(), as_json)
     record = client.show(id)
     if isinstance(record, WorkflowRecord):
-        extra: dict[str, object] = {"pending": record.pending}
+        extra: dict[str, Any] = {"pending": record.pending}
         lines = _workflow(record, client.now())
     else:
-        why, checkpoint = client.explain(record), client.checkpoint(record.id)
-        stages = client.timeline(record.id)
-        result, logged = client.shown_result(record.id), client.lines(record.id)
-        extra = {"why": why, "checkpoint": checkpoint, "timeline": stages}
-        extra |= {"result": result, "lines": logged}
-        lines = _job(record, why, checkpoint, stages, client.now())
-        if logged and not follow:
-            stamped = (f"{output.clock(line.at)}  {printable(line.text)}" for line in logged)
-            lines += block("Log", "\n".join(stamped))
-        if result is not None:
-            lines += block("Result", result)
+        extra = client.details(record)
+        lines = _job(record, extra | ({"lines": []} if follow else {}), client.now())
     if as_json:
         output.show_json(vars(record) | extra)
     else:
@@ -72,16 +55,15 @@ def _progress(done: float, total: float, text: str | None) -> str:
     return f"{amount(done)} of {amount(total)}{f': {text}' if text else ''}"
 
 
-def _job(
-    job: JobRecord, why: str, checkpoint: str | None, stages: list[Stage], now: datetime
-) -> list[str]:
+def _job(job: JobRecord, details: dict[str, Any], now: datetime) -> list[str]:
+    is_expiring = job.state is State.WAITING and not job.own_wait
     lines = fields(
         [
             ("Id", job.id),
             ("Job", job.job),
             ("Queue", job.queue),
             ("State", job.state),
-            ("Why", why),
+            ("Why", details["why"]),
             ("Place", _place(job)),
             ("Priority", str(job.priority or "")),
             ("Tenant", job.tenant),
@@ -89,65 +71,40 @@ def _job(
             ("Start by", _time(job.start_by, now)),
             ("Tries", f"{job.attempts} spent"),
             ("Progress", job.progress and _progress(*job.progress, job.progress_text)),
-            ("Sent", _time(job.dispatched_at, now)),
             ("Started", _time(job.since if job.state is State.RUNNING else job.started_at, now)),
-            ("Ended", _time(job.ended_at, now)),
-            ("Took", _took(job)),
             ("Worker", job.worker),
-            *(
-                (_event_label(event.kind), f"{_time(event.at, now)} {', '.join(event.fields)}")
-                for event in job.events
-            ),
-            ("Failed", _time(job.failed_at, now)),
-            (
-                "Until" if job.own_wait else _DUE_LABELS.get(job.state, "Due"),
-                _time(job.due_at, now),
-            ),
+            ("Expires", _time(job.due_at if is_expiring else None, now)),
             ("Workflow", job.workflow),
             ("Parent", job.parent),
             ("Hooks of", job.notice_of),
             ("Error", str(job.error or "")),
         ]
     )
-    if job.pauses:
-        lines += block("Earlier runs", "\n".join(map(_pause, job.pauses)))
-    if stages:
-        lines += block("Timeline", "\n".join(_timeline(stages, now)))
-    if job.unreadable:
-        lines += block("Payload", f"Not shown: {job.unreadable}.")
-    else:
-        lines += block("Payload", json.dumps(job.payload, indent=2, ensure_ascii=False))
-    if checkpoint:
-        lines += block("Checkpoint", checkpoint)
-    if job.errors:
-        lines += ["", click.style("Failed tries", bold=True)]
-        if job.errors_dropped:
-            lines.append(f"  ({job.errors_dropped:,} earlier ones are not kept)")
-        for past in job.errors:
-            error = str(ErrorInfo(past.type, past.message))
-            lines += fields([(f"  Try {past.attempt} ", _time(past.at, now)), ("", error)])
-    if job.error and job.error.traceback:
-        lines += block("Last traceback", job.error.traceback)
+    entries = life.of(job, details["timeline"])
+    payload = json.dumps(job.payload, indent=2, ensure_ascii=False)
+    logged = (f"{output.clock(line.at)}  {printable(line.text)}" for line in details["lines"])
+    for title, text in {
+        "Timeline": "\n".join(_entry(entry, now) for entry in entries),
+        "Payload": f"Not shown: {job.unreadable}." if job.unreadable else payload,
+        "Checkpoint": details["checkpoint"],
+        "Last traceback": job.error and job.error.traceback,
+        "Log": "\n".join(logged),
+        "Result": details["result"],
+    }.items():
+        lines += block(title, text) if text else []
     return lines
 
 
-def _timeline(stages: list[Stage], now: datetime) -> Iterator[str]:
-    if (more := len(stages) - STAGES_SHOWN) > 0:
-        yield f"({more:,} earlier ones; --json has all)"
-    for stage in stages[-STAGES_SHOWN:]:
+def _entry(entry: life.Entry, now: datetime) -> str:
+    words = [entry.title, entry.detail and f"({entry.detail})"]
+    if stage := entry.stage:
         is_timed = stage.until and stage.state == "waiting"
-        until = f"until {_time(stage.until, now)}" if is_timed else None
-        details = " ".join(filter(None, (stage.child, f"({stage.state})", until, stage.value)))
-        yield f"{output.clock(stage.at)}  {printable(stage.title)} {details}"
-
-
-def _pause(pause: Pause) -> str:
-    length = format_duration((pause.at - (pause.started_at or pause.at)).total_seconds())
-    return f"{output.clock(pause.at)}  {printable(pause.title)}, after {length} on {pause.worker}"
-
-
-def _event_label(kind: str) -> str:
-    return "Run early" if kind == "hurried" else kind.capitalize()
+        until = f"until {_time(stage.until, now)}" if is_timed else ""
+        words += [stage.child or "", until, stage.value or ""]
+    if entry.error:
+        words.append(str(ErrorInfo(entry.error.type, entry.error.message)))
+    at = output.clock(entry.at) if entry.at else "…"
+    return printable(f"{at}  {' '.join(filter(None, words))}")
 
 
 def _place(job: JobRecord) -> str | None:
@@ -174,12 +131,6 @@ def _workflow(flow: WorkflowRecord, now: datetime) -> list[str]:
             *((name.capitalize(), id) for name, id in flow.callbacks.items()),
         ]
     )
-
-
-def _took(job: JobRecord) -> str | None:
-    if not (job.started_at and job.ended_at):
-        return None
-    return format_duration((job.ended_at - job.started_at).total_seconds())
 
 
 def _time(moment: datetime | None, now: datetime) -> str | None:

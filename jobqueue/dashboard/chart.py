@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from jobqueue.history.statistics import Percentiles
 from jobqueue.model.durations import format_duration
+from jobqueue.model.wording import format_time
 
 HOUR, HOURS = 3600, 24
 
@@ -73,10 +74,6 @@ def of_times(hours: Mapping[datetime, Percentiles | None], now: datetime) -> Cha
         drawn.append(Bar(start, caption, [(name, 100 - h, h) for name, h in heights.items()]))
         figures |= texts
     return Chart(drawn, HOUR, format_time(ceiling), figures)
-
-
-def format_time(seconds: float) -> str:
-    return "<1ms" if seconds < 0.001 else format_duration(seconds)
 
 
 def _start_of(moment: datetime, step: int) -> datetime:

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from jobqueue.dashboard import chart, drawing, timeline
+from jobqueue.admin import life
+from jobqueue.dashboard import chart, drawing
 from jobqueue.dashboard.search import MOST_TICKED, PAGE, Search
 from jobqueue.dashboard.visit import Visit
 from jobqueue.guards.status import GUARDS_SHOWN
@@ -67,12 +68,8 @@ def show(visit: Visit) -> Response:
         only_failed, page = bool(visit.text("failed")), visit.number("page")
         picture = drawing.draw(visit.client, record, page, only_failed)
         return visit.page("workflow", flow=record, drawing=picture, only_failed=only_failed)
-    reason, checkpoint = visit.client.explain(record), visit.client.checkpoint(record.id)
-    entries = timeline.of(record, visit.client.timeline(record.id))
-    told = {"result": visit.client.shown_result(record.id), "lines": visit.client.lines(record.id)}
-    return visit.page(
-        "job", job=record, timeline=entries, reason=reason, checkpoint=checkpoint, **told
-    )
+    details = visit.client.details(record)
+    return visit.page("job", job=record, life=life.of(record, details["timeline"]), **details)
 
 
 def workflows(visit: Visit) -> Response:

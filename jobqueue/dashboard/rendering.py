@@ -7,10 +7,9 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from jobqueue.admin.grammar import preview
-from jobqueue.dashboard.chart import format_time
+from jobqueue.model import wording
 from jobqueue.model.durations import format_duration
 from jobqueue.model.text import mask_urls, printable
-from jobqueue.model.wording import amount, counted, describe_missing, relative, short_name
 
 _PAYLOAD_SHOWN = 20_000
 
@@ -46,14 +45,14 @@ templates = Environment(
 )
 templates.globals.update(bulk_path=bulk_path)
 templates.filters.update(
-    counted=counted,
-    describe_missing=describe_missing,
+    counted=wording.counted,
+    describe_missing=wording.describe_missing,
     number="{:,.0f}".format,
-    amount=amount,
+    amount=wording.amount,
     duration=format_duration,
-    time=format_time,
-    relative=relative,
-    short=short_name,
+    time=wording.format_time,
+    relative=wording.relative,
+    short=wording.short_name,
     payload=_payload,
     preview=preview,
 )

@@ -9,9 +9,6 @@ from jobqueue.model.durations import format_duration
 from jobqueue.model.failure import ErrorInfo, Reason
 from jobqueue.model.wording import relative
 
-STAGES_SHOWN = 100
-"""A timeline for people has the last so many."""
-
 
 class State(StrEnum):
     """Where a job is. docs/architecture.md draws the moves between these."""

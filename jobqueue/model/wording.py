@@ -37,6 +37,11 @@ def short_name(job: str) -> str:
     return job.rpartition(".")[2]
 
 
+def format_time(seconds: float) -> str:
+    """Of a run or a wait, which may be too short to count."""
+    return "<1ms" if seconds < 0.001 else format_duration(seconds)
+
+
 def relative(moment: datetime, now: datetime) -> str:
     seconds = round((moment - now).total_seconds())
     if seconds == 0:

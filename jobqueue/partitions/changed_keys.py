@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from jobqueue.engine.queries.job_queries import name_and_queue
 from jobqueue.engine.queries.reading import loads, scan
 from jobqueue.engine.store import Store, milliseconds
 from jobqueue.engine.transitions import classes
 from jobqueue.model import clock
-from jobqueue.model.body import CorruptBody, UnreadableBody, read_header
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.partitions.layout import TRUST_FOR
@@ -73,7 +73,7 @@ def refuse_dispatch(namespace: Home, envelopes: Sequence[Envelope]) -> None:
         state = envelope.options.get("state", {})
         if "unique" not in state and "order" not in state:
             continue
-        name = _name_in(envelope.body) or ""
+        name = name_and_queue(envelope.body)[0]
         options = _published_options(namespace, name)
         if not options or not _has_keys(options):
             continue
@@ -111,15 +111,8 @@ def classes_with_a_key(store: Store) -> list[str]:
     ]
 
 
-def _name_in(body: bytes) -> str | None:
-    try:
-        return read_header(body.partition(b"\n")[0])[0]
-    except (CorruptBody, UnreadableBody):
-        return None
-
-
-def class_of(partition: Store, id: str) -> str | None:
-    return _name_in(partition.call("HGET", partition.keys["jobs"], id) or b"")
+def class_of(partition: Store, id: str) -> str:
+    return name_and_queue(partition.call("HGET", partition.keys["jobs"], id) or b"")[0]
 
 
 def guards_with_state(partition: Store) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -141,7 +134,7 @@ def guards_with_state(partition: Store) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _state_of(partition: Store, name: str, guards: Collection[str]) -> str | None:
     for id, body in scan(partition, "jobs"):
-        if _name_in(body) == name:
+        if name_and_queue(body)[0] == name:
             return f"its job {id.decode()}"
     for guard, spec in guards_with_state(partition):
         if spec.get("template") in guards:

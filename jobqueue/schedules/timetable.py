@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json, to_json
 
-from jobqueue.engine.queries.reading import scan_sorted
+from jobqueue.engine.queries.reading import scan, scan_sorted
 from jobqueue.engine.store import Request, Store, milliseconds
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.names import new_id
@@ -136,10 +136,7 @@ def jobs_page(store: Store, cursor: int) -> tuple[int, dict[str, bytes]]:
 
 def bodies(store: Store) -> Iterator[tuple[str, bytes]]:
     """Each schedule's name, and the body of its job."""
-    cursor = None
-    while cursor != 0:
-        cursor, jobs = jobs_page(store, cursor or 0)
-        yield from ((name, unpacked(job).body) for name, job in jobs.items())
+    return ((name.decode(), unpacked(job).body) for name, job in scan(store, "timetable_jobs"))
 
 
 def owners(store: Store) -> list[str]:

@@ -53,7 +53,7 @@ def test_watching_outlasts_an_outage_and_ends_on_ctrl_c(server, terminal):
 def test_show_says_why_a_job_is_not_running(app, cli, fail):
     [failed] = fail(app.Mail(to="binh@example.com"))
     shown = cli("show", failed.upper()).stdout
-    for part in ("Failed (error)", '"to": "binh@example.com"', "Try 1", "Last traceback"):
+    for part in ("Failed (error)", '"to": "binh@example.com"', "on try 1", "Last traceback"):
         assert part in shown
     ready, delayed = app.Mail().dispatch().id, app.Mail().dispatch(delay="2h").id
     assert "Try 1 is due in 2h" in cli("show", delayed).stdout

@@ -40,7 +40,9 @@ def test_the_commands_show_the_timeline_send_a_signal_and_end_a_sleep(project, c
     id = project.app(APP).Review().dispatch().id
     drain(within=0)
     shown = project.cli("show", id).stdout
-    lines = shown.partition("Timeline\n")[2].splitlines()[:3]
+    first, *lines = shown.partition("Timeline\n")[2].partition("\n\n")[0].splitlines()
+    lines = [line for line in lines if "Stopped to wait" not in line]
+    assert "Dispatched to default" in first
     assert "Step plan:1 (done)" in lines[0] and "(succeeded)" in lines[1]
     assert "Signal <b>verdict (waiting) until " in lines[2]
     assert "Waiting for the signal <b>verdict, for " in shown

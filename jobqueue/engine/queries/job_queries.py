@@ -168,7 +168,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
     notes = as_dict(stored.notes)
     errors = loads(notes.get(b"errors", b"[]"))
     last_error = failure.get("error") or (errors[-1] if errors else None)
-    name, queue = _name_and_queue(stored.body)
+    name, queue = name_and_queue(stored.body)
     payload, unreadable = shown_payload(stored.body) if detail else ({}, None)
     lock_kind, _, lock_key = record.get("lock", "").partition(":")
     is_ordered = lock_kind == "order"
@@ -249,7 +249,7 @@ def _pauses(notes: dict[bytes, bytes], cipher: Cipher) -> Iterator[Pause]:
         yield Pause("waited", at, started_at, worker, f"{kind} {cipher.show(name)}")
 
 
-def _name_and_queue(body: bytes) -> tuple[str, str]:
+def name_and_queue(body: bytes) -> tuple[str, str]:
     try:
         return read_header(body.partition(b"\n")[0])
     except (CorruptBody, UnreadableBody):

@@ -1,13 +1,17 @@
-"""A job's life, from its dispatch through each try, step and wait to where it is now."""
+"""A job's life, from its dispatch through each try, step and wait to where it is now.
+
+`jobqueue show` and the dashboard both draw it.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
 from heapq import merge
 
-from jobqueue.dashboard.chart import format_time
-from jobqueue.model.records import STAGES_SHOWN, JobEvent, JobRecord, PastError, Pause, Stage, State
-from jobqueue.model.wording import counted
+from jobqueue.model.records import JobEvent, JobRecord, PastError, Pause, Stage, State
+from jobqueue.model.wording import counted, format_time
 
+STAGES_SHOWN = 100
+"""The last so many are drawn."""
 _ICONS = {
     "waiting": "delayed",
     "in the mailbox": "ready",
@@ -22,6 +26,7 @@ _ICONS = {
 @dataclass(frozen=True)
 class Entry:
     icon: str
+    """The name of one of the dashboard's."""
     title: str
     at: datetime | None = None
     detail: str = ""

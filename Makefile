@@ -24,7 +24,7 @@ export PATH := $(BIN):$(PATH)
 # Tests and trials start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-newest test-servers test-oldest lint docs simulate soak outbox drill partitions bench
+.PHONY: help demo test test-newest test-servers test-oldest lint docs simulate soak outbox upgrade drill partitions bench
 
 help:
 	@echo "make demo    a private Redis, workers, sample jobs and the dashboard"
@@ -36,6 +36,7 @@ help:
 	@echo "make simulate   every feature against every other, in seeded stories that replay"
 	@echo "make soak    a long run under faults"
 	@echo "make outbox  10,000 transactions on PostgreSQL, with the producer killed throughout"
+	@echo "make upgrade   a busy Django app goes from 0.2.0 to this release"
 	@echo "make drill   retry policies against a gateway outage"
 	@echo "make partitions   what 12 partitions cost on a Cluster"
 	@echo "make bench   the benchmarks"
@@ -89,6 +90,11 @@ outbox: $(VENV)/.extra-dev
 	@scripts/need redis-server "the trial cannot run"
 	@scripts/need $(INITDB) "the trial can run only with --database sqlite" postgresql
 	"$(BIN)/python" -m trials.outbox $(ARGS)
+
+upgrade: $(VENV)/.extra-dev
+	@scripts/need redis-server "the trial cannot run"
+	@scripts/need $(INITDB) "the trial cannot run" postgresql
+	"$(BIN)/python" -m trials.upgrade $(ARGS)
 
 bench: $(VENV)/.extra-dev
 	@scripts/need redis-server "the benchmarks cannot run"

@@ -18,7 +18,7 @@ from jobqueue.model.errors import IncompatibleFormat
 from jobqueue.model.wording import counted
 
 
-@click.command()
+@click.command(short_help="Check that Redis is up and a worker takes jobs.")
 @click.option(
     "--local", is_flag=True, help="Ask this host's worker, and not Redis. For a liveness probe."
 )

@@ -22,7 +22,7 @@ def needing_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
-@click.command()
+@click.command(short_help="Serve the web dashboard and Prometheus metrics.")
 @click.option(
     "--host",
     default="127.0.0.1",

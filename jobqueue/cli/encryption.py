@@ -17,7 +17,7 @@ def keygen() -> None:
     click.echo(new_key())
 
 
-@click.command()
+@click.command(short_help="Turn encryption off.")
 @click.argument("switch", type=click.Choice(["off"], case_sensitive=False), metavar="off")
 def encryption(switch: str) -> None:
     """Take jobs from producers that have no key again.

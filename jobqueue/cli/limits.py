@@ -7,7 +7,7 @@ from jobqueue.cli.common import connect, json_option
 from jobqueue.cli.output import Column, say
 
 
-@click.command()
+@click.command(short_help="List the rate and concurrency limits.")
 @json_option
 def limits(as_json: bool) -> None:
     """List the rate limits and concurrency limits, beside their values in the code."""

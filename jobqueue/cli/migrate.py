@@ -10,7 +10,7 @@ from jobqueue.model.errors import WrongState
 from jobqueue.model.wording import counted
 
 
-@click.command()
+@click.command(short_help="Upgrade what an earlier release has stored.")
 @click.option("--dry-run", is_flag=True, help="Say what would be migrated, and change nothing.")
 def migrate(dry_run: bool) -> None:
     """Take what an earlier release has stored to this one's format.

@@ -8,7 +8,7 @@ from jobqueue.cli.output import Column, table
 from jobqueue.model.wording import counted
 
 
-@click.command()
+@click.command(short_help="Show the partitions, or raise their number.")
 @click.argument("count", metavar="[N]", type=int, required=False)
 @json_option
 def partitions(count: int | None, as_json: bool) -> None:

@@ -18,7 +18,7 @@ from jobqueue.model.text import printable
 from jobqueue.model.wording import amount, relative
 
 
-@click.command()
+@click.command(short_help="Show a job or a workflow, and why it waits.")
 @click.argument("id")
 @click.option("--follow", "-f", is_flag=True, help="First print each change, until it has ended.")
 @json_option

@@ -107,7 +107,8 @@ def test_a_right_guess_at_a_secret_gets_the_same_answer_as_a_wrong_one(project, 
     assert right == wrong
 
 
-def test_doctor_and_a_search_say_when_history_is_cut_by_its_size(project):
+@pytest.mark.parametrize("slots", [1, 500])  # With 500, one call can end more than history holds.
+def test_doctor_and_a_search_say_when_history_is_cut_by_its_size(project, slots):
     app = project.app("class Note(Job):\n    text: str\n    def handle(self): pass")
 
     def finding():
@@ -115,7 +116,7 @@ def test_doctor_and_a_search_say_when_history_is_cut_by_its_size(project):
 
     assert finding().verdict == "ok"
     project.client.dispatch_many(app.Note(text="x" * 200) for _ in range(1000))
-    project.drain("--log-level", "error", JOBQUEUE_HISTORY_SIZE="64KiB")
+    project.drain("-c", slots, "--log-level", "error", JOBQUEUE_HISTORY_SIZE="64KiB")
     assert (finding().verdict, "history_size" in finding().text) == ("warning", True)
     assert "history_size" in project.client.search(search="nowhere").unseen[0]
 

@@ -110,12 +110,21 @@ function segments.turn_over()
   local room, kept = segments.bounds().size - segments.bounds().segment, 0
   for segment in segments.each() do
     room = room - segment.bytes
-    if room < 0 then break end
+    if room < 0 then
+      redis.call('HSET', keys.meta, 'crowded_out', call.digits(segment.opened_at))
+      break
+    end
     kept = kept + 1
   end
   for _ = kept + 1, redis.call('LLEN', keys.ended_segments) do
     delete(cjson.decode(redis.call('RPOP', keys.ended_segments)))
   end
+end
+
+-- Whether history lacks jobs that only its size has kept it from having.
+function segments.is_full()
+  local opened_at = tonumber(redis.call('HGET', keys.meta, 'crowded_out'))
+  return opened_at ~= nil and time_left(opened_at) > 0 and segments.bounds().size > 0
 end
 
 -- Only the first use in a call checks the age.

@@ -20,14 +20,11 @@ end
 -- When the oldest segment was opened or 0, whether any has gone before it, and whether history is
 -- at its size.
 function actions.reach()
-  local oldest, bytes, bounds = {opened_at = 0, number = 0}, 0, segments.bounds()
-  local largest = bounds.segment
-  for segment in segments.each() do
-    oldest, bytes, largest = segment, bytes + segment.bytes, math.max(largest, segment.bytes)
-  end
-  local has_dropped = oldest.number > 0
-  local is_full = has_dropped and bytes > bounds.size - 2 * largest
-  return {oldest.opened_at, has_dropped and 1 or 0, is_full and 1 or 0}
+  local oldest = {opened_at = 0, number = 0}
+  for segment in segments.each() do oldest = segment end
+  local is_full = segments.is_full()
+  if is_full and oldest.opened_at == 0 then return {call.now, 1, 1} end
+  return {oldest.opened_at, oldest.number > 0 and 1 or 0, is_full and 1 or 0}
 end
 
 -- The entries of the segment `request.number`, which may have been closed since it was listed.

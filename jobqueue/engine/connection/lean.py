@@ -12,7 +12,7 @@ from typing import Any
 import hiredis
 
 from jobqueue.engine.connection.dialer import Dialer
-from jobqueue.engine.connection.errors import Silent, Transient
+from jobqueue.engine.connection.errors import Absent, Silent, Transient
 from jobqueue.engine.connection.url import Address, Login, Url
 from jobqueue.engine.connection.wire import Command, Wire
 
@@ -74,6 +74,8 @@ class _LeanWire(Wire):
     def _as_transient(self) -> Iterator[None]:
         try:
             yield
+        except Absent.CAUSES as error:
+            raise Absent(f"cannot connect to {self.address} ({error.strerror})") from None
         except TimeoutError:
             raise Silent(self.address) from None
         except (OSError, hiredis.ProtocolError) as error:

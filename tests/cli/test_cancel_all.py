@@ -10,7 +10,6 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Errored
 from tests.support.waiting import wait_until
 
-JOBS = 20_000
 APP = """
 class Parked(Job):
     shop: int = 7
@@ -26,12 +25,13 @@ class Retried(Job):
 
 
 @pytest.mark.parametrize(
-    ("kind", "command"),
-    [("Parked", "clear default"), ("Retried", "cancel all --payload shop=7")],
+    ("kind", "jobs", "command"),
+    # A parked job moves only once, so it takes more of those for some to move during the command.
+    [("Parked", 20_000, "clear default"), ("Retried", 5000, "cancel all --payload shop=7")],
 )
-def test_no_job_is_left_to_start_and_the_count_is_true(project, cli, kind, command):
+def test_no_job_is_left_to_start_and_the_count_is_true(project, cli, kind, jobs, command):
     job, client = getattr(project.app(APP), kind)(), project.client
-    client.dispatch_many([job] * JOBS)
+    client.dispatch_many([job] * jobs)
     project.worker("--log-level", "error")
 
     def moved():
@@ -44,7 +44,7 @@ def test_no_job_is_left_to_start_and_the_count_is_true(project, cli, kind, comma
     count = int(re.fullmatch(r"\w+ ([\d,]+) jobs( from default)?\.\n", told)[1].replace(",", ""))
     succeeded = client.status().queues["default"].totals["succeeded"]
     assert succeeded <= 1
-    assert count == JOBS - succeeded == client.history_counts()["cancelled"]
+    assert count == jobs - succeeded == client.history_counts()["cancelled"]
 
 
 def test_a_running_job_may_finish_and_does_not_start_again(app, cli, project, monkeypatch):

@@ -104,9 +104,7 @@ def test_failures_arrive_and_are_retried_without_a_reload(project, app, fail, pa
     assert page.evaluate("window.isFirstLoad")
 
 
-def test_a_filtered_selection_is_deleted_and_an_outage_is_outlived(
-    project, server, app, fail, page
-):
+def test_a_filtered_selection_is_deleted(project, app, fail, page):
     *_, kept = fail(app.Mail(problem="refused"), app.Mail(problem="refused"), app.Mail(problem="x"))
     page.goto("failed")
     page.keyboard.press("/")
@@ -119,13 +117,6 @@ def test_a_filtered_selection_is_deleted_and_an_outage_is_outlived(
     page.get_by_role("button", name="Delete 2 jobs").click()
     expect(page.get_by_text("No failed job matches")).to_be_visible()
     assert [job.id for job in project.client.failed()] == [kept]
-
-    server.stop()
-    expect(page.get_by_role("alert")).to_contain_text("is unavailable")
-    assert page.goto("./").status == 503
-    server.start()
-    expect(page.get_by_role("heading", name="Throughput")).to_be_visible()
-    expect(page.locator("#live")).to_have_text("Live")
 
 
 def test_a_slash_is_typed_into_a_dialog_like_any_other_key(project, app, fail, open_page):
@@ -320,15 +311,22 @@ def test_on_a_phone_an_error_is_beside_its_field_and_a_finger_fits(project, app,
     expect(page.locator("label:has([aria-invalid]) + [role=alert]")).to_be_in_viewport()
 
 
-def test_an_outage_shows_while_updates_are_paused(server, app, fail, page):
+def test_an_outage_shows_and_is_outlived_even_while_updates_are_paused(
+    server, app, fail, open_page
+):
     fail(app.Mail())
-    expect(page.get_by_text("Keeping up")).to_be_visible()
-    page.get_by_role("button", name="Live").click()
-    expect(page.get_by_text("Keeping up")).to_be_hidden()
+    live, paused = open_page("failed"), open_page()
+    expect(paused.get_by_text("Keeping up")).to_be_visible()
+    paused.get_by_role("button", name="Live").click()
+    expect(paused.get_by_text("Keeping up")).to_be_hidden()
     server.stop()
-    expect(page.get_by_role("alert")).to_contain_text("is unavailable")
+    expect(live.get_by_role("alert")).to_contain_text("is unavailable")
+    assert live.goto("./").status == 503
+    expect(paused.get_by_role("alert")).to_contain_text("is unavailable")
     server.start()
-    expect(page.locator("#live")).to_have_text("Paused")
+    expect(live.get_by_role("heading", name="Throughput")).to_be_visible()
+    expect(live.locator("#live")).to_have_text("Live")
+    expect(paused.locator("#live")).to_have_text("Paused")
 
 
 def test_with_a_partition_down_a_search_says_so_and_recovers(tmp_path, browser, monkeypatch):

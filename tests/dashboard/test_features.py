@@ -104,7 +104,7 @@ def test_no_counter_goes_down_while_a_partition_is_left_out(project, app, web, m
 
 
 def test_reload_starts_new_code_and_shows_why_it_could_not(project, app, web):
-    worker = project.worker()
+    worker = project.worker("--lease", "4s")  # It hears of a reload at its next heartbeat.
     wait_until(lambda: "Reload" in text_of(web.get("/workers")))
     question = web.get("/ask/reload")
     assert "Reload 1 worker?" in text_of(question)

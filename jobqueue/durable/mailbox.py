@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -31,6 +31,7 @@ def to_name(name: object) -> str:
     return text
 
 
+@lru_cache(maxsize=256)
 def key_of(name: str) -> str:
     """What scripts match a signal by. It is the same under any encryption key, and in any case."""
     return "s" + sha256(name.casefold().encode()).hexdigest()[:16]
@@ -77,10 +78,8 @@ class Mailbox:
 
     def __init__(self, store: Store, notes: dict[bytes, bytes]) -> None:
         self.notes, self._store, self._cipher = notes, store, cipher_of(store)
-        self.waits = sorted(
-            (self._wait(int(field[5:])) for field in notes if field.startswith(b"wait:")),
-            key=lambda wait: wait.number,
-        )
+        numbers = sorted([int(field[5:]) for field in notes if field.startswith(b"wait:")])
+        self.waits = list(map(self._wait, numbers))
         self.signals = [
             Signal(number, **loads(notes[b"signal:%d" % number]))
             for number in range(1, int(notes.get(b"signals", 0)) + 1)
@@ -110,20 +109,24 @@ class Mailbox:
     def describe(self, wait: Wait, facts: Request) -> bytes:
         """Says what the wait is, and adds `facts`; see `note_wait` in lua/mailbox.lua."""
         name = self._cipher.seal_text(wait.name)
-        facts = facts | {"wait": f"{wait.kind}:{name}"}
-        facts |= {"began": str(wait.began), "steps": str(wait.steps)}
-        return to_json(facts)
+        what = {"wait": f"{wait.kind}:{name}", "began": str(wait.began), "steps": str(wait.steps)}
+        return to_json(facts | what)
 
     def _wait(self, number: int) -> Wait:
-        def fact(name: str) -> str:
-            return self.notes.get(f"{name}:{number}".encode(), b"").decode()
-
-        kind, _, name = fact("wait").partition(":")
-        numbers = {
-            each: int(fact(each) or 0)
-            for each in ("began", "steps", "due", "ended", "took", "owns")
-        }
-        return Wait(number, kind, self.show(name), child=fact("child"), **numbers)
+        fact, suffix = self.notes.get, b":%d" % number
+        kind, _, name = self.notes[b"wait" + suffix].decode().partition(":")
+        return Wait(
+            number,
+            kind,
+            self.show(name),
+            began=int(fact(b"began" + suffix, 0)),
+            steps=int(fact(b"steps" + suffix, 0)),
+            due=int(fact(b"due" + suffix, 0)),
+            ended=int(fact(b"ended" + suffix, 0)),
+            took=int(fact(b"took" + suffix, 0)),
+            child=fact(b"child" + suffix, b"").decode(),
+            owns=int(fact(b"owns" + suffix, 0)),
+        )
 
 
 def read(store: Store, id: str) -> Mailbox:

@@ -190,7 +190,7 @@ class Attempt:
                 result.close()
                 raise Fail(f"The step {name!r} is async. Use `await` and `astep`.")
             dumped = _dump_step(codec, result)
-            if not waits_for_commit(_step_entry(journal, name, dumped)):
+            if not (waits_for_commit and waits_for_commit(_step_entry(journal, name, dumped))):
                 journal.record_step(name, dumped)
         return result
 
@@ -214,7 +214,7 @@ class Attempt:
                 journal.forget_step(name)
                 raise
             dumped = _dump_step(codec, result)
-            if not waits_for_commit(_step_entry(journal, name, dumped)):
+            if not (waits_for_commit and waits_for_commit(_step_entry(journal, name, dumped))):
                 await journal.arecord_step(name, dumped)
         return result
 
@@ -317,10 +317,12 @@ async def _off_the_loop(read: Callable[[], Iterator[_T]]) -> AsyncIterator[_T]:
 
 
 def _step_codec(name: str, function: object, returns: Any) -> ValueCodec:
-    return _cached_codec(f"The step {name!r}: its return", returns or return_type(function))
+    return _codec_of_step(name, returns or return_type(function))
 
 
-_cached_codec = lru_cache(maxsize=256)(ValueCodec)
+@lru_cache(maxsize=256)
+def _codec_of_step(name: str, annotation: Any) -> ValueCodec:
+    return ValueCodec(f"The step {name!r}: its return", annotation)
 
 
 def _dump_step(codec: ValueCodec, result: object) -> bytes:

@@ -73,11 +73,12 @@ def is_in_transaction() -> bool:
     return any(adapter.take_checkpoint(Entry(lambda: None)) for adapter in adapters)
 
 
-def watching_step() -> AbstractContextManager[Taker]:
+def watching_step() -> AbstractContextManager[Taker | None]:
+    """Gives None in an app that has no database."""
     return _watching_transactions() if adapters else _NO_TRANSACTIONS
 
 
-_NO_TRANSACTIONS: AbstractContextManager[Taker] = nullcontext(lambda entry: False)
+_NO_TRANSACTIONS = nullcontext()
 
 
 @contextmanager

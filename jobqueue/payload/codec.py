@@ -27,6 +27,7 @@ JSON_CONFIG = ConfigDict(
 
 _MASKED = MASK.encode()
 _STAR = _MASKED[0]  # Searching for one byte is several times quicker.
+_BITS_ALWAYS_READ = 64
 _DUMP: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
 
 
@@ -56,7 +57,7 @@ class Codec:
 
     def load(self, data: bytes) -> Any:
         hints = None
-        if TAB in data:
+        if data.endswith(b"]}") and TAB in data:  # Hints come last, so most need no search.
             data, hints = split_unset(data)
         try:
             value = self._validate(data, by_alias=False, by_name=True)
@@ -156,15 +157,26 @@ class ValueCodec:
         except TypeError:  # The annotation cannot be hashed.
             self._model = _model_holding.__wrapped__(annotation)
         self._codec = Codec(what, self._model)
+        self._annotation = annotation
 
     def dump(self, value: Any, limit: int) -> bytes:
         return self.dump_with_secrets(value, limit)[0]
 
     def dump_with_secrets(self, value: Any, limit: int) -> tuple[bytes, list[Path]]:
+        fits = self._annotation is Any or self._annotation is type(value)
+        if fits and _is_kept_as_it_is(value) and len(data := to_json({"value": value})) <= limit:
+            return data, []
         return self._codec.dump(self._model.model_construct(value=value), limit)[:2]
 
     def load(self, data: bytes | str) -> Any:
         return self._codec.load(data.encode() if isinstance(data, str) else data).value
+
+
+def _is_kept_as_it_is(value: object) -> bool:
+    """Most steps return nothing, an id or a count, which need not be read back."""
+    if type(value) is int:
+        return value.bit_length() <= _BITS_ALWAYS_READ
+    return value is None or type(value) is bool or (type(value) is str and value.isascii())
 
 
 @lru_cache(maxsize=256)
@@ -176,8 +188,9 @@ def _model_holding(annotation: Any) -> type[BaseModel]:
 
 def return_type(function: object) -> Any:
     try:
-        return get_type_hints(function)["return"]
-    except (KeyError, TypeError, NameError):
+        # A step is often a lambda, and `get_type_hints` is slow to find nothing.
+        return get_type_hints(function)["return"] if function.__annotations__ else Any
+    except (AttributeError, KeyError, TypeError, NameError):
         return Any
 
 

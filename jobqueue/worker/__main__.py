@@ -32,6 +32,10 @@ from jobqueue.worker.threads import Chore, die_of, start_thread
 
 _SCHEDULER_STANDS_BY = 0.25
 _WAIT_FOR_SCHEDULER = 5.0
+_COLLECTOR_THRESHOLDS = (5000, 2, 5)
+"""With Python's own, each batch of claimed jobs sets off collections that find nothing. These look
+at new objects less often, and at old ones about as often. The app is loaded later, so its own hold.
+"""
 
 
 def main() -> NoReturn:
@@ -44,6 +48,7 @@ def main() -> NoReturn:
     status = SharedStatus(STATUS_DESCRIPTOR, options.concurrency)
     os.close(STATUS_DESCRIPTOR)
     logs.configure(options.log_level, options.log_format)
+    gc.set_threshold(*_COLLECTOR_THRESHOLDS)
     store, key_check, go = startup.load(status)
     options = replace(options, concurrency=options.concurrency_for(is_thread_safe()))
     # The app's modules live as long as the process, so the collector need not look at them again.

@@ -68,10 +68,11 @@ function mailbox.without_values(id)
   local key, kept = notes.key_of(id), {}
   if redis.call('HEXISTS', key, 'wait:1') == 0 then return nil end
   if redis.call('HLEN', key) > MOST_NOTES_IN_HISTORY then return nil end
+  local fields = {}
   for _, field in ipairs(redis.call('HKEYS', key)) do
-    local kind = string.match(field, '^%a*')
-    if IN_TIMELINE[kind] then kept[field] = redis.call('HGET', key, field) end
+    if IN_TIMELINE[string.match(field, '^%a*')] then fields[#fields + 1] = field end
   end
+  for i, value in ipairs(redis.call('HMGET', key, unpack(fields))) do kept[fields[i]] = value end
   return kept
 end
 

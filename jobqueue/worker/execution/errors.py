@@ -12,6 +12,7 @@ from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Cancelled, Errored, Released, decide
 from jobqueue.model.signals import Fail, Throttled
+from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks, unreadable
 from jobqueue.worker.execution.run import Run, Runner, apps_frames, describe_by_type
 
@@ -41,7 +42,8 @@ async def end_with_error(error: BaseException, run: Run, runner: Runner) -> None
         await hooks.fire(run, runner, "cancelled")
     elif run.parked and _is_only(HandedBack, error):
         run.decision = run.parked
-        log.info("waiting")
+        if logs.shows_info():
+            log.info("waiting")
     elif _is_only(HandedBack, error):
         run.decision = Released(0, keeps_place=True)
         log.info("put back at its checkpoint")

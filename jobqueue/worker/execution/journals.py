@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import TypeVar
@@ -29,6 +29,7 @@ from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _T = TypeVar("_T")
 _LONGEST_LINE, _LONGEST_TEXT = 16 * 1024, 1024
+_LOOP_MAY_BE_CLOSED = suppress(RuntimeError)
 
 
 class PastJournal(Journal):
@@ -41,6 +42,7 @@ class PastJournal(Journal):
         self._is_loaded = is_loaded
         self._notes: dict[bytes, bytes] = {}
         self._calls_to_redis: set[object] = set()
+        """The job's clock stands still while there are any."""
         run.waits_for_redis = self._calls_to_redis
 
     def load(self, notes: dict[bytes, bytes] | None = None) -> None:
@@ -60,18 +62,13 @@ class PastJournal(Journal):
 
     def read(self, call: Callable[[], _T]) -> _T:
         """Waits out an outage of Redis, which is no failure of the job's."""
-        with self._off_the_clock():
+        try:
+            self._calls_to_redis.add(call)
             while True:
                 try:
                     return call()
                 except Unavailable:
                     clock.sleep(0.2)
-
-    @contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
-        self._calls_to_redis.add(call := object())
-        try:
-            yield
         finally:
             self._calls_to_redis.discard(call)
 
@@ -156,9 +153,12 @@ class RunningJournal(PastJournal):
         if os.getpid() != self._loop.pid:
             raise ConfigError("A process that a job has forked cannot store steps. Use a thread.")
         answers: SimpleQueue[bool] = SimpleQueue()
-        with self._off_the_clock():
+        try:
+            self._calls_to_redis.add(answers)
             self._loop.notes.send_now(note, answers.put)
             self._check(answers.get())
+        finally:
+            self._calls_to_redis.discard(answers)
 
     async def astore(self, note: Note) -> None:
         loop = asyncio.get_running_loop()
@@ -170,12 +170,15 @@ class RunningJournal(PastJournal):
 
         def answer(is_stored: bool) -> None:
             # A sync job's own loop closes if the job is cancelled meanwhile.
-            with suppress(RuntimeError):
+            with _LOOP_MAY_BE_CLOSED:
                 loop.call_soon_threadsafe(settle, is_stored)
 
-        with self._off_the_clock():
+        try:
+            self._calls_to_redis.add(answered)
             self._loop.notes.send_now(note, answer)
             self._check(await answered)
+        finally:
+            self._calls_to_redis.discard(answered)
 
     def _check(self, is_stored: bool) -> None:
         if not is_stored:

@@ -73,8 +73,8 @@ def bind_job_fields() -> None:
         bind()
 
 
-def shows_successes() -> bool:
-    """Whether `succeeded` would do anything, as the app's logging is now."""
+def shows_info() -> bool:
+    """Whether a line of that level would be shown, as the app's logging is now."""
     follow_the_app()
     return output.level <= logging.INFO
 

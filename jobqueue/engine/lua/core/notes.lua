@@ -121,8 +121,9 @@ function notes.write(list, is_repeat)
   for _, job in ipairs(found) do held[job.id] = job end
   for i, note in ipairs(list) do
     local job = held[note.id]
-    -- Only a job's first step changes its record.
-    if job and not (note.kind == 'step' and job.has_run and job.has_journal) then
+    -- Only the first of a job's steps and waits changes its record.
+    local is_in_journal = note.kind == 'step' or note.kind == 'wait'
+    if job and not (is_in_journal and job.has_run and job.has_journal) then
       may_differ[job] = true
     end
     local is_start = note.kind == 'started' or note.kind == 'unrepeatable'

@@ -14,7 +14,6 @@ import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import datetime
-from traceback import walk_stack
 from typing import Any, NoReturn
 
 from pydantic import ValidationError
@@ -145,13 +144,20 @@ def refuse_wrong_place(journal: Journal) -> None:
             "A job cannot wait inside an open transaction, which would be rolled back. "
             "Wait before it, or after its commit."
         )
-    frames = (frame for frame, _ in walk_stack(inspect.currentframe()))
-    coroutines = (frame for frame in frames if frame.f_code.co_flags & inspect.CO_COROUTINE)
-    if not any(
-        each.f_globals.get("__name__", "").startswith(_CALLERS_OF_HANDLE) for each in coroutines
-    ):
+    if not _is_called_by_handle():
         raise Fail(
             "A job can wait only in the task or thread of its `handle`, and not under gather, a "
             "TaskGroup or a thread pool. Wait for one thing after another, since signals keep. "
             "To run children side by side, pass batch(jobs) to run()."
         )
+
+
+def _is_called_by_handle() -> bool:
+    """Another task or thread has none of our stages on its stack."""
+    frame = inspect.currentframe()
+    while frame:
+        is_coroutine = frame.f_code.co_flags & inspect.CO_COROUTINE
+        if is_coroutine and frame.f_globals.get("__name__", "").startswith(_CALLERS_OF_HANDLE):
+            return True
+        frame = frame.f_back
+    return False

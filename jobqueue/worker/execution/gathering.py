@@ -18,6 +18,7 @@ from jobqueue.jobs.definition import Definition
 from jobqueue.model import clock
 from jobqueue.model.outcomes import Separated, Skipped
 from jobqueue.model.signals import Skip
+from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, stages
 from jobqueue.worker.execution.groups import Group
 from jobqueue.worker.execution.returned import refuse_undone_work
@@ -44,29 +45,36 @@ async def perform(executor: Performer, run: Run, runner: Runner) -> None:
 
     for member in group.members:
         executor.identify(member)
-    members = list(group.members)
-    if gather := group.plan.definition.gather:
-        members = await each(members, _PREPARE)
-    members = await each(members, partial(_keep_if_alike, gather, [], len(members)))
+    definition = group.plan.definition
+    first_stages = [stages.decode, *_logging(), stages.resume] if definition.gather else []
+    keep_if_alike = partial(_keep_if_alike, definition.gather, [], len(group.members))
+    members = await each(list(group.members), stages.chain(first_stages, keep_if_alike))
     members = await _ask_guards(members, each)
-    members = await each(members, stages.chain(_start(group.plan.definition), _go_on))
+    if start := _start(definition, members):
+        members = await each(members, stages.chain([*_logging(), *start], _go_on))
     if members and not group.reporter:
         outcomes = dict(zip(members, await _call(group, members, runner), strict=True))
         group.seconds = clock.monotonic() - began
-        await each(members, stages.chain(_END, partial(_deliver, outcomes)))
+        last_stages = [*_logging(), stages.keep_result]
+        await each(members, stages.chain(last_stages, partial(_deliver, outcomes)))
 
 
 async def _go_on(run: Run, runner: Runner) -> None:
     """The last stage of a pipeline that only leads up to the call."""
 
 
-_PREPARE = stages.chain([stages.decode, stages.bind_log_fields, stages.resume], _go_on)
-_END: list[stages.Stage] = [stages.bind_log_fields, stages.keep_result]
+def _logging() -> list[stages.Stage]:
+    return [stages.bind_log_fields] if logs.binders else []
 
 
-def _start(definition: Definition) -> list[stages.Stage]:
-    defaults = [stages.keep_defaults] if definition.varying_defaults else []
-    return [stages.bind_log_fields, *defaults, stages.tell_started_listeners, stages.record_start]
+def _start(definition: Definition, members: list[Run]) -> list[stages.Stage]:
+    """Those that come just before the call, as far as any job needs them."""
+    needed: list[tuple[stages.Stage, object]] = [
+        (stages.keep_defaults, definition.varying_defaults),
+        (stages.tell_started_listeners, events.listeners["started"]),
+        (stages.record_start, any(member.record.start_by for member in members)),
+    ]
+    return [stage for stage, is_needed in needed if is_needed]
 
 
 async def _keep_if_alike(
@@ -103,9 +111,7 @@ async def _call(group: Group, members: list[Run], runner: Runner) -> list[Any]:
     current_attempt.set(group)
     wrappers = [partial(stages.enter_wrapper, wrapper) for wrapper in events.wrappers]
     try:
-        returned = await stages.chain([stages.bind_log_fields, *wrappers], _handle_many)(
-            group, runner
-        )
+        returned = await stages.chain([*_logging(), *wrappers], _handle_many)(group, runner)
     except BaseException as error:
         group.raised = error
         return [error] * len(members)

@@ -222,8 +222,7 @@ class Child:
         self._work_left = reply.work_left
         self._pace.note_reply(bool(reply.ids), reply.work_left, self._loop.load)
         self._loop.save_success = None if self._pace.is_streaming else self._status.add_success
-        # Half of the slots go on running while Redis stores the steps of the others.
-        self._loop.notes.gathers = math.ceil(self._options.concurrency / 2) if reply.work_left else 1
+        self._loop.notes.gathers = self._options.concurrency if reply.work_left else 1
         poll = CALL_EVERY if self._pace.is_polling else POLL
         due_in = math.inf if reply.next_due is None else reply.next_due - reply.now
         self._call_at = clock.monotonic() + min(ALONE_POLL if self._alone else poll, due_in)

@@ -467,3 +467,19 @@ def test_a_stored_job_gets_the_default_of_a_field_that_was_added_since():
     assert load(b'{"to": "ann"}') == Mail(to="ann")
     with pytest.raises(ValidationError, match="1 validation error for Mail\nto"):
         load(b"{}")
+
+
+@pytest.mark.parametrize("value", [None, True, 7, -(2**63), 2**200, "", 'a "b"\t*', "é"])
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_simple_result_comes_back_as_it_was(value, is_declared):
+    codec = ValueCodec("A step's result", type(value) if is_declared else Any)
+    back = codec.load(codec.dump(value, 1000))
+    assert (back, type(back)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"), [(Any, "x" * 100), (Any, "\ud800"), (int, True), (str, 7)]
+)
+def test_a_simple_result_that_is_too_large_or_would_change_is_refused(annotation, value):
+    with pytest.raises(PayloadError):
+        ValueCodec("A step's result", annotation).dump(value, 100)

@@ -28,6 +28,20 @@ def test_with_one_slot_jobs_run_first_in_first_out_and_leave_nothing(project):
     assert project.client.status().queues["default"].totals["succeeded"] == 3000
 
 
+def test_an_apps_own_settings_for_the_garbage_collector_hold(project):
+    app = project.app("""
+        import gc, sys
+        if "pytest" not in sys.modules:
+            gc.set_threshold(123)
+        class Looks(Job):
+            def handle(self):
+                record("ran", threshold=gc.get_threshold()[0])
+    """)
+    app.Looks().dispatch()
+    project.drain()
+    assert [run.threshold for run in project.records("ran")] == [123]
+
+
 def test_named_queues_are_served_in_strict_order_and_others_not_at_all(project):
     app = project.app(NUMBERED)
     for queue, first in (("low", 100), ("other", 200), ("high", 0)):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, Unpack, overload
 from pydantic import BaseModel, ConfigDict, Field
 
 from jobqueue.dispatch import producer
-from jobqueue.dispatch.envelopes import DispatchOptions
+from jobqueue.dispatch.envelopes import DispatchOptions as DispatchOptions
 from jobqueue.dispatch.refs import JobRef as JobRef
 from jobqueue.gathering.option import handle_alone
 from jobqueue.guards.kinds import Guard

@@ -82,9 +82,6 @@ class ThreadedTable(Table):
     def is_missing(self) -> bool:
         return self._call(self._table.is_missing)
 
-    def close(self) -> None:
-        """A thread closes its connection once it has been idle a while."""
-
     def _call(self, query: Callable[[], _T]) -> _T:
         if self._table.has_idle_connection():
             return query()
@@ -110,7 +107,7 @@ class ThreadedTable(Table):
 
 
 class _QueryThread:
-    """Ends when it has been idle a while. `lock` keeps a query from arriving just then."""
+    """Disconnects and ends when idle a while. `lock` keeps a query from arriving just then."""
 
     def __init__(self, table: Table, lock: threading.Lock) -> None:
         self.queries: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()

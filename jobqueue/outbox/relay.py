@@ -53,10 +53,10 @@ def _start() -> None:
 
 
 def _run(relay: "Relay", first_step: threading.Event) -> None:
-    pause = relay.step()
+    relay.step()
     first_step.set()
-    while not relay.stopping.wait(pause):
-        pause = relay.step()
+    while not relay.stopping.wait(INTERVAL):
+        relay.step()
 
 
 def _stop() -> None:
@@ -83,8 +83,8 @@ class Relay:
         """What it has last copied to the table. At first it equals nothing."""
         self._copy_at = -math.inf
 
-    def step(self) -> float:
-        """Looks at the table, sends what has stayed, and returns the seconds to the next step."""
+    def step(self) -> None:
+        """Looks at the table, and sends what has stayed."""
         try:
             previous, oldest = self._oldest, self._look()
             if oldest is not None and (oldest == previous or self._is_new):
@@ -101,7 +101,6 @@ class Relay:
                 log.error(text, database=self._table.label, error=str(error))
             self._logged_error = str(error)
         self._is_new = False
-        return INTERVAL
 
     def _look(self) -> int | None:
         """An idle relay's one query at each step. Tells Redis of a backlog, and of its end."""

@@ -45,6 +45,7 @@ class Table(ABC):
 
     label: str
     """Names the database for operators, without its password."""
+    how_to_migrate: str
 
     @abstractmethod
     def insert(self, row: Row) -> None: ...
@@ -72,19 +73,12 @@ class Table(ABC):
         """Whether the calling thread is connected already, and is in no transaction."""
         return False
 
-    @abstractmethod
-    def close(self) -> None:
-        """Drops this thread's connection. A later call opens another."""
+    def close(self) -> None:  # noqa: B027
+        """Drops this thread's connection, unless that is the app's. A later call opens another."""
 
-
-class WritableTable(Table):
-    """The table as the app's transactions have it."""
-
-    how_to_migrate: str
-
-    @abstractmethod
     def packet_limit(self) -> int | None:
         """The most bytes in a statement, on MySQL and MariaDB."""
+        return None
 
     def explain_refusal(self, row: Row) -> JobQueueError | None:
         """After an insert has failed, an error with the remedy, if the cause is a known one."""

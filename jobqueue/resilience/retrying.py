@@ -4,7 +4,6 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from jobqueue.model import clock
@@ -20,6 +19,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _Function = Callable[..., Any]
+_NewCall = Callable[[], "_Call"]
 
 _DEFAULT_BACKOFF = exponential()
 
@@ -61,55 +61,45 @@ def retrying(
         raise ConfigError(f"tries {tries!r} must be a whole number of 1 or more, such as 3.")
     if recover is not None and not callable(recover):
         raise ConfigError(f"recover {recover!r} must be a function of the error and the arguments.")
-    policy = _Policy(
-        tries,
-        to_backoff(backoff),
-        ErrorRules(retry_on, fail_on),
-        math.inf if retry_for is None else to_seconds(retry_for, "retry_for"),
+    seconds = math.inf if retry_for is None else to_seconds(retry_for, "retry_for")
+    new_call = functools.partial(
+        _Call, tries, to_backoff(backoff), ErrorRules(retry_on, fail_on), seconds
     )
 
     def decorate(function: _Function) -> _Function:
         _check(function, recover)
         wrap = _wrap_async if is_async_callable(function) else _wrap_sync
-        return functools.wraps(function)(wrap(function, policy, recover))
+        return functools.wraps(function)(wrap(function, new_call, recover))
 
     return decorate if function is None else decorate(function)
-
-
-@dataclass(frozen=True)
-class _Policy:
-    tries: int
-    backoff: Backoff
-    rules: ErrorRules
-    retry_for: float
 
 
 class _Call:
     """The tries of one call."""
 
-    def __init__(self, policy: _Policy) -> None:
-        self._policy = policy
-        self._deadline = clock.monotonic() + policy.retry_for
+    def __init__(self, tries: int, backoff: Backoff, rules: ErrorRules, retry_for: float) -> None:
+        self._tries, self._backoff, self._rules = tries, backoff, rules
+        self._deadline = clock.monotonic() + retry_for
         self._failures = 0
         self._wait = 0.0
 
     def wait_after(self, error: Exception) -> float | None:
         """Seconds until the next try, or None when there is none."""
         self._failures += 1
-        if self._failures >= self._policy.tries or isinstance(error, Fail):
+        if self._failures >= self._tries or isinstance(error, Fail):
             return None
-        if not (isinstance(error, Retry) or self._policy.rules.retries(error)):
+        if not (isinstance(error, Retry) or self._rules.retries(error)):
             return None
         if isinstance(error, Retry) and error.after is not None:
             self._wait = error.after
         else:
-            self._wait = self._policy.backoff.wait(self._failures, self._wait)
+            self._wait = self._backoff.wait(self._failures, self._wait)
         return self._wait if clock.monotonic() + self._wait <= self._deadline else None
 
 
-def _wrap_sync(function: _Function, policy: _Policy, recover: _Function | None) -> _Function:
+def _wrap_sync(function: _Function, new_call: _NewCall, recover: _Function | None) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(policy)
+        call = new_call()
         while True:
             try:
                 return function(*args, **kwargs)
@@ -126,9 +116,9 @@ def _wrap_sync(function: _Function, policy: _Policy, recover: _Function | None) 
     return wrapper
 
 
-def _wrap_async(function: _Function, policy: _Policy, recover: _Function | None) -> _Function:
+def _wrap_async(function: _Function, new_call: _NewCall, recover: _Function | None) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(policy)
+        call = new_call()
         while True:
             try:
                 return await function(*args, **kwargs)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from jobqueue import settings
 from jobqueue.client import Client
@@ -11,7 +10,6 @@ from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions, placement_of
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.task import Task
-from jobqueue.model.durations import Duration
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.wording import did_you_mean
 from jobqueue.payload.parts import parts_of
@@ -25,16 +23,7 @@ _J = TypeVar("_J", bound=Job)
 _R = TypeVar("_R")
 Kind = type[Job] | Task[..., Any]
 _MOST_LISTED = 20
-
-
-class Where(TypedDict, total=False):
-    queue: str
-    delay: Duration
-    at: datetime
-    priority: int
-    expires: Duration
-    tries: int
-    timeout: Duration
+_WHERE = [name for name in DispatchOptions.__annotations__ if name != "idempotency_key"]
 
 
 class FakeQueue(Drainer):
@@ -79,7 +68,7 @@ class FakeQueue(Drainer):
         /,
         *,
         times: int = 1,
-        **where: Unpack[Where],
+        **where: Unpack[DispatchOptions],
     ) -> list[Dispatch]:
         """Exactly `times` dispatches equal this job, or are of this class with these fields."""
         __tracebackhide__ = True
@@ -95,7 +84,7 @@ class FakeQueue(Drainer):
         job: Job | Kind,
         fields: Mapping[str, Any] | None = None,
         /,
-        **where: Unpack[Where],
+        **where: Unpack[DispatchOptions],
     ) -> None:
         __tracebackhide__ = True
         self.assert_dispatched(job, fields, times=0, **where)
@@ -110,18 +99,18 @@ class FakeQueue(Drainer):
 class _Wanted:
     """A misspelt name is an error here, or `assert_not_dispatched` would pass in vain."""
 
-    def __init__(self, job: Job | Kind, fields: Mapping[str, Any], where: Where) -> None:
+    def __init__(self, job: Job | Kind, fields: Mapping[str, Any], where: DispatchOptions) -> None:
         self.kind = _class_of(job)
         self._fields = {**(_fields_of(job) if isinstance(job, Job) else {}), **fields}
         for name in fields.keys() - self.kind.model_fields.keys():
             guess = did_you_mean(name, self.kind.model_fields)
             raise ConfigError(f"{self.kind.__name__} has no field {name!r}. {guess}".rstrip())
-        for name in where.keys() - Where.__optional_keys__:
+        for name in where.keys() - _WHERE:
             raise ConfigError(
-                f"{name}= is none of {'=, '.join(Where.__annotations__)}=. "
+                f"{name}= is none of {'=, '.join(_WHERE)}=. "
                 f'Give fields in a dict, as in ({self.kind.__name__}, {{"{name}": ...}}).'
             )
-        queue, options = placement_of(cast(DispatchOptions, where))
+        queue, options = placement_of(where)
         expected = fields_from(options) | {"queue": queue}
         self._where = {name: expected[name] for name, value in where.items() if value is not None}
 

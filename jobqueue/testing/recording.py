@@ -99,24 +99,20 @@ def in_words(fields: Mapping[str, Any]) -> str:
 
 def fields_from(options: Request) -> dict[str, Any]:
     """Those of a `Dispatch` that follow from an envelope's options."""
-    return _timing(options) | _from_state(options)
+    state = options.get("state", {})
+    within, timeout = state.get("start_within"), state.get("timeout")
+    return _timing(options) | {
+        "priority": state.get("priority", 0),
+        "expires": within and within / 1000,
+        "tries": state.get("max_tries"),
+        "timeout": timeout and timeout / 1000,
+    }
 
 
 def _timing(options: Request) -> dict[str, Any]:
     if "at" in options:
         return {"delay": None, "at": moment(options["at"])}
     return {"delay": options.get("delay", 0) / 1000}
-
-
-def _from_state(options: Request) -> dict[str, Any]:
-    state = options.get("state", {})
-    within, timeout = state.get("start_within"), state.get("timeout")
-    return {
-        "priority": state.get("priority", 0),
-        "expires": within and within / 1000,
-        "tries": state.get("max_tries"),
-        "timeout": timeout and timeout / 1000,
-    }
 
 
 def _link_to_fakeredis() -> Link:

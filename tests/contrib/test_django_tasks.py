@@ -105,7 +105,6 @@ WITH_A_WORKER = """
         b'"run_after":null,"enqueued_at":"2026-01-01T00:00:00Z"}'
     )
     dispatching.dispatch(Client().store, [Envelope("1" * 14, "default", body, {})])
-    assert "priority" not in Client().show(added.id).payload
 
     worker = subprocess.Popen([sys.executable, "manage.py", "jobqueue", "work"])
     try:

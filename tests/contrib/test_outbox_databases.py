@@ -165,14 +165,14 @@ def test_a_relay_whose_connection_goes_silent_says_so_and_reconnects(
         through_proxy = sa.create_engine(shop.engine.url.set(port=proxy.port))
         use_outbox(shop.engine, shop.metadata, relay_engine=through_proxy)
         watcher = relay.Relay(access.shared()[0], producer.default().store)
-        wait_until(lambda: watcher.step() and proxy.open_connections)
+        wait_until(lambda: watcher.step() or proxy.open_connections)
         proxy.go_silent()
         watcher.step()
         assert "did not answer" in caplog.text
         proxy.restore()
         with shop.dying_after_the_commit():
             Note(text="relayed").dispatch()
-        assert wait_until(lambda: watcher.step() and texts(project)) == ["relayed"]
+        assert wait_until(lambda: watcher.step() or texts(project)) == ["relayed"]
 
 
 @on("postgresql")

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 import jobqueue
 from jobqueue import ConfigError, IncompatibleFormat, Job, PayloadError, State, Unavailable
-from jobqueue.engine.connection.link import MAX_CONNECTIONS
+from jobqueue.engine.connection.link import MAX_CONNECTIONS, Link
 from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
 from tests.support.proxy import Proxy
@@ -310,10 +310,13 @@ def test_a_generator_may_dispatch_and_raise_while_an_earlier_chunk_is_on_its_way
     assert counts(project) == (1001, 0)
 
 
-def test_a_slow_generator_leaves_its_chunk_the_time_to_be_sent_again(project, server):
+def test_a_slow_generator_leaves_its_chunk_the_time_to_be_sent_again(project, server, monkeypatch):
+    deliver = Link._deliver
+    monkeypatch.setattr(Link, "_deliver", lambda *given: deliver(*given[:-1], patience=1))
+
     def notes():
         yield from (Note(value=n) for n in range(500))
-        time.sleep(4.2)  # Longer than a dispatch goes on trying.
+        time.sleep(1.2)  # Longer than a dispatch goes on trying.
         yield Note()
 
     with Proxy(server.port) as proxy, jobqueue.Client(proxy.url) as client:

@@ -33,7 +33,6 @@ from django.tasks.signals import task_enqueued, task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 from pydantic import BaseModel
-from pydantic_core import MISSING
 
 from jobqueue import settings
 from jobqueue.dispatch import producer
@@ -92,11 +91,11 @@ class TaskBackend(BaseTaskBackend):
             queue_name=task.queue_name,
             run_after=task.run_after and _in_utc(task.run_after),
             enqueued_at=timezone.now(),
-            **({"priority": int(task.priority)} if task.priority else {}),
+            priority=int(task.priority),
         )
         adapter = self._adapter(task)
         job = adapter.runner.job(**call.model_dump())
-        ref = job.dispatch(at=call.run_after, queue=call.queue_name, priority=int(task.priority))
+        ref = job.dispatch(at=call.run_after, queue=call.queue_name, priority=call.priority)
         result = adapter.result(call, ref.id, TaskResultStatus.READY)
         task_enqueued.send(type(self), task_result=result)
         return result
@@ -136,8 +135,7 @@ class _Call(BaseModel):
     queue_name: str
     run_after: datetime | None
     enqueued_at: datetime
-    priority: int | MISSING = MISSING
-    """Left out if it is 0, so that workers of an earlier release can read the payload."""
+    priority: int = 0
 
 
 class _Success(BaseModel):
@@ -164,7 +162,7 @@ class _Adapter:
             task=replace(
                 self.task,
                 backend=self._alias,
-                priority=0 if call.priority is MISSING else call.priority,
+                priority=call.priority,
                 queue_name=call.queue_name,
                 run_after=call.run_after,
             ),

@@ -19,7 +19,7 @@ from jobqueue.outbox.table import (
     READ_PACKET_LIMIT,
     TABLE_NAME,
     Row,
-    WritableTable,
+    Table,
     is_read_only,
 )
 
@@ -27,7 +27,7 @@ _writable: set[str] = set()
 """The databases that have taken a write from this process."""
 
 
-class DjangoTable(WritableTable):
+class DjangoTable(Table):
     def __init__(self, alias: str) -> None:
         self.label = alias
         self._alias = alias

@@ -23,7 +23,6 @@ from jobqueue.outbox.table import (
     TABLE_NAME,
     Row,
     Table,
-    WritableTable,
 )
 
 if TYPE_CHECKING:
@@ -96,7 +95,7 @@ def _sync_engine_of(engine: object) -> sa.Engine:
     )
 
 
-class SqlTable(WritableTable):
+class SqlTable(Table):
     """With an async engine, its methods must be called as SQLAlchemy calls event listeners."""
 
     how_to_migrate = (
@@ -154,9 +153,6 @@ class SqlTable(WritableTable):
         if self.bind.dialect.name not in _MYSQL:
             return None
         return int(self._run(lambda open: open.exec_driver_sql(READ_PACKET_LIMIT).scalar_one()))
-
-    def close(self) -> None:
-        """The connections are the app's."""
 
     def _is_of(self, namespace: str) -> sa.ColumnElement[bool]:
         """MySQL ignores case, unless one side is binary."""

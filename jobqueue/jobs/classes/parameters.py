@@ -10,22 +10,13 @@ from pydantic import PydanticSchemaGenerationError, PydanticUserError, TypeAdapt
 from pydantic.fields import FieldInfo
 from pydantic_core import MISSING
 
+from jobqueue.jobs.job import DispatchOptions
 from jobqueue.model.errors import PayloadError
 from jobqueue.payload.codec import ValueCodec
 from jobqueue.payload.hints import BY_KEYWORD, BY_POSITION
 from jobqueue.payload.untyped import Untyped, with_untyped
 
 _LARGEST_DEFAULT = 64 * 1024
-_DISPATCH_OPTIONS = {
-    "delay",
-    "at",
-    "queue",
-    "priority",
-    "expires",
-    "tries",
-    "timeout",
-    "idempotency_key",
-}
 
 
 class Parameters:
@@ -70,7 +61,7 @@ class Parameters:
             return self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             remedy = ""
-            if kwargs.keys() & _DISPATCH_OPTIONS:
+            if kwargs.keys() & DispatchOptions.__optional_keys__:
                 remedy = " A dispatch's options go in .job(...).dispatch(delay=...)."
             raise TypeError(f"{self.function.__qualname__}(): {error}.{remedy}") from None
 

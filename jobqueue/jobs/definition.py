@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 from pydantic import BaseModel
+from pydantic_core import MISSING
 
 from jobqueue.engine.store import milliseconds
 from jobqueue.gathering.option import Gather, result_type
@@ -26,6 +27,9 @@ from jobqueue.model.names import to_queue
 from jobqueue.model.outcomes import Policy
 from jobqueue.payload.codec import Codec, ValueCodec, return_type
 from jobqueue.payload.templates import Template, digest
+
+_CONSTANT = (None, list, dict, set, frozenset, tuple)
+"""Default factories that always give the same."""
 
 registry: dict[str, "Definition"] = {}
 """By stored name and alias. A worker runs only what is here; a payload never causes an import."""
@@ -120,12 +124,16 @@ class Definition:
 
     @cached_property
     def varying_defaults(self) -> frozenset[str]:
-        """The fields whose default may be another each time, as a new id or the time is."""
-        return frozenset(
-            name
-            for name, field in self.job_class.__pydantic_fields__.items()
-            if field.default_factory not in (None, list, dict, set, frozenset, tuple)
-        )
+        """The fields whose default may be another each time, as a new id or the time is.
+
+        If a nested model has such a default, any field may hold that model.
+        """
+        self.job_class.model_rebuild()
+        fields = self.job_class.__pydantic_fields__
+        own = {name for name, field in fields.items() if field.default_factory not in _CONSTANT}
+        if _count_varying(self.job_class.__pydantic_core_schema__) > len(own):
+            return frozenset(name for name, field in fields.items() if field.default is not MISSING)
+        return frozenset(own)
 
     @cached_property
     def result_codec(self) -> ValueCodec:
@@ -286,6 +294,14 @@ class Definition:
         template = Template(unique, "unique")
         template.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
         return template
+
+
+def _count_varying(schema: Any) -> int:
+    """How many default factories, at any depth, may give another value each time."""
+    if isinstance(schema, dict):
+        own = schema.get("default_factory") not in _CONSTANT
+        return own + _count_varying(list(schema.values()))
+    return sum(map(_count_varying, schema)) if isinstance(schema, list | tuple) else 0
 
 
 def _joined(outer: list[Layer], inner: list[Layer]) -> list[Layer]:

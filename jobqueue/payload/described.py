@@ -41,11 +41,15 @@ class Reader:
         self._schema, self._is_json = schema, is_json
         self._validator = _Validator(schema)
         self._unconverted: list[Problem] = []
+        self._incomplete: set[str] = set()
+        """The job's fields that hold a model with a default that only a worker can make."""
 
     def read(self, payload: Any) -> Part:
         part, problems = self._checked(payload, self._schema, ())
         if problems:
             raise Misfit(problems)
+        if self._incomplete:  # They arrive as unset, so the worker keeps them for later tries.
+            return part._replace(hints=(*part.hints, hint_at((), sorted(self._incomplete))))
         return part
 
     def _checked(self, data: Any, schema: Schema, at: Steps) -> tuple[Part, list[Problem]]:
@@ -135,6 +139,7 @@ class Reader:
                 defaulted.append(name)
             elif kind.get("x-worker-default") or not at:
                 parts[name] = Part(MISSING, MISSING)
+                self._incomplete.update(at[:1])
         hints = [hint for part in parts.values() for hint in part.hints]
         return Part(
             {name: part.json for name, part in parts.items() if part.json is not MISSING},

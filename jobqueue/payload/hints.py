@@ -4,6 +4,7 @@ A hint is an address within the payload, and some names. At a nested model they 
 nobody set, and that JSON would make look set. At a datetime or a time, the one name is its zone's.
 At the root of a wrapped function's payload they are the arguments of the call, each after a sign
 that says how it was given. A job in memory has those among its `model_fields_set`.
+A plain name at the root is a field that was sent by name, and lacks a nested default.
 """
 
 from collections.abc import Iterable, MutableMapping, MutableSequence

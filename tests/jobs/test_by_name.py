@@ -4,10 +4,11 @@ import asyncio
 import itertools
 
 import pytest
-from pydantic import Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from jobqueue import Job, NotFound, PayloadError, task
 from jobqueue.engine.transitions import classes, dispatching
+from jobqueue.jobs.classes.descriptions import describe, proxy_class_for
 from jobqueue.jobs.definition import registry
 from jobqueue.model.body import header_of
 from jobqueue.model.envelope import Envelope
@@ -143,3 +144,26 @@ def test_a_default_that_the_worker_makes_is_the_same_on_every_try(jobs, is_async
     jobs.drain(allow_failures=True)
 
     assert len(keys) == 3 and len(set(keys)) == 1
+
+
+def test_a_nested_default_that_the_worker_makes_is_the_same_on_every_try_too(jobs):
+    seen, numbers = [], itertools.count()
+
+    class Payment(BaseModel):
+        key: int = Field(default_factory=lambda: next(numbers))
+
+    class Charge(Job):
+        payments: list[Payment]
+
+        def handle(self):
+            seen.append([payment.key for payment in self.payments])
+            raise OSError
+
+    proxy = proxy_class_for(describe(Charge.__definition__))
+    proxy.__definition__.codec.build({"payments": [{}, {"key": -1}]}).dispatch()
+    jobs.drain(allow_failures=True)
+    assert seen == [[seen[0][0], -1]] * 3
+
+    ref = Charge(payments=[Payment()]).dispatch()
+    jobs.drain(allow_failures=True)
+    assert jobs.client.show(ref.id).steps == []

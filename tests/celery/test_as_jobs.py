@@ -339,3 +339,38 @@ app.conf.beat_schedule = {"morning": {"task": "ping", "schedule": in_tokyo}}
     project.worker()
     [schedule] = wait_until(project.client.schedules)
     assert (schedule.tz, schedule.next_at.hour) == ("Asia/Tokyo", 22)
+
+
+def test_a_caller_that_lacks_the_task_masks_its_secrets_and_makes_its_keys(project, write, python):
+    write(
+        HEAD
+        + """
+@app.task(name="sign")
+def sign(text, api_key):
+    record("signed", text=text, length=len(api_key))
+    return text
+
+@app.task(name="limited", unique="{user} at {shop}")
+def limited(user, password, shop="main"):
+    record("signed", text=user, length=len(password))
+"""
+    )
+    write(
+        """
+        from celery import Celery, signature
+        app = Celery("caller")
+        app.send_task("sign", ["a", "hunter2"])
+        (signature("sign", ["b", "hunter33"]) | signature("sign", ["hunter444"])).delay()
+        first = app.send_task("limited", ["c", "hunter5555"])
+        assert app.send_task("limited", ["c", "again"], {"shop": "main"}) == first
+        app.send_task("limited", ["c", "hunter66666", "other"])
+        """,
+        "caller",
+    )
+    project.drain()
+    python("import caller")
+    python("import app; app.limited.delay('c', 'a duplicate too')")
+    assert "hunter" not in repr(list(project.client.jobs()))
+    project.drain()
+    signed = sorted((each.text, each.length) for each in project.records("signed"))
+    assert signed == [("a", 7), ("b", 8), ("b", 9), ("c", 10), ("c", 11)]

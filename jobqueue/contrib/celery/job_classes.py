@@ -1,7 +1,6 @@
 """The job class of a task: Celery's options in jobqueue's terms, and jobqueue's own beside them."""
 
 import inspect
-import json
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import jobqueue
 from jobqueue import ConfigError
 from jobqueue.contrib.celery import running
 from jobqueue.contrib.celery.config import check_setting
-from jobqueue.contrib.celery.serialization import restored
+from jobqueue.contrib.celery.parameters import to_publish, with_arguments
 
 _KEYED_OPTIONS = ("guards", "unique", "fair_by", "ordered_by", "partition_by")
 OUR_OPTIONS = (
@@ -56,28 +55,22 @@ def job_class_of(task: Any) -> Any:
     }
     if own.get("unique") is True:
         body["unique"] = "{args} {kwargs}"
-    if not own.keys().isdisjoint(_KEYED_OPTIONS):
-        body |= _argument_fields(inspect.signature(task.run))
+    if (has_keys := not own.keys().isdisjoint(_KEYED_OPTIONS)) or task.secret_parameters:
+        body |= _parameter_fields(inspect.signature(task.run), has_keys)
     if task.rate_limit:
         rate = str(task.rate_limit) if "/" in str(task.rate_limit) else f"{task.rate_limit}/s"
         body["guards"] = [*own.get("guards", ()), jobqueue.RateLimit(task.name, rate)]
     return type(type(task).__name__, (running.TaskJob,), body)
 
 
-def _argument_fields(parameters: inspect.Signature) -> dict[str, Any]:
-    """Each argument is also a field, so that a key such as "order:{order_id}" can name it."""
+def _parameter_fields(parameters: inspect.Signature, has_keys: bool) -> dict[str, Any]:
+    """The part of the class's body that parameters.py relies on."""
     taken = {*dir(running.TaskJob), *running.TaskJob.model_fields, "task"}
-    names = [name for name in parameters.parameters if name not in taken and name[0] != "_"]
-    fill = partial(_with_arguments, parameters, names)
+    free = [name for name in parameters.parameters if name not in taken and name[0] != "_"]
+    names = free if has_keys else []
+    fill = partial(with_arguments, parameters, names)
     return {
-        "__annotations__": dict.fromkeys(names, Any),
+        "__annotations__": {"request": dict[str, Any]} | dict.fromkeys(names, Any),
+        "request": to_publish(parameters, with_defaults=has_keys),
         "fill_in_arguments": model_validator(mode="before")(lambda payload: fill(payload)),
     }
-
-
-def _with_arguments(parameters: inspect.Signature, names: list[str], payload: Any) -> Any:
-    args, kwargs = restored([payload.get("args", []), payload.get("kwargs", {})])
-    call = parameters.bind_partial(*args, **kwargs)
-    call.apply_defaults()
-    plain = json.loads(json.dumps(call.arguments, default=str))  # A default may be any object.
-    return {**payload, **{name: plain.get(name) for name in names}}

@@ -10,11 +10,11 @@ from typing import Any
 
 import jobqueue
 from jobqueue import ConfigError, Job
-from jobqueue.contrib.celery import backend, signals
+from jobqueue.contrib.celery import backend, parameters, signals
 from jobqueue.contrib.celery._state import get_current_app, tasks, worker_request
 from jobqueue.contrib.celery.config import check_setting
 from jobqueue.contrib.celery.result import AsyncResult
-from jobqueue.contrib.celery.serialization import dumps, named
+from jobqueue.contrib.celery.serialization import dumps
 from jobqueue.contrib.celery.utils import uuid
 from jobqueue.contrib.celery.utils.time import to_moment
 
@@ -75,12 +75,14 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
     check_setting("task_serializer", options.get("serializer", "json"), f"{name}'s serializer")
     request = _request_of(options)
     payload = json.loads(dumps({"args": args, "kwargs": kwargs, "request": request}))
-    _name_secrets(name, payload["args"], 0)
-    _name_secrets_in_signatures(payload["request"])
+    parameters.name_secrets_in_signatures(payload["request"])
     if task := tasks.get(name):
+        parameters.name_secrets(task.secret_parameters, payload["args"])
         job = task.job_class(**payload)
     else:
-        job = jobqueue.Client().build(name, payload)
+        signature, fields = parameters.published(name)
+        parameters.name_secrets(parameters.secrets_among(signature), payload["args"])
+        job = jobqueue.Client().build(name, parameters.with_arguments(signature, fields, payload))
         if job.job_name != name:  # `build` also takes the end of a name.
             raise jobqueue.NotFound(f"No task is named {name!r}. Did you mean {job.job_name!r}?")
     if job.unique and not request.keys().isdisjoint(("chain", "callbacks", "retries")):
@@ -120,22 +122,6 @@ def _task_id_of_stored(job_id: str) -> str:
         stored: Any = jobqueue.Client().show(job_id)
         request = stored.payload.get("request", {})
     return request.get("id") or backend.task_id_of(job_id)
-
-
-def _name_secrets(name: str, args: list[Any], first: int) -> None:
-    """`first` is the position of the parameter that the first of `args` goes to."""
-    for position, parameter in getattr(tasks.get(name), "secret_parameters", {}).items():
-        if 0 <= (index := position - first) < len(args):
-            args[index] = named(parameter, args[index])
-
-
-def _name_secrets_in_signatures(data: Any) -> None:
-    """Unless it is immutable, a signature that follows a task gets one argument before its own."""
-    if isinstance(data, dict | list):
-        for part in data.values() if isinstance(data, dict) else data:
-            _name_secrets_in_signatures(part)
-    if isinstance(data, dict) and data.keys() >= {"task", "args", "immutable"}:
-        _name_secrets(str(data["task"]), data["args"], 0 if data["immutable"] else 1)
 
 
 def _request_of(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,13 +6,13 @@ import random
 from functools import cached_property, partial, wraps
 from typing import Any
 
-from jobqueue import is_secret_name
 from jobqueue.contrib.celery import backend, running, states
 from jobqueue.contrib.celery._state import building, get_current_app, requests
 from jobqueue.contrib.celery.canvas import ACCUMULATE, Signature, chain, group
 from jobqueue.contrib.celery.config import TASK_DEFAULTS
 from jobqueue.contrib.celery.exceptions import Ignore, MaxRetriesExceededError, Retry
 from jobqueue.contrib.celery.job_classes import job_class_of
+from jobqueue.contrib.celery.parameters import secrets_among
 from jobqueue.contrib.celery.request import Context
 from jobqueue.contrib.celery.result import AsyncResult, EagerResult
 from jobqueue.contrib.celery.sending import as_list, send
@@ -62,11 +62,7 @@ class Task:
         for annotations in as_list(conf.task_annotations):
             vars(self).update(annotations.get(self.name, {}), **annotations.get("*", {}))
         self.parameters = inspect.signature(self.run, follow_wrapped=False)
-        self.secret_parameters = {
-            position: name
-            for position, name in enumerate(self.parameters.parameters)
-            if is_secret_name(name)
-        }
+        self.secret_parameters = secrets_among(inspect.signature(self.run))
         if self.autoretry_for:
             self.run = wraps(self.run)(partial(self._with_autoretry, self.run))  # type: ignore[method-assign]
 

@@ -1,0 +1,85 @@
+"""What a task's parameters add to its payload: names for secrets, and fields for keys.
+
+A caller may not have imported the task. So where its parameters matter, its class lists them in
+the default of `request`, which workers publish and no call uses.
+"""
+
+import json
+from inspect import Parameter, Signature
+from typing import Any
+
+import jobqueue
+from jobqueue.contrib.celery._state import tasks
+from jobqueue.contrib.celery.serialization import named, restored
+
+_ENTRY = "parameters"
+
+
+def to_publish(parameters: Signature, *, with_defaults: bool) -> dict[str, Any]:
+    listed = [
+        [each.name, each.kind, each.default]
+        if with_defaults and each.default is not each.empty
+        else [each.name, each.kind]
+        for each in parameters.parameters.values()
+    ]
+    return {_ENTRY: _as_json(listed)}
+
+
+def published(name: str) -> tuple[Signature, list[str]]:
+    """A task's parameters if they matter, and the fields that hold its arguments."""
+    client = jobqueue.Client()
+    try:
+        blank = client.build(name, {})
+    except jobqueue.PayloadError as error:  # It has such fields, and they are required.
+        blank = client.build(name, dict.fromkeys(error.fields))
+    parameters = [
+        Parameter(name, kind, default=default[0] if default else Parameter.empty)
+        for name, kind, *default in getattr(blank, "request", {}).get(_ENTRY, ())
+    ]
+    return Signature(parameters), list(vars(blank).keys() - {"args", "kwargs", "request"})
+
+
+def with_arguments(parameters: Signature, fields: list[str], payload: Any) -> Any:
+    """Each argument is also a field, so that a key such as "order:{order_id}" can name it."""
+    if not fields:
+        return payload
+    args, kwargs = restored([payload.get("args", []), payload.get("kwargs", {})])
+    call = parameters.bind_partial(*args, **kwargs)
+    call.apply_defaults()
+    plain = _as_json(call.arguments)
+    return {**payload, **{name: plain.get(name) for name in fields}}
+
+
+def secrets_among(parameters: Signature) -> dict[int, str]:
+    """The names that get their arguments masked, by position."""
+    names = enumerate(parameters.parameters)
+    return {position: name for position, name in names if jobqueue.is_secret_name(name)}
+
+
+def name_secrets(secrets: dict[int, str], args: list[Any], first: int = 0) -> None:
+    """`first` is the position of the parameter that the first of `args` goes to."""
+    for position, parameter in secrets.items():
+        if 0 <= (index := position - first) < len(args):
+            args[index] = named(parameter, args[index])
+
+
+def name_secrets_in_signatures(data: Any) -> None:
+    """Unless it is immutable, a signature that follows a task gets one argument before its own."""
+    if isinstance(data, dict | list):
+        for part in data.values() if isinstance(data, dict) else data:
+            name_secrets_in_signatures(part)
+    if isinstance(data, dict) and data.keys() >= {"task", "args", "immutable"} and data["args"]:
+        name_secrets(_secrets_of(str(data["task"])), data["args"], 0 if data["immutable"] else 1)
+
+
+def _secrets_of(name: str) -> Any:
+    if task := tasks.get(name):
+        return task.secret_parameters
+    try:
+        return secrets_among(published(name)[0])
+    except (jobqueue.NotFound, jobqueue.PayloadError):
+        return {}  # It is a chain or a group; or else no task, which its own call will report.
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))  # A default may be any object.

@@ -1,9 +1,7 @@
 """What else goes when a job is deleted. A question has to say so before it is answered."""
 
 from jobqueue.durable import mailbox
-from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries
-from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.model.wording import counted
@@ -24,7 +22,7 @@ def of_deleting(store: Store, record: JobRecord | WorkflowRecord) -> list[str]:
     while member.workflow and (flow := workflow_queries.read_workflow(store, member.workflow)):
         if flow.state is State.CANCELLED:
             break
-        if flow.kind == "chain" and (later := flow.total - _position(store, member)) > 0:
+        if flow.kind == "chain" and (later := flow.total - member.position) > 0:
             sentences.append(f"The chain {flow.id} loses its {counted(later, 'later link')} too.")
         if "then" in flow.callbacks:
             sentences.append(f"The {flow.kind} {flow.id} will not run its `then` job.")
@@ -45,14 +43,3 @@ def of_deleting_many(store: Store, are_failed: bool) -> list[str]:
             "A job that holds up an ordering key releases that key, so its later jobs run."
         )
     return sentences
-
-
-def _position(store: Store, member: JobRecord | WorkflowRecord) -> int:
-    stored = _stored(store, member.id, "records" if isinstance(member, JobRecord) else "flows")
-    return int(loads(stored or b"{}").get("position", 0))
-
-
-@fanout.where_found
-def _stored(store: Store, id: str, name: str) -> bytes | None:
-    record: bytes | None = store.call("HGET", store.keys[name], id)
-    return record

@@ -10,9 +10,9 @@ from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.jobs.definition import registry
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.records import JobRecord, State
+from jobqueue.model.records import JobRecord, State, WorkflowRecord
 from jobqueue.workflows import workflow_queries, workflow_results
-from jobqueue.workflows.workflow_results import Flow, NestedBatch
+from jobqueue.workflows.workflow_results import NestedBatch
 
 AskRedis = Callable[[Callable[[], Any]], Any]
 """Makes a call to Redis. In a job, it waits out an outage."""
@@ -80,27 +80,29 @@ class WorkflowReader:
                     yield job
             position = page[-1][0]
 
-    def _preceding(self) -> tuple[Flow, int]:
+    def _preceding(self) -> tuple[WorkflowRecord, int]:
         """The workflow that holds what comes before the reader, and the last such position."""
         flow, position = self._flow(self._id), self._position
         if position is None:
             return flow, flow.total
         while flow.kind == "batch" or position == 1:
-            if not (flow.parent and (outer := self._flow(flow.parent)).results):
+            if not (flow.workflow and (outer := self._flow(flow.workflow)).results_under):
                 return flow, 0
             flow, position = outer, flow.position
         return flow, position - 1
 
-    def _flow(self, id: str) -> Flow:
-        flow: Flow | None = self._ask(partial(workflow_results.read_flow, self._store, id))
+    def _flow(self, id: str) -> WorkflowRecord:
+        flow: WorkflowRecord | None = self._ask(
+            partial(workflow_queries.read_workflow, self._store, id)
+        )
         if flow is None:
             raise workflow_queries.no_such_workflow(id)
         return flow
 
-    def _span(self, flow: Flow, first: int, last: int) -> _Span:
-        if flow.results is None:
+    def _span(self, flow: WorkflowRecord, first: int, last: int) -> _Span:
+        if flow.results_under is None:
             raise ConfigError(f"This {flow.kind} keeps no results. Make it with results=True.")
-        return _Span(flow.results, flow.id, first, last)
+        return _Span(flow.results_under, flow.id, first, last)
 
     def _values(self, span: _Span) -> Iterator[Any]:
         for stored in self._stored(span):

@@ -145,6 +145,8 @@ class JobRecord:
     reason: Reason | None
     failed_at: datetime | None
     connection: str | None
+    position: int = 0
+    """Among the members of its `workflow`, from 1."""
     parent: str | None = None
     """The job that has dispatched it, or its workflow, with `attempt.run`."""
     unreadable: str | None = None
@@ -289,6 +291,10 @@ class WorkflowRecord:
     """The ids of the callbacks that have yet to be queued."""
     name: str = ""
     """The class of its first job."""
+    position: int = 0
+    """Among the members of its `workflow`, from 1."""
+    results_under: str | None = None
+    """The id of the workflow under which its results are kept, if they are."""
 
     @property
     def pending(self) -> int:

@@ -249,7 +249,7 @@ class _Drain:
     def _time_helps(self) -> bool:
         """Redis also has timers for tidying up, and skipping to those would erase summaries."""
         store = self._store
-        if listing.ids_in(store, State.DELAYED, 0, 1):
+        if any(listing.all_ids(store, State.DELAYED)):
             return True
         if any(
             f.state is State.WAITING and not f.workflow for f in workflow_queries.workflows(store)

@@ -15,8 +15,7 @@ from jobqueue.model.records import State, WorkflowRecord
 
 @fanout.where_found
 def read_workflow(store: Store, id: str) -> WorkflowRecord | None:
-    stored = store.call("HGET", store.keys["flows"], id)
-    return _workflow(loads(stored)) if stored else None
+    return next(iter(read_workflows(store, [id])), None)
 
 
 def no_such_workflow(id: str) -> NotFound:
@@ -107,4 +106,6 @@ def _workflow(flow: dict[str, Any]) -> WorkflowRecord:
         workflow=flow.get("flow"),
         callbacks=dict(flow["callbacks"]),
         name=flow.get("name", ""),
+        position=flow.get("position", 0),
+        results_under=flow.get("results"),
     )

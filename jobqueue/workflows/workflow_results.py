@@ -4,36 +4,15 @@ from typing import NamedTuple
 
 from jobqueue.engine import fanout
 from jobqueue.engine.cipher import cipher_of
-from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Store
 from jobqueue.model.names import ID_LENGTH
 
 _FAILURES_PER_PAGE = 50
 
 
-class Flow(NamedTuple):
-    id: str
-    kind: str
-    total: int
-    parent: str | None
-    position: int
-    """Its own, in the parent."""
-    results: str | None
-    """The id of the workflow under which its results are kept, if they are."""
-
-
 class NestedBatch(NamedTuple):
     id: str
     total: int
-
-
-@fanout.where_found
-def read_flow(store: Store, id: str) -> Flow | None:
-    if (stored := store.call("HGET", store.keys["flows"], id)) is None:
-        return None
-    flow = loads(stored)
-    parent, position = flow.get("flow"), flow.get("position", 0)
-    return Flow(id, flow["kind"], flow["total"], parent, position, flow.get("results"))
 
 
 @fanout.where_found

@@ -66,6 +66,6 @@ def keys(project):
 
 def texts(project):
     """The text of each ready note, in order."""
-    ids = listing.ids_in(project.client.store, jobqueue.State.READY, 0, 100, "default")
+    ids = list(listing.all_ids(project.client.store, jobqueue.State.READY, "default"))
     ids.reverse()  # The listing starts at the back of the queue.
     return [job.payload["text"] for job in job_queries.read_jobs(project.client.store, ids, True)]

@@ -195,6 +195,7 @@ def _job(store: Store, id: str, detail: bool, stored: _Stored) -> JobRecord:
         has_turn=line.get("offered", False),
         worker=stored.running.split()[0].decode() if stored.running else None,
         workflow=record.get("flow"),
+        position=record.get("position", 0),
         parent=record.get("parent"),
         notice_of=record.get("notice", {}).get("id"),
         reason=Reason(failure["reason"]) if failure else None,

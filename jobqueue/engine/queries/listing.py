@@ -21,10 +21,6 @@ Listed = tuple[Any, str]
 _PAGE, _SMALLEST_PAGE = 500, 20
 
 
-def ids_in(store: Store, state: State, offset: int, most: int, queue: str = "") -> list[str]:
-    return list(islice(all_ids(store, state, queue), offset, offset + most))
-
-
 @fanout.from_all(fanout.joined)
 def all_ids(store: Store, state: State, queue: str = "") -> Iterator[str]:
     return (id for name in keys_of(store, state, queue) for _, id in walk(store, state, name))

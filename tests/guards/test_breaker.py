@@ -92,6 +92,21 @@ def test_the_longest_wait_goes_on_when_a_newer_job_with_more_tries_gets_ahead(fl
     assert round(fleet.counts().oldest_wait) == 101
 
 
+def test_a_last_try_is_kept_by_a_breaker_that_has_not_seen_its_job_fail(fleet):
+    """As when the job has moved to another partition."""
+
+    class ChargeTwice(Charge):
+        tries = 2
+        backoff = 5
+
+    go_down()
+    ChargeTwice().dispatch()
+    fleet.run(1)
+    fleet.store.call("DEL", fleet.store.keys["guards"])
+    fleet.run(700)
+    assert [round(time) for time in fleet.times()] == [0, 600]
+
+
 def test_no_second_probe_goes_out_while_one_is_running(fleet):
     go_down()
     dispatch_many([Charge()] * 10)

@@ -90,6 +90,8 @@ end
 function breaker.room(guard, job)
   local room, more_at = room_by_state(guard)
   if not breaker.last_try_at(guard, job) then return room, more_at end
+  -- The job may have failed behind a breaker of another name, or in another partition.
+  guard.tried_at = math.max(guard.tried_at or 0, job.failed_call_at or 0)
   if call.now >= patience_ends(guard) then return math.min(room, 1), more_at end
   return 0, patience_ends(guard)
 end

@@ -60,12 +60,13 @@ class Program(Script):
     def __init__(self, name: str) -> None:
         self._first_lines: list[int] = []
         self._files: list[str] = []
-        source = _HEAD
+        parts = [_HEAD]
         for module in _modules_of(f"scripts.{name}"):
-            source += f"elseif name == '{module}' then module = (function()\n"
-            source = self._append(source, module) + "end)()\n"
-        source = self._append(source + _BEFORE_SCRIPT, f"scripts.{name}") + _AFTER_SCRIPT
-        super().__init__(source, _FUNCTION_FLAGS.get(name))
+            parts.append(f"elseif name == '{module}' then module = (function()\n")
+            self._append(parts, module, "end)()\n")
+        parts.append(_BEFORE_SCRIPT)
+        self._append(parts, f"scripts.{name}", _AFTER_SCRIPT)
+        super().__init__(parts, _FUNCTION_FLAGS.get(name))
 
     def name_places(self, error: str) -> str:
         """Puts our files and their lines in place of the line numbers in an error of Redis's."""
@@ -77,10 +78,10 @@ class Program(Script):
 
         return _PLACE_IN_ERROR.sub(place, error)
 
-    def _append(self, source: str, module: str) -> str:
-        self._first_lines.append(source.count("\n") + 1)
+    def _append(self, parts: list[str], module: str, ending: str) -> None:
+        self._first_lines.append(sum(part.count("\n") for part in parts) + 1)
         self._files.append(_file_of(module))
-        return source + _read(module)
+        parts += _read(module), ending
 
 
 load = cache(Program)

@@ -7,16 +7,21 @@ from typing import Any
 from jobqueue.engine.connection.errors import Forbidden, Full, Refused, UnknownScript
 from jobqueue.engine.connection.wire import Command, Wire
 
-_RUN_MAIN = "\nreturn main(KEYS, ARGV)"
-
 
 class Script:
-    def __init__(self, lua: str, function_flags: Sequence[str] | None = None) -> None:
-        """`lua` defines `main(keys, arguments)`. Without `function_flags` it is only a script."""
-        self.source = lua + _RUN_MAIN
+    def __init__(self, lua: Sequence[str], function_flags: Sequence[str] | None = None) -> None:
+        """`lua` defines `main(keys, arguments)`. Without `function_flags` it is only a script.
+
+        It may come in parts. Scripts share most of theirs, so they are joined only to be sent.
+        """
+        self._lua = lua
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
         self._function = None if function_flags is None else f"jobqueue_{self.sha}"
         self._flags = function_flags or ()
+
+    @property
+    def source(self) -> str:
+        return "".join([*self._lua, "\nreturn main(KEYS, ARGV)"])
 
     def command(self, arguments: Command, has_functions: bool) -> Command:
         """For a server that knows the code. `arguments` begin with the number of keys."""
@@ -53,5 +58,5 @@ class Script:
     def _library(self) -> str:
         name, flags = self._function, ", ".join(map(repr, self._flags))
         settings = f"function_name = '{name}', callback = main, flags = {{{flags}}}"
-        lua = self.source.removesuffix(_RUN_MAIN)
+        lua = "".join(self._lua)
         return f"#!lua name={name}{lua}\nredis.register_function({{{settings}}})"

@@ -24,8 +24,7 @@ from jobqueue.model import clock
 from jobqueue.model.errors import Unavailable
 from jobqueue.model.log import log
 from jobqueue.model.names import new_id
-from jobqueue.partitions.namespace import Namespace
-from jobqueue.partitions.partition import Partition
+from jobqueue.partitions.partition import Home, Partition
 from jobqueue.worker.protocol.launch import Loaded
 from jobqueue.worker.protocol.options import WorkerOptions
 from jobqueue.worker.protocol.remaining import has_work
@@ -67,7 +66,7 @@ class Keeper:
         credentials = (lambda: logins[app.url]) if app.has_credentials else None
         url = parse_url(app.url)
         link = Link(url, Keys(app.namespace).prefix.decode(), dialer=LeanDialer(url, credentials))
-        self.store = Namespace(app.url, app.namespace, link=link)
+        self.store = Home(app.url, app.namespace, link=link)
         self.holders: set[str] = set()
         """The living, and the dead whose jobs Redis has not yet taken back."""
         self.deaths: list[Death] = []

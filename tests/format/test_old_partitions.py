@@ -19,7 +19,7 @@ APP = """
     if "WITHOUT_OUTBOX" not in os.environ:
         use_outbox(engine, metadata)
 
-    COUNT_ROWS = sa.text("SELECT COUNT(*) FROM jobqueue_outbox")
+    COUNT_ROWS = sa.text("SELECT COUNT(*) FROM jobqueue_outbox WHERE LENGTH(envelopes) > 0")
 
     def commit(jobs):
         with Session(engine) as session, after_commit(session), session.begin():

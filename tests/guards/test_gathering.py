@@ -1,6 +1,7 @@
 """Jobs that are handled in bulk."""
 
 import asyncio
+import json
 
 import pytest
 from pydantic import SecretStr
@@ -19,6 +20,7 @@ from jobqueue import (
     dispatch_many,
 )
 from jobqueue.contrib.masking import masked
+from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.masking import MASK
 
 
@@ -209,6 +211,23 @@ def test_a_breaker_judges_a_call_by_most_of_its_jobs(fleet, gathered, outcomes, 
 
     assert fleet.guard("breaker").state == state
     assert state == "open" or fleet.guard("breaker").detail == "0 of the last 1 calls failed"
+
+
+def test_a_group_that_has_asked_in_parts_gives_a_breaker_all_its_room_back(fleet, gathered):
+    kind = gathered(guards=[CircuitBreaker("api")])
+    dispatch_many(kind(n=n) for n in range(3))
+    fleet.claim()
+    fleet._loop.finish(fleet._running.pop()[2])
+    holder, admitted = fleet._holder, []
+    for request in fleet._loop.report().asking:
+        admitted += holder.exchange(Report(asking=[request]), 0).admitted
+    assert len(admitted) == 3
+    holder.exchange(Report(succeeded=admitted), 0)
+
+    assert (
+        json.loads(fleet.store.call("HGET", fleet.store.keys["guards"], "breaker:api"))["running"]
+        == 0
+    )
 
 
 def test_a_cancelled_or_expired_job_leaves_its_group(fleet, gathered, calls):

@@ -58,6 +58,15 @@ def test_one_holder_keeps_watch_for_a_timer_and_passes_that_on_when_it_ends(proj
     assert holders[1].exchange(Report(), 1).next_due == first
 
 
+def test_a_holder_that_ends_passes_on_a_wake_up_that_it_has_taken(project):
+    store = project.client.store
+    leaving, idle = (Holder(store, new_id(), 15) for _ in range(2))
+    Once().dispatch()
+    assert leaving.wait_for_wakeup(1)
+    leases.recover(store, leases.Death(leaving.id, "it stopped"))
+    assert idle.wait_for_wakeup(1)
+
+
 def test_no_script_runs_while_the_namespaces_keys_are_split_between_two_nodes(tmp_path):
     with Cluster(tmp_path) as cluster, Client(cluster.url) as client:
         client.dispatch(Once())

@@ -40,11 +40,10 @@ function timers.call_at(holder, due)
   return due
 end
 
--- For a holder that has ended. Returns whether it was the timekeeper.
+-- For a holder that has ended.
 function timers.forget_timekeeper(holder)
-  if redis.call('HGET', keys.meta, 'timekeeper') ~= holder then return false end
+  if redis.call('HGET', keys.meta, 'timekeeper') ~= holder then return end
   redis.call('HDEL', keys.meta, 'timekeeper', 'timekeeper_at')
-  return true
 end
 
 return timers

@@ -33,8 +33,9 @@ local function forget_holder()
   redis.call('ZREM', keys.leases, holder)
   redis.call('HDEL', keys.workers, holder)
   overruns.end_orphans()
-  -- Another worker has to call on time for the next timer.
-  if timers.forget_timekeeper(holder) then wakeups.set_for_every_queue() end
+  timers.forget_timekeeper(holder)
+  -- It may have taken a wake-up with it, or have been the one to call for the next timer.
+  wakeups.set_for_every_queue()
 end
 
 return frame.run(function()

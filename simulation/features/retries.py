@@ -166,9 +166,10 @@ class Retries(Feature):
         if run is job.runs[0] and not self._may_have_timed_out_unseen(job):
             world.expect(run.number == 1, "Only a job's own failure spends a try", run)
         if self._is_final(run) and not run.options.get("redrive") and not is_cancelled:
+            reported_by = world.network.calm_again(run.ended + 0.1, run.process.host) + 0.9
             world.expect(
                 any(each.is_announced and each.seen_at > run.began for each in job.failures)
-                or world.ledger.acts_on(job, "delete", until=run.ended + 1),
+                or world.ledger.acts_on(job, "delete", until=reported_by),
                 "Every final failure is announced",
                 run,
             )

@@ -101,6 +101,13 @@ class Network:
             for each in self.troubles
         )
 
+    def calm_again(self, at, host):
+        """The first time from then on at which its calls went through promptly."""
+        for each in self.troubles:
+            if each.began <= at < each.ended and each.host in (None, host):
+                at = each.ended
+        return at
+
     def send(self, link, perform, script=None, patience=PATIENCE):
         if kernel.thread.is_observer:
             return perform()

@@ -27,10 +27,12 @@ with Path(f"{role}.lock").open("w") as lock:
     for account, kind in itertools.cycle(itertools.product(range(3), KINDS)):
         if stopping.wait(0.03):
             break
-        details = {"order": time.time_ns() // 1000, "kind": kind, "account": f"{role} {account}"}
+        # An order's number is its time in microseconds: odd for one role, and even for the other.
+        order = time.time_ns() // 2000 * 2 + (role == "web")
+        details = {"order": order, "kind": kind, "account": f"{role} {account}"}
         try:
             with transaction.atomic() if role == "web" else nullcontext():
-                KINDS[kind](details["order"], details["account"])
+                KINDS[kind](order, details["account"])
         except Exception as error:
             record("raised", error=type(error).__name__, message=str(error), **details)
         else:

@@ -8,12 +8,13 @@ from pathlib import Path
 import jobqueue
 from jobqueue import CircuitBreaker, Concurrency, Job, RateLimit, batch, chain
 
+WORKER = os.getppid()
 OUTAGE = Path("outage")
 """The shop's services are down while this file exists, which is all through the upgrade."""
 
 
 def record(event, **details):
-    line = json.dumps({"event": event, "worker": os.getsid(0), "time": time.time(), **details})
+    line = json.dumps({"event": event, "worker": WORKER, "time": time.time(), **details})
     with Path("ledger.jsonl").open("ab", buffering=0) as ledger:
         ledger.write(line.encode() + b"\n")
 

@@ -76,10 +76,11 @@ class Turns(Feature):
         tenants = [each.key for each in (job, other) if "fair_by" in each.options]
         detail = f"{other.runs[0]} has passed {job}"
         self.world.expect(ahead <= 0, "Higher priorities go first", detail)
-        has_joined = not delay_of(job) or any(
+        needs_a_worker = delay_of(job) or (job.workflow and "budget" in self.world.setup)
+        has_joined = not needs_a_worker or any(
             worker.works_between(ready_by, ready_by) for worker in self.world.workers
         )
-        if ahead == 0 and not tenants and has_joined:
+        if ahead == 0 and not tenants and has_joined and "gather" not in other.options:
             self.world.expect(other.sent_at < ready_by, "A queue is first in, first out", detail)
         if ahead == 0 and len(set(tenants)) == 2:
             since = began - _CLAIMED_AHEAD

@@ -153,6 +153,8 @@ class ExchangeLoop:
         """When the next call is due, on the monotonic clock."""
         if self._has_urgent_news:
             return 0
+        if self.notes.are_awaited:
+            return self.notes.due_at  # That is within a millisecond, so the rest can go along.
         due_at = min(self._outcomes_due_at, self.notes.due_at, self._statistics.due_at)
         return min(due_at, self._list_cancelling_at) if self.held else due_at
 

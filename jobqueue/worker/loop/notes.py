@@ -62,6 +62,10 @@ class Notes:
             self._wake()
 
     @property
+    def are_awaited(self) -> bool:
+        return bool(self._awaited)
+
+    @property
     def due_at(self) -> float:
         if self._awaited:
             return 0 if len(self._awaited) >= self.gathers else self._gather_until

@@ -37,12 +37,3 @@ def test_redis_py_and_what_it_imports_are_loaded_only_at_the_first_connection(se
 def test_a_workers_parent_loads_nothing_that_only_jobs_need():
     loaded = modules_after("import jobqueue.cli.work, jobqueue.worker.supervisor.parent")
     assert not loaded & {"pydantic", "asyncio", "ssl", "uvloop", "structlog"}
-
-
-def test_a_workers_parent_reaches_redis_without_redis_py(server):
-    code = (
-        "from jobqueue.worker.supervisor.keeper import Keeper, Loaded, WorkerOptions; "
-        f"app = Loaded({server.url!r}, 'jobqueue', True, 1, [], [], False); "
-        "assert Keeper(app, WorkerOptions(), None).store.call('PING') == b'PONG'"
-    )
-    assert not modules_after(code) & {"redis", "asyncio", "ssl"}

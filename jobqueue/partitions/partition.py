@@ -132,9 +132,8 @@ class Home(Partition):
         name: str,
         credentials: Credentials | None = None,
         encryption_keys: Sequence[str] = (),
-        link: Link | None = None,
     ) -> None:
-        super().__init__(url, name, link, credentials=credentials, encryption_keys=encryption_keys)
+        super().__init__(url, name, credentials=credentials, encryption_keys=encryption_keys)
         self.whole = self
         self.layout = SINGLE
         self.turns = Turns()

@@ -5,5 +5,4 @@ Start at link.py. For each call it asks topology.py where the primary is, takes 
 
 redis-py's `Connection` does the connecting, TLS, login and parsing. Its clients are not used: they
 resend by rules of their own, and follow a Cluster's `ASK`, which is unsafe for our scripts.
-Only a worker's parent does without redis-py; lean.py says why.
 """

@@ -29,13 +29,12 @@ class Dialer:
         """Connect, log in, and check that the server is of the kind that the URL says."""
         login = self.url.sentinel_login if sentinel else self._login()
         try:
-            wire, greeting = self._connect(address, login, timeout)
+            wire, hello = self._connect(address, login, timeout)
         except tls.WrongName:
             if not (name := tls.name_for(address, self.url)):
                 raise
-            wire, greeting = self._connect(address, login, timeout, **name)
+            wire, hello = self._connect(address, login, timeout, **name)
         try:
-            hello = dict(zip(greeting[::2], greeting[1::2], strict=True))
             self._check(address, hello, sentinel)
             wire.role = hello.get(b"role", b"")
             if self.url.db and not sentinel:
@@ -48,14 +47,16 @@ class Dialer:
     def renew_login(self, wire: Wire, timeout: float) -> None:
         """A server hangs up when a connection's token ends, unless it has been given a new one."""
         if (login := self._login()) != wire.login:
-            wire.log_in(login, timeout)
+            wire.login = login
+            user = (login.username,) if login.username else ()
+            wire.ask(("AUTH", *user, login.password), timeout)
 
     def _login(self) -> Login:
         return self.rotating.current() if self.rotating else self.url.login
 
     def _connect(
         self, address: Address, login: Login, timeout: float, **overrides: Any
-    ) -> tuple[Wire, list[Any]]:
+    ) -> tuple[Wire, dict[bytes, Any]]:
         """The connection, and what the server says of itself."""
         connection = new_connection(
             redis.connection,
@@ -84,7 +85,8 @@ class Dialer:
             connection.disconnect()
             cause = error.__context__ if error.__context__ is not callers_error else None
             raise self._failure(error, cause, address) from None
-        return Wire(connection, self.url, address, login), hello
+        facts = dict(zip(hello[::2], hello[1::2], strict=True))
+        return Wire(connection, self.url, address, login), facts
 
     def _failure(self, error: Exception, cause: BaseException | None, at: Address) -> Exception:
         """redis-py has one exception for every failure to connect, so its cause must tell."""

@@ -95,11 +95,6 @@ class Wire:
         raise_first_error(replies, self._url, self.address, self.login)
         return replies
 
-    def log_in(self, login: Login, timeout: float) -> None:
-        self.login = login
-        user = (login.username,) if login.username else ()
-        self.ask(("AUTH", *user, login.password), timeout)
-
     def send(self, commands: Sequence[Command]) -> None:
         """Write the commands, and then do the work of any `while_waiting` block."""
         try:

@@ -13,10 +13,6 @@ from typing import Any, NamedTuple, Protocol
 
 from jobqueue.admin.server import check_server
 from jobqueue.engine import scripts
-from jobqueue.engine.connection.lean import LeanDialer
-from jobqueue.engine.connection.link import Link
-from jobqueue.engine.connection.url import parse_url
-from jobqueue.engine.keys import Keys
 from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.transitions import leases
 from jobqueue.engine.transitions.leases import Beat, Death
@@ -64,9 +60,7 @@ class Keeper:
         host = re.sub(r"[^\w.-]", "", socket.gethostname(), flags=re.ASCII)[:24]
         self.id = f"{host}-{os.getpid()}-{new_id()[:4]}"
         credentials = (lambda: logins[app.url]) if app.has_credentials else None
-        url = parse_url(app.url)
-        link = Link(url, Keys(app.namespace).prefix.decode(), dialer=LeanDialer(url, credentials))
-        self.store = Home(app.url, app.namespace, link=link)
+        self.store = Home(app.url, app.namespace, credentials)
         self.holders: set[str] = set()
         """The living, and the dead whose jobs Redis has not yet taken back."""
         self.deaths: list[Death] = []

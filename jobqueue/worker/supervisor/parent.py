@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -63,6 +64,8 @@ class Parent:
             self._watch_for_edits()
         with LivenessFile() as self._liveness:
             self._supervise()
+            # While the children import the app, or their first jobs would precede the heartbeat.
+            import_module("redis")
             while self._children or self._expects_children():
                 is_starting = any(c.status.phase is Phase.STARTING for c in self._children)
                 with suppress(Empty):

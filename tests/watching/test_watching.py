@@ -148,6 +148,22 @@ def test_lines_progress_and_shown_results_are_masked_and_encrypted(project, serv
     assert "private" not in str(server.command("GET", "{jobqueue}:ended"))
 
 
+def test_a_failure_hooks_lines_go_to_the_workers_log_masked(project):
+    app = project.app("""
+        class Pays(Job):
+            token: SecretStr
+
+            def handle(self):
+                raise jobqueue.Fail("declined")
+
+            def failed(self, error):
+                self.attempt.log(f"giving up on {self.token.get_secret_value()}")
+    """)
+    app.Pays(token="tok_live_1").dispatch()
+    output = project.drain().output
+    assert "giving up on **********" in output and "tok_live_1" not in output
+
+
 def test_many_watchers_wait_on_one_connection_and_ask_nothing_meanwhile(project, server):
     app = project.app(JOBS)
     refs = [app.Returns(size=size).dispatch() for size in (*range(199), 20_000)]

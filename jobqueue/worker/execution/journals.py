@@ -19,6 +19,7 @@ from jobqueue.jobs.journal import Journal
 from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.failure import storable
+from jobqueue.model.log import log
 from jobqueue.model.signals import Fail
 from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
@@ -38,6 +39,7 @@ class PastJournal(Journal):
     def __init__(self, id: bytes, run: Run, holder: Holder, is_loaded: bool = False) -> None:
         super().__init__()
         self._id = id
+        self._run = run
         self._holder = holder
         self._is_loaded = is_loaded
         self._notes: dict[bytes, bytes] = {}
@@ -60,6 +62,10 @@ class PastJournal(Journal):
             await asyncio.to_thread(self.load)
         return self.recall_step(name)
 
+    def record_line(self, text: str) -> None:
+        """The failed job may be gone or running again, so the worker's log gets a hook's lines."""
+        log.info("logged", text=storable(self._run.masker()(text), _LONGEST_LINE))
+
     def read(self, call: Callable[[], _T]) -> _T:
         """Waits out an outage of Redis, which is no failure of the job's."""
         try:
@@ -78,7 +84,6 @@ class RunningJournal(PastJournal):
 
     def __init__(self, run: Run, holder: Holder, loop: ExchangeLoop) -> None:
         super().__init__(run.id, run, holder, is_loaded=not run.record.has_journal)
-        self._run = run
         self._loop = loop
         self._has_progress = False
         self._masks_received: int | None = None

@@ -150,6 +150,8 @@ def test_lines_progress_and_shown_results_are_masked_and_encrypted(project, serv
 
 def test_a_failure_hooks_lines_go_to_the_workers_log_masked(project):
     app = project.app("""
+        from pydantic import SecretStr
+
         class Pays(Job):
             token: SecretStr
 

@@ -67,6 +67,18 @@ def test_a_stream_of_small_jobs_in_another_queue_does_not_starve_a_large_one(fle
     assert most_units(fleet, 1) <= 100
 
 
+def test_a_debounced_job_that_waits_at_a_limit_pays_for_its_latest_payload(fleet):
+    kind = metered("10/m", unique="{number}", debounce=1)
+    for number, tokens in enumerate((10, 5, 1)):
+        kind(tokens=tokens, number=number).dispatch()
+        fleet.run(5)
+    assert kind(tokens=9, number=2).dispatch().duplicate
+    fleet.drain()
+
+    assert [start.job.tokens for start in fleet.starts] == [10, 5, 9]
+    assert most_units(fleet, 60) <= 10
+
+
 def test_a_class_with_no_cost_takes_one_unit_of_a_shared_limit(fleet):
     heavy, light = metered("10/m"), guarded(RateLimit("llm", "10/m"), base=Ask)
     dispatch_many([heavy(tokens=7), *[light()] * 5])

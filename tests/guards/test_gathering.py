@@ -170,6 +170,19 @@ def test_a_call_costs_the_sum_and_shrinks_to_what_its_limit_can_give(fleet, gath
     assert list(errors(fleet)) == [11]
 
 
+def test_a_group_pays_for_the_latest_payload_of_a_debounced_job(fleet, gathered, calls):
+    kind = gathered(guards=[RateLimit("api", "10/m", cost="{n}")], unique="{text}", debounce=1)
+    kind(n=10, text="first").dispatch()
+    fleet.run(10)
+    dispatch_many([kind(n=5, text="second"), kind(n=1, text="third")])
+    fleet.run(10)
+    assert kind(n=9, text="third").dispatch().duplicate
+    fleet.drain()
+
+    assert sorted(groups(calls)) == [[5], [9], [10]]
+    assert [round(at / 60) for at, _ in calls] == [0, 1, 2]
+
+
 def test_a_throttled_group_spends_no_try_and_comes_back_whole(fleet, gathered, calls):
     def answer(jobs):
         if len(calls) == 1:

@@ -93,9 +93,14 @@ async def _keep_if_alike(
 
 async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
     """Returns those that may start now: all or none."""
-    while members and not await each(members[:1], partial(stages.ask_guards, _go_on)):
-        members = members[1:]
-    if not members or (request := members[0].guard_request) is None:
+    request = None
+    # One asks for all. A job whose payload was replaced while it waited has yet to give its cost.
+    for asker in sorted(members, key=lambda run: run.record.has_costs):
+        if await each([asker], partial(stages.ask_guards, _go_on)):
+            request = asker.guard_request
+            break
+        members = [run for run in members if run is not asker]
+    if request is None:
         return members
 
     async def ask_alike(run: Run, runner: Runner) -> None:

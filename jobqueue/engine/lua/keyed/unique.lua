@@ -113,6 +113,7 @@ function unique.dispatch(job, position, options, not_before)
     if earlier.start_within and not job.schedule then earlier.schedule = nil end
     if period then
       bodies.replace(earlier, job.id, position)
+      earlier.costs = nil -- If it waits at a limit, its worker will ask again for the new payload.
       postpone(earlier, due, not_before)
     end
     jobs.save(earlier)

@@ -9,6 +9,8 @@ from jobqueue.engine.store import Store, milliseconds
 from jobqueue.model.overview import Stall
 from jobqueue.schedules import outcomes
 
+_TIME_TO_LOOK = 1.0
+
 
 def find(store: Store, seconds: float, ready_keys: list[str] | None = None) -> list[Stall]:
     """Those that have been held up for so long, the longest first.
@@ -45,12 +47,14 @@ def _keys_and_schedules(store: Store, before: int, ready_keys: list[str]) -> Ite
 def take_unannounced(store: Store, seconds: float) -> list[Stall]:
     """No other caller gets the same. A stall ends at half the wait, so that it does not flap."""
     ready_keys: list[str] = []
+    now = store.now()
     found = find(store, seconds / 2, ready_keys)
     lasting = {f"{stall.kind}:{stall.name}": stall for stall in reversed(found)}
     not_over = [*lasting, *(f"key:{name}" for name in ready_keys)]
-    is_complete, before = not store.missing, moment((store.now() - seconds) * 1000)
+    is_complete, before = not store.missing, moment((now - seconds) * 1000)
     request: dict[str, object] = {
         "stalled": [name for name, stall in lasting.items() if stall.since <= before],
         "lasting": is_complete and dict.fromkeys(not_over, True),
+        "not_after": milliseconds(now + max(seconds / 2, _TIME_TO_LOOK)),
     }
     return [lasting[name] for name in sorted(store.once("stalls", request))]

@@ -125,3 +125,20 @@ def test_a_last_try_behind_a_breaker_blocks_its_key_until_it_is_sent(project):
 
     assert list(ref.watch(30))[-1].state is State.SUCCEEDED
     assert client.status().queues["default"].blocked_keys == 0
+
+
+def test_a_worker_that_froze_after_its_look_ends_no_later_stall(project, monkeypatch):
+    store = project.client.store
+    project.app(JOBS).Plain().dispatch()
+    find = stalls.find
+
+    def freeze_after_finding(*arguments):
+        monkeypatch.setattr(stalls, "find", find)
+        found = find(*arguments)
+        store.skew += 61
+        assert [stall.name for stall in stalls.take_unannounced(store, 60)] == ["default"]
+        return found
+
+    monkeypatch.setattr(stalls, "find", freeze_after_finding)
+    assert stalls.take_unannounced(store, 60) == []
+    assert stalls.take_unannounced(store, 60) == []

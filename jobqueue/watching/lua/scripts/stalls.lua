@@ -3,6 +3,7 @@
 -- request  before   for `find`: a time
 --          stalled  for `announce`: the names of the present stalls
 --          lasting  each stall that is not over -> true, if the caller has seen every store
+--          not_after  when what the caller has seen is out of date, as after a freeze
 
 local call = require('base.call')
 local frame = require('base.frame')
@@ -51,6 +52,7 @@ end
 
 -- The set `stalls` has those that have been announced. Returns each new one -> true.
 local function announce()
+  if call.now > request.not_after then return {} end
   frame.even_when_full()
   for _, name in ipairs(request.lasting and redis.call('SMEMBERS', keys.stalls) or {}) do
     if not request.lasting[name] then redis.call('SREM', keys.stalls, name) end

@@ -51,8 +51,9 @@ def _deal_with_failures(world):
     if world.setup.get("retries_in_bulk") and _retry_all(world):
         return
     for record in list(client.failed()):
-        job = next((job for job in world.ledger.jobs if job.id == record.id and job.runs), None)
-        job = job or world.ledger.job(record.payload["n"])
+        n = record.payload["n"]  # The ticks of a schedule share theirs.
+        ran = (job for job in world.ledger.jobs if (job.id, job.n) == (record.id, n) and job.runs)
+        job = next(ran, None) or world.ledger.job(n)
         if not job.is_refused:
             job.failures.append(Failure(kernel.now, str(record.reason), is_announced=False))
         if record.due_at:

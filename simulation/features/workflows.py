@@ -16,6 +16,7 @@ _CALLBACKS = ("then", "catch", "always")
 _NO_MEMBERS = ("unique", "ordered_by")
 _ABANDONED_AFTER = 3600
 _CLAIMED_AHEAD = 0.15
+_OPENS_WITHIN = 0.5
 
 
 @dataclass(eq=False)
@@ -90,6 +91,7 @@ class Workflows(Feature):
         self._cancelled = {}
         self._readings = []
         self._has_waited = False
+        self._empty_ones_end_by = 0
 
     def draw_workflow(self, author):
         if all(options.keys() & _NO_MEMBERS for options in author.story.classes.values()):
@@ -131,6 +133,13 @@ class Workflows(Feature):
             self.world.note(f"dispatched the {flow.kind} of {', '.join(map(str, jobs))}")
             for job in jobs:
                 job.accepted_at = job.stored_at = kernel.now
+            if not jobs:
+                ends_by = kernel.now + options.get("delay", options.get("at", 0)) + _OPENS_WITHIN
+                self._empty_ones_end_by = max(self._empty_ones_end_by, ends_by)
+
+    def is_busy(self):
+        """A delayed workflow with no jobs is in no count."""
+        return kernel.now < self._empty_ones_end_by
 
     def _build(self, spec, parent, options):
         kind = "chain" if "chain" in spec else "batch"

@@ -27,6 +27,7 @@ class Flow:
     callbacks: dict = field(default_factory=dict)
     passes_results: bool = False
     ref: object = None
+    may_be_cancelled: bool = False
 
     @property
     def root(self):
@@ -169,6 +170,7 @@ class Workflows(Feature):
     def _cancel(self, running):
         world = self.world
         for flow in [flow for flow in self._roots if flow.ref][-1:]:
+            flow.may_be_cancelled = True
             world.ledger.acts.append(act := Act("delete", flow.all_jobs().__contains__, kernel.now))
             try:
                 is_cancelled = world.client.workflow(flow.ref.id).cancel(running=running)
@@ -254,7 +256,8 @@ class Workflows(Feature):
                     )
             for run in (run for job in jobs for run in job.runs):
                 self._check_start(run)
-            if flow.ref and not any(world.ledger.acts_on(job, "delete") for job in jobs):
+            has_lost_a_job = any(world.ledger.acts_on(job, "delete") for job in jobs)
+            if flow.ref and not has_lost_a_job and not flow.may_be_cancelled:
                 self._check_summary(flow)
         for run, source, previous in self._readings:
             if not world.may_be_disowned(run):

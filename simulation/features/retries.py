@@ -206,7 +206,12 @@ class Retries(Feature):
         if is_in_doubt:
             rule = "Only a job's own failure spends a try"
             is_own = earlier.outcome or earlier.ended - earlier.began > _TIMEOUT
-            world.expect(later.number <= earlier.number + bool(is_own), rule, detail)
+            # A run that a failover has made Redis forget may time out beside this one.
+            stuck_beside = sum(
+                run.began < earlier.began < run.ended and run.ended - run.began > _TIMEOUT
+                for run in job.runs
+            )
+            world.expect(later.number <= earlier.number + bool(is_own) + stuck_beside, rule, detail)
             return
         world.expect(earlier.outcome not in SUCCESSES, "A job that succeeds runs no more", detail)
         if not (later.number == 1 and (is_retried or self._may_be_redriven(earlier, later))):

@@ -63,7 +63,8 @@ def _targets(results: Results) -> Iterator[list[str]]:
 
 
 def _target(target: Target, figures: dict[str, Figures]) -> list[str]:
-    measure = METRICS[target.metric].title + target.entrant.replace("jobqueue", "")
+    _, comma, variant = target.entrant.partition(", ")
+    measure = METRICS[target.metric].title + comma + variant
     times = "x" if target.against else ""
     rule = f"{target.rule} {target.bound:.3g}{times}" if target.rule else "none"
     verdict = target.judge(figures)

@@ -57,7 +57,8 @@ class Record:
     """
     admitted_by: Collection[str] | None = None
     """The guards that the job has passed already, if it was claimed from where it was parked."""
-    has_costs: bool = False
+    costs: dict[str, float] | None = None
+    """What it has paid to each weighted limit among those."""
     lead: str | None = None
     """If it was claimed in a group: the id of the first job, which they all have here."""
     priority: int = 0

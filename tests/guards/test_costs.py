@@ -3,13 +3,15 @@
 import random
 from decimal import Decimal
 from email.utils import formatdate
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
+from pydantic import Field
 
 import jobqueue
 from jobqueue import ConfigError, Job, RateLimit, Throttled, dispatch_many
 from jobqueue.model import clock
+from tests.guards.fleet import busiest
 from tests.guards.test_limits import guarded
 
 
@@ -77,6 +79,36 @@ def test_a_debounced_job_that_waits_at_a_limit_pays_for_its_latest_payload(fleet
 
     assert [start.job.tokens for start in fleet.starts] == [10, 5, 9]
     assert most_units(fleet, 60) <= 10
+
+
+@pytest.mark.parametrize(("old", "new"), [(2, 6), (6, 2)])
+def test_jobs_that_wait_at_a_limit_pay_by_the_formula_of_a_new_deploy(fleet, old, new):
+    kind = metered("10/m")
+    dispatch_many([kind(tokens=10), *[kind(tokens=old, number=new)] * 5])
+    fleet.run(5)
+    assert fleet.counts().waiting == 5
+    guarded(RateLimit("llm", "10/m", cost="{number}"), name="Metered", base=Ask)
+    fleet.crash()
+    fleet.starts.clear()
+    fleet.drain()
+
+    assert len(fleet.times()) == 5
+    assert 10 / 2 < busiest(fleet.times(), 60) * new <= 10
+
+
+def test_a_cost_from_a_default_that_differs_each_time_is_asked_for_once(fleet):
+    counting = count()
+
+    class Guessed(Ask):
+        tokens: float = Field(default_factory=lambda: 6 + next(counting) / 1e6)
+
+    class Older(Job):
+        def handle(self): ...
+
+    dispatch_many([guarded(name="Metered", base=Older)()] * 3)
+    metered("10/m", base=Guessed)
+    fleet.run(200)
+    assert len(fleet.starts) == 3
 
 
 def test_a_class_with_no_cost_takes_one_unit_of_a_shared_limit(fleet):

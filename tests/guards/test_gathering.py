@@ -183,6 +183,17 @@ def test_a_group_pays_for_the_latest_payload_of_a_debounced_job(fleet, gathered,
     assert [round(at / 60) for at, _ in calls] == [0, 1, 2]
 
 
+def test_a_waiting_group_pays_by_the_formula_of_a_new_deploy(fleet, gathered, calls):
+    kind = gathered(guards=[RateLimit("api", "10/m", cost=3)])
+    dispatch_many(kind(n=n) for n in (0, 0, 0, 3, 6, 7))
+    fleet.run(5)
+    gathered(guards=[RateLimit("api", "10/m", cost="{n}")])
+    fleet.crash()
+    fleet.drain()
+
+    assert groups(calls) == [[0, 0, 0], [3, 6], [7]]
+
+
 def test_a_throttled_group_spends_no_try_and_comes_back_whole(fleet, gathered, calls):
     def answer(jobs):
         if len(calls) == 1:

@@ -87,7 +87,7 @@ def read_record(state: dict[str, Any], cipher: Cipher) -> Record:
         unreadable_since=state.get("unreadable", {}).get("since", 0) / 1000 or None,
         notice=state.get("notice"),
         admitted_by=state.get("guards"),
-        has_costs="costs" in state,
+        costs=state.get("costs"),
         lead=state["gather"].get("lead") if "gather" in state else None,
         priority=state.get("priority", 0),
         workflow=state.get("flow") or state.get("callback_of"),

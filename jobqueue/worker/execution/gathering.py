@@ -94,8 +94,8 @@ async def _keep_if_alike(
 async def _ask_guards(members: list[Run], each: _Each) -> list[Run]:
     """Returns those that may start now: all or none."""
     request = None
-    # One asks for all. A job whose payload was replaced while it waited has yet to give its cost.
-    for asker in sorted(members, key=lambda run: run.record.has_costs):
+    # One asks for all. If any job's cost has changed while it waited, that one does.
+    for asker in sorted(members, key=guarding.has_paid):
         if await each([asker], partial(stages.ask_guards, _go_on)):
             request = asker.guard_request
             break

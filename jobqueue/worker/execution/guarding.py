@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import isclose
 from typing import Any, Literal
 
 from jobqueue.engine.store import Request, milliseconds
@@ -26,8 +27,7 @@ def guard_request(run: Run) -> Request | None:
         request = run.plan.first_guard_request
     else:
         specs, passed = _specs(run, run.plan.definition.guards), run.record.admitted_by
-        has_paid = run.record.has_costs == bool(costs)
-        if passed is not None and {spec["id"] for spec in specs} == set(passed) and has_paid:
+        if passed is not None and {spec["id"] for spec in specs} == set(passed) and has_paid(run):
             return None
         request = _request(specs, run.plan.policy, run.record)
     return request | {"costs": costs} if costs else request
@@ -40,6 +40,19 @@ def costs_of(run: Run) -> dict[str, float]:
         return {each.spec(run.job)["id"]: each.cost.of(run.job) for each in guards if each.cost}
     except ConfigError as error:
         raise Fail(str(error)) from None
+
+
+def has_paid(run: Run) -> bool:
+    """Whether its claim took what it costs now. Its payload or class may have changed in line."""
+    try:
+        due, paid = costs_of(run), run.record.costs or {}
+    except Fail:
+        return False
+    if due.keys() != paid.keys():
+        return False
+    if due and run.plan.definition.varying_defaults - run.job.model_fields_set:
+        return True  # Its cost may differ each time that it is read, so it would ask for ever.
+    return all(isclose(due[id], paid[id]) for id in due)  # Redis keeps only 14 digits.
 
 
 def note_for_limits(run: Run, kind: Literal["spent", "throttled"], **details: float) -> Note | None:

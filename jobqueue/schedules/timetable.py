@@ -94,7 +94,7 @@ def change(
 
 def take(store: Store, owners: Sequence[str]) -> tuple[float, float | None, list[list[bytes]]]:
     """Returns Redis's time, when the next schedule is due, and each taken record with its job."""
-    request = {"owners": owners, "most": BATCH, "hold": milliseconds(HOLD)}
+    request = {"owners": owners, "most": BATCH, "hold": milliseconds(HOLD), "id": new_id()}
     now, soonest, taken = store.run("take_ticks", request)
     return now / 1000, soonest / 1000 or None, taken
 

@@ -253,6 +253,20 @@ def test_a_tick_that_a_worker_has_taken_and_died_with_is_fired_by_another(jobs):
     assert tick(jobs, worker, after=HOLD + 1) == ["in code", "stored"]
 
 
+def test_a_tick_is_on_time_though_the_reply_that_gave_it_was_lost(jobs, monkeypatch):
+    worker, run, requests = worker_with(jobs, "a", every="1h"), jobs.store.run, []
+
+    def send_twice(name, request, *rest, **options):
+        if name == "take_ticks":
+            requests.append(request)
+            run(name, request)
+        return run(name, request, *rest, **options)
+
+    monkeypatch.setattr(jobs.store, "run", send_twice)
+    assert tick(jobs, worker) == ["a"]
+    assert run("take_ticks", requests[0])[2] == []  # A copy that comes after the tick has fired.
+
+
 def test_a_tick_whose_worker_dies_before_it_moves_the_schedule_on_is_stored_once(jobs, monkeypatch):
     worker = worker_with(jobs, "a")
     with monkeypatch.context() as patch:

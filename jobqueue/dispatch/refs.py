@@ -23,8 +23,9 @@ _Result = TypeVar("_Result", covariant=True, default=Any)
 _RETRIED = object()
 """In place of the result of a job that was retried just after it had failed."""
 
-Pending = Callable[[], dict[str, str] | None]
-"""Returns None while a dispatch waits for its commit or in an outbox, and then its duplicates."""
+Pending = Callable[[str], str | None]
+"""Given a job's id, returns None while it waits for its commit or in an outbox. After that it
+returns the same id or, for a duplicate, that of the earlier job."""
 
 
 class JobRef(Generic[_Result]):
@@ -40,10 +41,10 @@ class JobRef(Generic[_Result]):
     def status(self) -> State:
         pending, state = self.pending, self._stored_status()
         if pending and state is State.UNKNOWN:
-            if (duplicates := pending()) is None:
+            if (id := pending(self.id)) is None:
                 return State.PENDING
-            if self.id in duplicates:
-                self.id, self.duplicate = duplicates[self.id], True
+            if id != self.id:
+                self.id, self.duplicate = id, True
             state = self._stored_status()
         self.pending = None
         return state

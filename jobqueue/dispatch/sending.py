@@ -105,7 +105,7 @@ class Outgoing:
 
     def hold(self) -> None:
         """A transaction has taken it. Next comes `stored`, `leave_to_workers` or `drop`."""
-        self.ref.pending = lambda: None
+        self.ref.pending = lambda _: None
 
     def leave_to_workers(self, pending: Pending) -> None:
         """It is safe in an outbox, and its ref has to ask what became of it."""

@@ -85,11 +85,13 @@ class OutgoingSignal:
 
     def encode_all(self) -> None:
         """After the commit it is too late to refuse, so this looks now, if Redis is up."""
+        self._signal["may_be_for_duplicate"] = True
         with suppress(Unavailable):
             self._place = next(self.store.stores_of(self._to)).number
             self._to, is_pending = self._locate()
             if not is_pending:  # Otherwise the outbox sends it after the job.
                 self._require_job()
+                del self._signal["may_be_for_duplicate"]
         self.envelopes = [self._envelope()]
 
     def hold(self) -> None:
@@ -98,7 +100,7 @@ class OutgoingSignal:
     def drop(self) -> None:
         pass
 
-    def leave_to_workers(self, _pending: Callable[[], object]) -> None:
+    def leave_to_workers(self, _pending: Callable[[str], object]) -> None:
         pass
 
     def stored(self, envelopes: list[Envelope], duplicates: dict[str, str]) -> None:

@@ -122,15 +122,15 @@ def _complete_ref(outgoing: Sent, duplicates: dict[str, str]) -> None:
         raise
 
 
-def _outcome_of(store: Store, database: str, name: str) -> dict[str, str] | None:
-    """For a ref: None while its row is in the outbox, and then the row's duplicates."""
+def _outcome_of(store: Store, database: str, name: str, id: str) -> str | None:
+    """For a ref: None while its row is in the outbox, and then the id that its job goes by."""
     try:
         table = next(table for table in access.shared() if table.label == database)
         if table.read(store.namespace, 1, name=name):
             return None
     except Exception:
         return None  # As far as anyone can tell, it is still there.
-    return backlogs.duplicates_of(store, name)
+    return backlogs.earlier_job(store, id) or id
 
 
 def _send_all_or_none(store: Store, dispatches: list[Sent]) -> None:

@@ -47,10 +47,11 @@ class Delivery:
         """The ordering keys of those rows, and of the signals to their jobs."""
         self.deleted = 0
         self._table, self._store, self._blocking = table, store, blocking
-        self._duplicates: dict[str, dict[str, str]] = {}
+        self._duplicates: dict[str, str] = {}
+        """Those that it has relayed, until it deletes their rows."""
         self._receipts: dict[str, list[str]] = {}
         self._stands_for: dict[str, str] = {}
-        """For each duplicate that it has relayed, the id of the earlier job."""
+        """For each duplicate that it knows of, the id of the earlier job."""
         self._skips_rows = False
 
     def read(self, limit: int = BATCH_ROWS, **equal: object) -> list[Row]:
@@ -63,30 +64,55 @@ class Delivery:
         names = [f"{row.name}.{number}" for number in range(len(calls))]
         duplicates: dict[str, str] = {}
         try:
-            if ordering_keys(*calls) & self.blocked_keys or self._may_overtake_a_job(calls):
+            self._look_up_duplicates(calls)
+            if self._keys_of(calls) & self.blocked_keys or self._may_overtake_a_job(calls):
                 self._block(calls)
                 return None
             for call, name in zip(calls, names, strict=True):
-                receipt = Receipt(name, not_after)
-                duplicates |= self._blocking(partial(send_once, self._store, call, receipt))
+                envelopes, receipt = self._readdressed(call), Receipt(name, not_after)
+                found = self._blocking(partial(send_once, self._store, envelopes, receipt))
+                duplicates |= found
+                self._stands_for |= found
         except Exception:
             self._block(calls)
             raise
         self._receipts[row.name] = names
         return duplicates
 
+    def _look_up_duplicates(self, calls: Calls) -> None:
+        """A signal may be for a duplicate whose row has been relayed, and deleted, before now."""
+        signals = (each.options.get("signal", {}) for call in calls for each in call)
+        for id in dict.fromkeys(each["to"] for each in signals if "may_be_for_duplicate" in each):
+            if earlier := self._blocking(partial(backlogs.earlier_job, self._store, id)):
+                self._stands_for[id] = earlier
+
+    def _readdressed(self, call: list[Envelope]) -> list[Envelope]:
+        """A signal to a job that has turned out to be a duplicate goes to the earlier job."""
+        envelopes = []
+        for each in call:
+            signal = each.options.get("signal")
+            if signal and signal["to"] in self._stands_for:
+                signal = signal | {"to": self._stands_for[signal["to"]]}
+                envelopes.append(each._replace(options=each.options | {"signal": signal}))
+            else:
+                envelopes.append(each)
+        return envelopes
+
+    def _keys_of(self, calls: Calls) -> set[str]:
+        return ordering_keys(*calls, *map(self._readdressed, calls))
+
     def _may_overtake_a_job(self, calls: Calls) -> bool:
         """Whether a signal is for a job that Redis lacks, and that may be in a skipped row."""
         if not self._skips_rows:
             return False
-        envelopes = [each for call in calls for each in call]
+        envelopes = [each for call in calls for each in self._readdressed(call)]
         ids = {each.options["signal"]["to"] for each in envelopes if "signal" in each.options}
         ids -= {each.id for each in envelopes}
         read = partial(job_queries.read_state, self._store)
         return not all(self._blocking(partial(read, id)) for id in ids)
 
     def _block(self, calls: Calls) -> None:
-        self.blocked_keys |= ordering_keys(*calls)
+        self.blocked_keys |= self._keys_of(calls)
         self.blocked_keys |= {signals_key(each.id) for call in calls for each in call}
 
     def drain(self, **equal: object) -> Iterator[bool]:
@@ -113,10 +139,9 @@ class Delivery:
         for row in rows:
             try:
                 calls = [[_as_of(row, each) for each in call] for call in unpack(row.envelopes)]
-                calls = [list(map(self._readdressed, call)) for call in calls]
                 if duplicates := self.send(row, calls):
-                    self._stands_for |= duplicates
-                    self._duplicates[row.name] = duplicates
+                    ids = (each.id for call in calls for each in call)
+                    self._duplicates |= {id: duplicates[id] for id in ids if id in duplicates}
                     _log_refusals(duplicates)
             except Unavailable:
                 if not self.is_partly_up():
@@ -130,14 +155,6 @@ class Delivery:
             if row.name not in self._receipts:
                 self.kept.add(row.name)
 
-    def _readdressed(self, envelope: Envelope) -> Envelope:
-        """A signal to a job that has turned out to be a duplicate goes to the earlier job."""
-        signal = envelope.options.get("signal")
-        if not signal or signal["to"] not in self._stands_for:
-            return envelope
-        signal = signal | {"to": self._stands_for[signal["to"]]}
-        return envelope._replace(options=envelope.options | {"signal": signal})
-
     def is_partly_up(self) -> bool:
         """After an `Unavailable`, whether Redis has other stores that do answer."""
         store = self._store
@@ -150,10 +167,10 @@ class Delivery:
         sent, self._receipts = self._receipts, {}
         if not sent:
             return True
-        while self._duplicates:
-            # First, since the writer's refs look for this once their row has gone.
-            name, duplicates = self._duplicates.popitem()
-            self._blocking(partial(backlogs.keep_duplicates, self._store, name, duplicates))
+        if self._duplicates:
+            # First, since refs and signals look for these once their row has gone.
+            self._blocking(partial(backlogs.keep_duplicates, self._store, self._duplicates))
+            self._duplicates = {}
         deleted = self._table.delete(list(sent))
         self.deleted += deleted
         receipts = [receipt for of_row in sent.values() for receipt in of_row]

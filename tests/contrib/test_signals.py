@@ -1,12 +1,15 @@
 """Signals and waits in transactions."""
 
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 from sqlalchemy.orm import Session
 
-from jobqueue import Client, Job, WrongState
+from jobqueue import Client, Job, Unavailable, WrongState
 from jobqueue.contrib.sqlalchemy import after_commit
+from jobqueue.engine.connection.link import Link
+from jobqueue.engine.transitions import dispatching
 from jobqueue.outbox.delivery import Delivery
 from jobqueue.testing import Drainer
 from tests.contrib.dispatches import OrderedNote
@@ -148,6 +151,38 @@ def test_a_signal_from_an_outage_reaches_the_job_that_stands_for_its_own(project
         second.signal("n", 1)
     server.start()
     shop.relay()
+    first.signal("n", 2)
+    Drainer(project.client.store).drain()
+    assert first.result(timeout=0.1) == [1, 2]
+
+
+@pytest.mark.parametrize("found_by", ["ref", "id"])
+def test_a_signal_follows_a_duplicate_whose_row_has_been_relayed(
+    project, shop, monkeypatch, found_by
+):
+    first = Listens().dispatch(idempotency_key="order:7")
+    with monkeypatch.context() as patch:
+        patch.setattr(Delivery, "send", lambda *_: None)
+        with shop.transaction():
+            second = Listens().dispatch(idempotency_key="order:7")
+    shop.relay()
+    ref = second if found_by == "ref" else Client().job(second.id)
+    with shop.dying_after_the_commit(), monkeypatch.context() as outage:
+        for method in ("run", "call", "pipeline"):
+            outage.setattr(Link, method, Mock(side_effect=Unavailable))
+        ref.signal("n", 1)
+    shop.relay()
+    first.signal("n", 2)
+    Drainer(project.client.store).drain()
+    assert first.result(timeout=0.1) == [1, 2]
+
+
+def test_a_signal_follows_a_duplicate_in_an_earlier_call_of_its_row(project, shop, monkeypatch):
+    first = Listens().dispatch(idempotency_key="order:7")
+    monkeypatch.setattr(dispatching, "CHUNK_JOBS", 1)
+    with shop.transaction():
+        second = Listens().dispatch(idempotency_key="order:7")
+        second.signal("n", 1)
     first.signal("n", 2)
     Drainer(project.client.store).drain()
     assert first.result(timeout=0.1) == [1, 2]

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from jobqueue.engine import fanout
 from jobqueue.engine.store import Store, milliseconds
 
 _STALE_AFTER = 60.0
 _DUPLICATES_LAST = 7 * 24 * 3600
+_DUPLICATES_IN_A_CALL = 500
 
 
 class Backlog(NamedTuple):
@@ -41,13 +42,16 @@ def reported(store: Store, now: float) -> list[Backlog]:
     ]
 
 
-def keep_duplicates(store: Store, row: str, duplicates: dict[str, str]) -> None:
-    """For the refs in the process that wrote the row, which did not get Redis's answer."""
-    each = store.every()[0]
-    key = each.keys[f"duplicates:{row}"]
-    each.call("SET", key, to_json(duplicates), "EX", _DUPLICATES_LAST)
+def keep_duplicates(store: Store, duplicates: dict[str, str]) -> None:
+    """For the refs and the signals that still go by their ids."""
+    pairs, each = list(duplicates.items()), store.every()[0]
+    request = {"action": "duplicates", "keep": milliseconds(_DUPLICATES_LAST)}
+    for start in range(0, len(pairs), _DUPLICATES_IN_A_CALL):
+        some = dict(pairs[start : start + _DUPLICATES_IN_A_CALL])
+        each.run("expiring", {**request, "duplicates": some})
 
 
-@fanout.from_all(lambda found: next(filter(None, found), {}), complete=True)
-def duplicates_of(store: Store, row: str) -> dict[str, str]:
-    return dict(from_json(store.call("GET", store.keys[f"duplicates:{row}"]) or b"{}"))
+@fanout.from_all(lambda found: next(filter(None, found), ""), complete=True)
+def earlier_job(store: Store, id: str) -> str:
+    """The id of the job that stands for this one, if a relay has found it to be a duplicate."""
+    return str((store.call("GET", store.keys[f"duplicate:{id}"]) or b"").decode())

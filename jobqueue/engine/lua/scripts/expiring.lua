@@ -27,6 +27,14 @@ function actions.backlog()
   call.expire(keys.backlogs, request.keep)
 end
 
+-- Keeps the `duplicates` that a relay has met: by the id of each, the job that stands for it.
+function actions.duplicates()
+  local expires_at = call.digits(call.now + request.keep)
+  for id, earlier in pairs(request.duplicates) do
+    redis.call('SET', keys['duplicate:' .. id], earlier, 'PXAT', expires_at)
+  end
+end
+
 -- Shortens the life of the receipts that their `senders` are done with.
 function actions.receipts()
   for _, sender in ipairs(request.senders) do require('base.once').expire(sender, request.keep) end

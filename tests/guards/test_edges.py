@@ -3,6 +3,8 @@
 import pytest
 
 from jobqueue import CircuitBreaker, Concurrency, Job, WrongState, batch, chain, dispatch_many
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import LeaseLost
 
 
 class Transfer(Job):
@@ -48,6 +50,22 @@ def test_a_breaker_gives_no_second_run_to_a_job_with_one_try(fleet):
     ref = Refused().dispatch()
     fleet.drain(within=60)
     assert (len(fleet.times()), ref.status()) == (1, "failed")
+
+
+def test_a_worker_that_freezes_as_it_records_a_start_does_not_then_start(fleet, monkeypatch):
+    ref, holder, exchange = Wire().dispatch(), fleet._holder, fleet._holder.exchange
+
+    def freeze_before_reading_the_reply(report, want):
+        reply = exchange(report, want)
+        if report.notes:
+            leases.recover(fleet.store, leases.Death(holder.id, "it fell silent", {}))
+            fleet._loop.start_before = 0
+        return reply
+
+    monkeypatch.setattr(holder, "exchange", freeze_before_reading_the_reply)
+    with pytest.raises(LeaseLost):
+        fleet.run(1)
+    assert (fleet.starts, fleet.client.show(ref.id).reason) == ([], "outcome_unknown")
 
 
 def test_an_outage_fails_no_job_that_is_not_idempotent_but_may_be_retried(fleet):

@@ -156,6 +156,7 @@ class Executor:
             first_guard_request=guarding.first_guard_request(definition, policy),
             open_journal=partial(RunningJournal, holder=self._holder, loop=self._loop),
             now=self._now,
+            is_lease_in_doubt=lambda: clock.time() >= self._loop.start_before,
         )
 
 

@@ -82,6 +82,7 @@ class Plan:
     open_journal: Callable[["Run"], Journal]
     now: Callable[[], float]
     """Reads Redis's clock."""
+    is_lease_in_doubt: Callable[[], bool]
 
 
 class Run(Attempt):

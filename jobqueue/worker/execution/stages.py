@@ -121,12 +121,14 @@ async def enter_wrapper(wrapper: events.Wrapper, rest: Pipeline, run: Run, runne
 
 async def record_start(rest: Pipeline, run: Run, runner: Runner) -> Any:
     """After a crash, Redis must know whether the job has started: if it may not be repeated, or
-    if it is to expire unless it has.
+    if it is to expire unless it has. Redis is also asked if its last word is old, as after a
+    freeze, since the job may have been taken from this worker meanwhile.
     """
     run.stop_if_timed_out()
     is_idempotent = run.plan.policy.idempotent
-    if run.record.start_by or not is_idempotent:
-        note = Note(run.id, "started" if is_idempotent else "unrepeatable")
+    must_tell = bool(run.record.start_by) or not is_idempotent
+    while must_tell or run.plan.is_lease_in_doubt():
+        note, must_tell = Note(run.id, "started" if is_idempotent else "unrepeatable"), False
         try:
             if run.is_async:
                 await _journal(run).astore(note)

@@ -133,7 +133,7 @@ class Child:
     def _has_reason_to_call(self) -> bool:
         if self._wakeups.has_come or clock.monotonic() >= self._wake_at():
             return True
-        if self._loop.pending and clock.time() >= self._pool.start_before:
+        if self._loop.pending and clock.time() >= self._loop.start_before:
             return True  # They start only once the lease is known to hold.
         if not self._work_left or self._is_leaving:
             return False
@@ -209,7 +209,7 @@ class Child:
         sent_at = clock.time()
         with while_waiting(self._pool.wake_slots if self._pace.is_streaming else None):
             reply = self._holder.exchange(report, want)
-        self._pool.start_before = sent_at + self._options.lease / 2
+        self._loop.start_before = sent_at + self._options.lease / 2
         self._clock_offset = reply.now - clock.monotonic()
         return reply
 

@@ -91,6 +91,8 @@ class ExchangeLoop:
         self.notes = Notes(wake, delays.notes)
         self.cancelling: set[bytes] = set()
         """The held jobs that are to be stopped."""
+        self.start_before = math.inf
+        """After this time, on the wall clock, the lease may have ended. No job starts then."""
         self.is_stopping = False
         """Once set, jobs hand themselves back at their checkpoints, and statistics go at once."""
         self.has_plain_jobs = True

@@ -36,8 +36,6 @@ class Pool:
         self.loop = _TrackingLoop()
         self.loop.set_default_executor(TrackingExecutor(max(32, 2 * size)))
         self.slots = [Slot(index, status, self.loop) for index in range(2 * size)]
-        self.start_before = 0.0
-        """After this time, on the wall clock, the lease may have ended. No job starts then."""
         self.wants_news_of_idle_slots = False
         """Set while an idle slot is a reason to call Redis, or to start listening to it."""
         self._executor = executor
@@ -127,7 +125,7 @@ class Pool:
     def _take_next(self, slot: Slot) -> Run | None:
         """The slot's next job, or None once it has gone idle."""
         while True:
-            if self._pending and clock.time() < self.start_before:
+            if self._pending and clock.time() < self.exchanges.start_before:
                 try:
                     run = self._pending.popleft()
                 except IndexError:
@@ -137,7 +135,7 @@ class Pool:
                 return run
             slot.go_idle()
             with self._lock:
-                if not self._pending or clock.time() >= self.start_before:
+                if not self._pending or clock.time() >= self.exchanges.start_before:
                     self._rest(slot)
                     return None
 

@@ -116,6 +116,31 @@ def test_a_redrive_after_retry_for_does_not_forgive_a_crash(fleet):
     assert fleet.client.show(ref.id).waiting_for == "alone:default"
 
 
+def test_a_worker_that_cannot_read_a_job_does_not_forgive_its_crash(fleet):
+    ref = Code().dispatch()
+    for name in ("first", "second"):
+        old = Holder(fleet.store, f"old-{name}", 60)
+        [id] = old.exchange(Report(), 1).ids
+        old.exchange(Report(decided=[(id, Released(0, unreadable="no such class"))]), 0)
+        Holder(fleet.store, name, 60).exchange(Report(), 1)
+        leases.recover(fleet.store, leases.Death(name, "it crashed", {id: "crash"}))
+    assert fleet.client.show(ref.id).waiting_for == "alone:default"
+
+
+def test_retry_for_counts_from_when_a_delayed_job_is_run_by_hand(fleet):
+    class Failing(Job):
+        retry_for, backoff, tries = "2.5s", [1], None
+
+        def handle(self):
+            raise OSError
+
+    ref = Failing().dispatch(delay="1h")
+    fleet.client.run(ref.id)
+    fleet.run(30)
+    assert fleet.client.show(ref.id).reason == "expired"
+    assert max(fleet.times()) <= 2.5
+
+
 def test_a_worker_that_cannot_read_a_job_does_not_make_its_first_try_a_retry(fleet):
     Brief().dispatch()
     old = Holder(fleet.store, "old", 60)

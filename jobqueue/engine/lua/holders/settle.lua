@@ -77,8 +77,11 @@ function settle.release(job, outcome)
     notes.add_pause(job, {kind = outcome.keeps_place and 'put back' or 'released'})
   end
   local turn, has_run = job.turn, job.has_run
+  local crashes, losses, timed_out = job.crashes, job.losses, job.timed_out
   note_whole_run(job, not outcome.keeps_place)
-  if outcome.unreadable then job.has_run = has_run end
+  if outcome.unreadable then -- There was no run, so nothing is forgiven.
+    job.has_run, job.crashes, job.losses, job.timed_out = has_run, crashes, losses, timed_out
+  end
   if not outcome.keeps_place then return moves.run_at(job, call.after(outcome.wait)) end
   job.turn = turn
   moves.make_ready(job, 'front')

@@ -63,6 +63,9 @@ function actions.run(id)
   end
   require('core.waits').leave(job)
   jobs.add_event(job, 'hurried')
+  if job.retry_until and job.retry_for then -- If it has not been due before, that counts from now.
+    job.retry_until = math.min(job.retry_until, call.now + job.retry_for)
+  end
   require('core.moves').make_ready(job)
   return true
 end

@@ -91,11 +91,12 @@ class ThreadedTable(Table):
                 self._threads = [each for each in self._threads if not each.has_ended]
                 self._threads.append(_QueryThread(self._table, self._lock))
             self._threads[-1].queries.put((query, answer))
-        try:
-            return answer.result(self._wait)
-        except TimeoutError:
-            answer.cancel()
-            raise TimeoutError(f"it did not answer within {self._wait:g} s") from None
+        # In two halves, so that the database still gets one if this process freezes in the other.
+        for _ in range(2):
+            with suppress(TimeoutError):
+                return answer.result(self._wait / 2)
+        answer.cancel()
+        raise TimeoutError(f"it did not answer within {self._wait:g} s")
 
     def _has_working_thread(self) -> bool:
         if not self._threads or self._threads[-1].has_ended:

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import asyncpg
@@ -154,6 +154,17 @@ def test_a_row_over_the_packet_limit_names_it(project, shop):
     with pytest.raises(jobqueue.PayloadError, match=limit), shop.transaction():
         jobqueue.dispatch_many(Note(text="x" * 50_000) for _ in range(30))
     assert (texts(project), shop.rows()) == ([], 0)
+
+
+def test_a_freeze_during_a_query_is_not_put_down_to_the_database(project, shop, monkeypatch):
+    def thaw_after_the_time_is_up(*_):
+        monkeypatch.setattr(Future, "result", result)
+        raise TimeoutError
+
+    result, table = Future.result, access.shared()[0]
+    monkeypatch.setattr(Future, "result", thaw_after_the_time_is_up)
+    assert table.measure("jobqueue") == (0, None)
+    assert Future.result is result
 
 
 @on("postgresql")

@@ -14,6 +14,8 @@ _TIME_TO_RECOVER = 8
 _SCHEDULERS_STEP = 1.2
 _MOST_BULK_ACTS = 6
 """Some jobs fail again however often they are retried."""
+_ACTS_BEFORE_ONE_AT_A_TIME = 100
+"""Jobs that are retried together can crowd each other out of a limit, and so expire, for ever."""
 _DAY = 24 * 3600
 _STORED = ("ready", "delayed", "waiting", "running", "failed")
 _KEPT_FOR_GOOD = re.compile(
@@ -50,7 +52,10 @@ def _deal_with_failures(world):
     client = world.client
     if world.setup.get("retries_in_bulk") and _retry_all(world):
         return
-    for record in list(client.failed()):
+    failed = list(client.failed())
+    if len(world.ledger.acts) >= _ACTS_BEFORE_ONE_AT_A_TIME:
+        failed = failed[-1:]  # The oldest.
+    for record in failed:
         n = record.payload["n"]  # The ticks of a schedule share theirs.
         ran = (job for job in world.ledger.jobs if (job.id, job.n) == (record.id, n) and job.runs)
         job = next(ran, None) or world.ledger.job(n)

@@ -8,7 +8,7 @@ from simulation.app import SECRET
 from simulation.feature import Feature
 from simulation.features.dispatching import QUEUES
 from simulation.ledger import SUCCESSES, Act
-from simulation.world.kernel import kernel
+from simulation.world.kernel import EPOCH, kernel
 
 PENDING = ("ready", "delayed", "waiting")
 _ENDED = ("succeeded", "cancelled", "unknown")
@@ -193,12 +193,16 @@ class Operating(Feature):
         """Before the cancellation got to it. That leaves failed jobs, and so their redrives."""
         is_prompt = self.world.is_calm(act.began, act.ended)
         until = act.began + _CALLS_TAKE if is_prompt else act.ended
-        return any(
-            "redrive" in run.options
-            and run.outcome not in (None, *SUCCESSES)
-            and act.began - _CALLS_TAKE < run.ended < until
+        times = [
+            run.ended
             for run in job.runs
-        )
+            if "redrive" in run.options and run.outcome not in (None, *SUCCESSES)
+        ]
+        if "redrive" in job.options and "retry_for" in job.options:
+            with self.world.observing(), suppress(NotFound):
+                errors = self.world.client.show(job.id).errors
+                times += [each.at.timestamp() - EPOCH for each in errors if each.type == "Expired"]
+        return any(act.began - _CALLS_TAKE < time < until for time in times)
 
     def _check_deleted(self, method, act, before, after):
         for job, state in after.items():

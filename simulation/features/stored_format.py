@@ -6,6 +6,7 @@ from functools import cache
 
 from jobqueue.engine.keys import Keys
 from simulation.feature import Feature
+from simulation.features.guards import settings_of
 from simulation.world.kernel import kernel
 from simulation.world.redis import Wire
 from tests.support.snapshot import Snapshot
@@ -69,9 +70,10 @@ class StoredFormat(Feature):
 
     def _maybe_look(self, arguments):
         if kernel.chance.random() < _SHARE_OF_CALLS:
+            limits_may_fall = len(set(settings_of(self.world, "Concurrency"))) > 1
             for prefix in self.world.network.prefixes:
                 try:
-                    Snapshot(self._client, Keys(prefix.strip("{}"))).check()
+                    Snapshot(self._client, Keys(prefix.strip("{}"))).check(limits_may_fall)
                 except AssertionError:
                     self.world.expect(
                         False, "What is stored is consistent", traceback.format_exc(-1)

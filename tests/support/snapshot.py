@@ -57,14 +57,15 @@ class Snapshot:
     def queue_of(self, id):
         return json.loads(self.jobs[id].partition("\n")[0])[2]
 
-    def check(self):
+    def check(self, limits_may_fall=False):
+        """A limit that falls stops none of the jobs that are running."""
         places = self._places()
         self._check_places(places)
         self._check_counters(places)
         self._check_gates()
         self._check_lines()
         self._check_keys()
-        self._check_guards()
+        self._check_guards(limits_may_fall)
         self._check_workflows()
 
     def _places(self):
@@ -164,7 +165,7 @@ class Snapshot:
                 holders.add((job["lock"], id))
         assert sorted(holders) == sorted(self.locks.items()), "two jobs with one key may overlap"
 
-    def _check_guards(self):
+    def _check_guards(self, limits_may_fall):
         admitted = {id: state["guards"] for id, state in self.records.items() if "guards" in state}
         assert admitted.keys() <= self.running.keys(), "a slot outlived its run"
         slots = Counter(name for guards in admitted.values() for name in guards)
@@ -172,7 +173,8 @@ class Snapshot:
         for name in {*slots, *self.guards}:
             guard = self.guards.get(name, {})
             if name.startswith("concurrency:"):
-                assert slots[name] == guard.get("running", 0) <= guard["spec"]["limit"]
+                assert slots[name] == guard.get("running", 0), name
+                assert slots[name] <= guard["spec"]["limit"] or limits_may_fall, name
             if name.startswith("breaker:"):
                 assert slots[name] == guard.get("running", 0), name
             if "probing" in guard:

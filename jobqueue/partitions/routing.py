@@ -16,7 +16,7 @@ from zlib import crc32
 
 from jobqueue.engine.connection.link import NotSent
 from jobqueue.engine.transitions import dispatching
-from jobqueue.engine.transitions.dispatching import Delivery, chunks
+from jobqueue.engine.transitions.dispatching import Delivery, Receipt, TooLate, chunks
 from jobqueue.model.envelope import HOME, Envelope
 from jobqueue.model.errors import ConfigError, JobQueueError, Unavailable
 from jobqueue.partitions import changed_keys, pointers
@@ -136,6 +136,8 @@ class _Router:
             ids = list(dict.fromkeys((root.id, *(envelope.id for envelope in unit))))
             receipt = self._receipt.name if self._receipt else None
             target = pointers.choose_for_ids(self._partitions[origin], ids, target, receipt)
+            if target == origin and _is_job(unit):
+                self._recall_answer(unit, origin)
         if is_later_part and place is None and (late := _required_place(unit)) is not None:
             self._refuse_late_place(late, target)
         return target
@@ -147,12 +149,20 @@ class _Router:
                 "Put a job that has guards and partition_by among its first members."
             )
 
+    def _recall_answer(self, unit: Unit, origin: int) -> None:
+        """An earlier sender may have sent the job apart, and found it to be a duplicate."""
+        if not self._receipt:
+            return
+        if (number := pointers.read(self._partitions[origin], "ids", unit[0].id)) is not None:
+            # A call that is past its deadline stores nothing, but gets its receipt's answer.
+            receipt = _receipt_of(unit[0], self._receipt)._replace(not_after=0)
+            with suppress(TooLate):
+                self._store(self._partition(number), unit, self._delivery._replace(receipt=receipt))
+
     def _send_apart(self, index: int, number: int) -> None:
         unit, delivery = self._unsent[index], self._delivery
         if self._receipt and _is_job(unit):
-            # Which of a row's jobs come here depends on the number, so each has its own receipt.
-            receipt = self._receipt._replace(name=f"{self._receipt.name}:{unit[0].id}")
-            delivery = delivery._replace(receipt=receipt)
+            delivery = delivery._replace(receipt=_receipt_of(unit[0], self._receipt))
         self._store(self._partition(number), unit, delivery)
         del self._unsent[index]
 
@@ -234,6 +244,11 @@ class _Router:
         home = self._partition(HOME)
         shares = home.call("SMEMBERS", home.keys[f"inherited:{self._receipt.name}"])
         return [tuple(map(int, share.split(b"/"))) for share in shares]
+
+
+def _receipt_of(job: Envelope, row: Receipt) -> Receipt:
+    """Which of a row's jobs go apart depends on the number, so each has its own receipt."""
+    return row._replace(name=f"{row.name}:{job.id}")
 
 
 def _is_job(unit: Unit) -> bool:

@@ -117,6 +117,15 @@ def test_the_rest_of_a_row_meets_its_keys_after_a_change(project, app, down):
     assert app.Ordered(n=2, tenant=ordered).dispatch().status() == "waiting"
 
 
+def test_a_later_sender_learns_of_a_duplicate_that_went_by_a_pointer(project, app):
+    unique = tenant_in(app, 7)
+    send = row_of(project, [*one_for_each(app, [0]), app.Unique(tenant=unique)])
+    project.client.set_partitions(12)
+    holder = app.Unique(tenant=unique).dispatch(delay="1h")
+    assert list(send().values()) == list(send().values()) == [holder.id]
+    assert sum(spread(project)) == 2
+
+
 @pytest.mark.parametrize("former", [1, 3])
 def test_a_sender_that_has_not_heard_of_a_change_completes_a_row(
     project, app, server, down, former

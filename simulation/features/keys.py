@@ -5,6 +5,7 @@ from itertools import combinations, permutations, product
 from math import inf
 
 from simulation.feature import Feature
+from simulation.features.dispatching import delay_of
 
 _DEBOUNCE = 0.4
 _MOST_PERIODS = 5
@@ -137,7 +138,10 @@ class Keys(Feature):
             if is_taken or has_death or len(world.releases) > 1:
                 return True
         has_ended = job.succeeded_at < until or world.ledger.acts_on(job, "delete", until=until)
-        return has_ended or may_have_failed(job, until)
+        # It may be deleted before a worker records that as a failure.
+        expires_at = job.sent_at + delay_of(job) + job.options.get("expires", inf)
+        has_expired = expires_at < until and not job.runs
+        return has_ended or has_expired or may_have_failed(job, until)
 
     def _check_quiet(self, job):
         """Once its key has been quiet a job is due, and stays so whatever else is dispatched."""

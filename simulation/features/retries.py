@@ -159,7 +159,9 @@ class Retries(Feature):
         is_cancelled = world.ledger.acts_on(job, "delete", until=run.ended)
         if run.outcome in _STOPS:
             world.expect(seconds > limit - 0.05 or is_cancelled, "No timeout comes early", run)
-        if "get stuck" not in job.does and world.is_calm(run.began, run.ended):
+        in_call = [each for each in world.ledger.runs if run.call and each.call is run.call]
+        may_be_stuck = any("get stuck" in each.job.does for each in (run, *in_call))
+        if not may_be_stuck and world.is_calm(run.began, run.ended):
             world.expect(seconds < limit + _TIME_TO_STOP, "A timeout stops the job", run)
         most = max(tries_of(release.options.get(job.of, {})) for release in world.releases)
         world.expect(run.number <= most or len(world.releases) > 1, "`tries` is not exceeded", run)

@@ -141,6 +141,16 @@ def test_retry_for_counts_from_when_a_delayed_job_is_run_by_hand(fleet):
     assert max(fleet.times()) <= 2.5
 
 
+def test_expires_counts_from_when_a_delayed_job_is_run_by_hand(fleet):
+    ref = Code().dispatch(delay="1h", expires="2s")
+    fleet.client.pause("default")
+    fleet.client.run(ref.id)
+    fleet.run(5)
+    fleet.client.resume("default")
+    fleet.run(5)
+    assert fleet.client.show(ref.id).reason == "expired"
+
+
 def test_a_worker_that_cannot_read_a_job_does_not_make_its_first_try_a_retry(fleet):
     Brief().dispatch()
     old = Holder(fleet.store, "old", 60)

@@ -63,8 +63,12 @@ function actions.run(id)
   end
   require('core.waits').leave(job)
   jobs.add_event(job, 'hurried')
-  if job.retry_until and job.retry_for then -- If it has not been due before, that counts from now.
+  -- If it has not been due before, both of its deadlines count from now.
+  if job.retry_until and job.retry_for then
     job.retry_until = math.min(job.retry_until, call.now + job.retry_for)
+  end
+  if job.start_by and job.start_within then
+    job.start_by = math.min(job.start_by, call.now + job.start_within)
   end
   require('core.moves').make_ready(job)
   return true

@@ -7,6 +7,7 @@ from simulation.feature import Feature
 from simulation.features.dispatching import delay_of
 from simulation.features.guards import GUARDS
 from simulation.features.retries import longest_wait
+from simulation.world.kernel import kernel
 
 _CLAIMED_AHEAD = 0.15
 """For how long a worker may have a job before it starts it or gives it back."""
@@ -16,6 +17,27 @@ _PROMPTLY = 0.5
 
 class Turns(Feature):
     options = traits = ("priority", "fair_by")
+
+    def __init__(self, world=None):
+        super().__init__(world)
+        self._hand_backs = []
+        """When a worker gave back jobs that it had claimed ahead: the time, process and request."""
+
+    def prepare(self):
+        self.world.network.taps.append(self._notice_hand_backs)
+
+    def _notice_hand_backs(self, arguments):
+        for text in arguments:
+            if isinstance(text, bytes) and b'"action":"hand_back"' in text:
+                self._hand_backs.append((kernel.now, kernel.thread.process, text))
+
+    def _was_held_elsewhere(self, job, run):
+        """Whether another process had claimed the job ahead when that run's job was claimed."""
+        outcome = f'{{"id":"{job.id}","action":"hand_back"'.encode()
+        return any(
+            outcome in text and abs(at - run.began) < _CLAIMED_AHEAD and process is not run.process
+            for at, process, text in self._hand_backs
+        )
 
     def draw_options(self, author, options):
         if author.wants("priority", 0.4):
@@ -71,6 +93,8 @@ class Turns(Feature):
         began = other.started_at
         has_passed = ready_by + _CLAIMED_AHEAD < began < job.started_at - _CLAIMED_AHEAD
         if not has_passed or other.queue != job.queue or self._was_disturbed(job, ready_by, began):
+            return
+        if self._was_held_elsewhere(job, other.runs[0]):
             return
         ahead = job.options.get("priority", 0) - other.options.get("priority", 0)
         tenants = [each.key for each in (job, other) if "fair_by" in each.options]

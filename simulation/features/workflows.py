@@ -62,7 +62,16 @@ class Flow:
             return inf
         if runs and not world.is_calm(runs[0].began, job.started_at):
             return inf
-        return max([job.stored_at + delay_of(job), *(run.ended for run in runs)]) + 0.1
+        turn = max([job.stored_at + delay_of(job), *(run.ended for run in runs)]) + 0.1
+        # Links with no jobs end when they are reached, which the dispatch may leave to a worker.
+        if not runs and self._follows_a_link(job) and (delay_of(job) or "budget" in world.setup):
+            has_worker = any(each.works_between(turn - 0.1, turn) for each in world.workers)
+            return turn if has_worker and world.is_calm(turn - 0.1, turn) else inf
+        return turn
+
+    def _follows_a_link(self, member):
+        is_later = self.kind == "chain" and self.members[0] is not member
+        return is_later or bool(self.parent and self.parent._follows_a_link(self))
 
 
 def _leaves(member):

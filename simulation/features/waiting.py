@@ -12,7 +12,9 @@ from simulation.ledger import Act
 from simulation.world.kernel import kernel
 
 _NO_CHILDREN = ("unique", "ordered_by")
+_KINDS = ("sleep", "wait_for", "child", "children")
 _TIMED_OUT = "timed out"
+_CLAIMED_AHEAD = 0.15
 
 
 @dataclass(eq=False)
@@ -33,8 +35,8 @@ class Wait:
 
 
 class Waiting(Feature):
-    traits = ("sleep", "wait_for", "child", "children")
-    popularity = dict.fromkeys(traits, 1.3)
+    traits = (*_KINDS, "ref")
+    popularity = dict.fromkeys(_KINDS, 1.3) | {"ref": 0.6}
     waits = ("sleep", "signal", "job", "workflow")
 
     def __init__(self, world=None):
@@ -48,7 +50,7 @@ class Waiting(Feature):
 
     def draw_job(self, author, job):
         self._depth += 1
-        kinds = [kind for kind in self.traits if author.has(kind)]
+        kinds = [kind for kind in _KINDS if author.has(kind)]
         may_wait = "gather" not in author.story.classes[job["of"]]
         if kinds and may_wait and self._depth < 3 and author.random() < 0.6 / self._depth:
             drawn = [
@@ -56,6 +58,17 @@ class Waiting(Feature):
             ]
             job["waits"] = [each for each in drawn if each]
         self._depth -= 1
+        if may_wait and author.wants("ref", 0.75):
+            self._draw_ref(author, job)
+
+    def _draw_ref(self, author, job):
+        """A row of jobs waits for the one before them."""
+        for earlier in reversed(author.jobs):
+            is_in_the_row = any("ref" in wait for wait in earlier.get("waits", ()))
+            has_no_key = author.story.classes[earlier["of"]].keys().isdisjoint(_NO_CHILDREN)
+            if has_no_key and not is_in_the_row:
+                job["waits"] = [{"ref": earlier["n"]}, *job.get("waits", ())]
+                return
 
     def _draw(self, author, kind):
         if kind == "sleep":
@@ -74,6 +87,9 @@ class Waiting(Feature):
                 wait = self._waits[job][position] = Wait(spec, kernel.now)
                 if "wait_for" in spec:
                     self.world.operate(self._signal, job, spec.get("signal_after", 0))
+                other = self.world.ledger.job(spec.get("ref"))
+                if other and other.ref and other.stored_at < inf and not other.is_duplicate:
+                    wait.children = [other]
             try:
                 answer = await self._pass(run, wait, position)
             except BaseException as error:
@@ -86,6 +102,8 @@ class Waiting(Feature):
         attempt, spec = run.instance.attempt, wait.spec
         if "sleep" in spec:
             return await call(run, attempt, "sleep", f"{SECRET} nap", spec["sleep"])
+        if "ref" in spec:
+            return await self._wait_for_ref(run, wait, f"{SECRET} {position}")
         if "wait_for" not in spec:
             return await self._run_children(run, wait, f"{SECRET} {position}")
         try:
@@ -123,14 +141,21 @@ class Waiting(Feature):
                 child.sent_at, child.is_in_batch_of_children = kernel.now, "children" in wait.spec
         jobs = [classes[each.of](n=each.n, key=each.key, text=SECRET) for each in wait.children]
         is_single = "child" in wait.spec and jobs
+        return await self._run(run, name, jobs[0] if is_single else jobqueue.batch(jobs), is_single)
+
+    async def _wait_for_ref(self, run, wait, name):
+        if not wait.children:
+            return None  # That job had no ref yet.
         try:
-            result = await call(
-                run,
-                run.instance.attempt,
-                "run",
-                name,
-                jobs[0] if is_single else jobqueue.batch(jobs),
-            )
+            return await self._run(run, name, wait.children[0].ref, is_single=True)
+        except jobqueue.Fail as error:
+            if str(error) == SECRET:
+                raise
+            return error
+
+    async def _run(self, run, name, child, is_single):
+        try:
+            result = await call(run, run.instance.attempt, "run", name, child)
         except jobqueue.ConfigError as error:
             self.world.expect("partition" in str(error), "A valid child is accepted", error)
             return None
@@ -143,11 +168,18 @@ class Waiting(Feature):
     def settle(self):
         """Deleting or retrying a parent does the same to its children, some time later."""
         ledger = self.world.ledger
-        for job, waits in self._waits.items():
-            children = [child for wait in waits.values() for child in wait.children]
-            for effect in ("delete", "retry"):
-                for act in ledger.acts_on(job, effect):
-                    ledger.acts.append(Act(effect, children.__contains__, act.began))
+        ledger.acts += [
+            Act(effect, self._descendants(job, effect).__contains__, act.began)
+            for job in self._waits
+            for effect in ("delete", "retry")
+            for act in ledger.acts_on(job, effect)
+        ]
+
+    def _descendants(self, job, effect):
+        waits = self._waits.get(job, {}).values()
+        reached = (wait for wait in waits if effect == "retry" or "ref" not in wait.spec)
+        children = [child for wait in reached for child in wait.children]
+        return children + [each for child in children for each in self._descendants(child, effect)]
 
     def check(self):
         for job, waits in self._waits.items():
@@ -202,6 +234,9 @@ class Waiting(Feature):
                 child.failures or world.ledger.acts_on(child, "delete") for child in wait.children
             )
             world.expect(has_cause, "`run` raises only if a child has not succeeded", detail)
+        elif isinstance(answer, jobqueue.Fail):
+            rule = "A ref gives its result, if its job keeps that or had not started"
+            world.expect(self._may_lack_result(wait, at), rule, detail)
         elif answer is not None:
             for child, result in zip(wait.children, answer, strict=True):
                 is_skipped = result is None and any(r.outcome == "Skip" for r in child.runs)
@@ -210,3 +245,17 @@ class Waiting(Feature):
                     "A parent gets what its children have returned",
                     detail,
                 )
+
+    def _may_lack_result(self, wait, at):
+        world, [job] = self.world, wait.children
+        if world.ledger.acts_on(job, "delete", until=at):
+            return True
+        last = job.runs[-1]
+        is_kept = at < last.ended + last.options.get("keep_result", -inf)
+        was_awaited = any(
+            stopped_at is wait
+            and run.ended + _CLAIMED_AHEAD < job.started_at
+            and world.is_calm(run.ended, job.started_at)
+            for run, stopped_at in self._stopped_at.items()
+        )
+        return world.is_in_doubt(last) or not (is_kept or was_awaited)

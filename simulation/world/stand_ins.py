@@ -40,7 +40,12 @@ _IMPORTED_ON_DEMAND = (
 _TALKS_TO_THE_REAL_REDIS = "jobqueue.engine.connection"
 _REPLACED = (Link, os, socket, time.monotonic, time.perf_counter, SimpleQueue)
 _ABOUT_THE_REAL_PROCESS = ("chdir", "close", "register_at_fork", "set_inheritable", "setsid")
-_FEWER_SERIALS = "SERIALS_PER_BLOCK = 10000", "SERIALS_PER_BLOCK = 3"
+_SMALLER_IN_LUA = {
+    "SERIALS_PER_BLOCK = 10000": "SERIALS_PER_BLOCK = 3",
+    "MOST_TOLD, MOST_BYTES_TOLD = 100,": "MOST_TOLD, MOST_BYTES_TOLD = 1,",
+    "WAITERS_PER_ERRAND = 500": "WAITERS_PER_ERRAND = 2",
+}
+"""So that a few jobs reach the edges that thousands would."""
 _WATCHDOG_TICK = 0.25
 """Seconds. Its real twenty looks a second would be most of a story's work."""
 _uses = []
@@ -61,11 +66,17 @@ def prepare():
     for name in _IMPORTED_ON_DEMAND:
         importlib.import_module(name)
     read = scripts._read
-    scripts._read = lambda module: with_sets_in_order(read(module)).replace(*_FEWER_SERIALS)
+    scripts._read = lambda module: _with_small_limits(with_sets_in_order(read(module)))
     for path in package.glob("*/lua/scripts/*.lua"):
         if not path.is_relative_to(package / "migrate"):
             scripts._FUNCTION_FLAGS.setdefault(path.stem, ())  # A function costs Redis far less.
             scripts.load(path.stem).name = path.stem
+
+
+def _with_small_limits(lua):
+    for real, small in _SMALLER_IN_LUA.items():
+        lua = lua.replace(real, small)
+    return lua
 
 
 _first_state = cache(ModuleState)

@@ -11,6 +11,8 @@ from simulation.world.kernel import kernel
 
 _CLAIMED_AHEAD = 0.15
 """For how long a worker may have a job before it starts it or gives it back."""
+_TIMER_TAKES = 0.01
+"""From when a delayed job is due until a worker's call has put it in line."""
 _PROMPTLY = 0.5
 """Far less than the time between an idle worker's polls, which would hide a lost signal."""
 
@@ -105,7 +107,8 @@ class Turns(Feature):
             worker.works_between(ready_by, ready_by) for worker in self.world.workers
         )
         if ahead == 0 and not tenants and has_joined and "gather" not in other.options:
-            self.world.expect(other.sent_at < ready_by, "A queue is first in, first out", detail)
+            joined_by = ready_by + (_TIMER_TAKES if delay_of(job) else 0)
+            self.world.expect(other.sent_at < joined_by, "A queue is first in, first out", detail)
         if ahead == 0 and len(set(tenants)) == 2:
             since = began - _CLAIMED_AHEAD
             is_idle = not any(

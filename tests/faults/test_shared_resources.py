@@ -6,6 +6,7 @@ from tests.faults.common import await_death, await_failures
 from tests.support.waiting import wait_until
 
 POOLS = """
+    import functools
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
@@ -27,17 +28,25 @@ POOLS = """
 
     SHARED = new_pool()
 
+    class Service:
+        pool = new_pool()
+
+    @functools.cache
+    def cached_pool():
+        return new_pool()
+
     class Shares(Own):
         def handle(self):
-            SHARED.submit(wait_at, self.at).result()
+            pool = eval(os.environ["POOL"])
+            pool.submit(wait_at, self.at).result()
             record("done", at=self.at)
 """
 
 
-def start_two(project, first, second, method):
+def start_two(project, first, second, method, pool=""):
     """Each ends up waiting in a pool, whose helper processes the first has started."""
     ref = first.dispatch()
-    project.worker(METHOD=method)
+    project.worker(METHOD=method, POOL=pool)
     (working,) = project.await_records("working", at=first.at)
     second.dispatch()
     project.await_records("working", at=second.at)
@@ -55,10 +64,13 @@ def test_stopping_a_job_kills_its_own_pool_and_no_other(project, method):
     assert [each.at for each in project.records("done")] == ["go"]
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver"])
-def test_stopping_a_job_spares_a_pool_that_a_module_holds(project, method):
+@pytest.mark.parametrize(
+    ("method", "pool"),
+    [("forkserver", "SHARED"), ("fork", "Service.pool"), ("fork", "cached_pool()")],
+)
+def test_stopping_a_job_spares_a_pool_that_a_module_holds(project, method, pool):
     app = project.app(POOLS)
-    ref, _ = start_two(project, app.Shares(at="later"), app.Shares(at="go"), method)
+    ref, _ = start_two(project, app.Shares(at="later"), app.Shares(at="go"), method, pool)
     ref.cancel(running=True)
     wait_until(lambda: project.workers[0].logs("cancelled"))
     project.open_gate("go")

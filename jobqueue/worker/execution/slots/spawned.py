@@ -1,19 +1,17 @@
 """What a job has set going outside its own thread or task. It has not stopped until they have."""
 
 import re
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
 import psutil
 
-from jobqueue.worker.execution.slots import interrupting
+from jobqueue.worker.execution.slots import interrupting, shared_pools
 
 _SHARED_HELPER = re.compile(r"from [\w.]+\.(forkserver|resource_tracker) import main")
 """The command of a process that `multiprocessing` starts on first use, and all jobs then share."""
@@ -48,7 +46,7 @@ class Spawned:
                 if handle.returncode is None:
                     self.processes.add(psutil.Process(handle.pid))
         if self.processes:
-            shared = _pids_of_shared_pools()
+            shared = shared_pools.pids()
             self.processes = {each for each in list(self.processes) if each.pid not in shared}
         for process in list(self.processes):
             with suppress(psutil.Error):
@@ -84,23 +82,6 @@ def processes_started_by(thread: threading.Thread, since: float) -> dict[psutil.
                 if not _SHARED_HELPER.search(" ".join(process.cmdline())):
                     found[process] = booted_at + process.create_time() - psutil.boot_time()
     return {process: start for process, start in found.items() if start >= since}
-
-
-def _pids_of_shared_pools() -> set[int]:
-    """Of the pools in modules' variables. Killing one would fail other jobs, and all later ones."""
-    # Imported here, to spare each process's start.
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing.pool import Pool, ThreadPool
-
-    pids: set[int] = set()
-    for module in list(sys.modules.values()):
-        # Reading the variables of another kind of module might import it.
-        for value in list(vars(module).values()) if type(module) is ModuleType else ():
-            if issubclass(type(value), ProcessPoolExecutor):
-                pids.update(list(vars(value).get("_processes") or ()))
-            elif issubclass(type(value), Pool) and not isinstance(value, ThreadPool):
-                pids.update(each.pid for each in list(vars(value).get("_pool", ())))
-    return pids
 
 
 def _is_alive(process: psutil.Process) -> bool:

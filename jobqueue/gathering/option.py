@@ -56,6 +56,14 @@ def outcomes_in(returned: object, jobs: int) -> Sequence[Any]:
     return [Fail(problem) for _ in range(jobs)]
 
 
+def not_shared(field: str) -> Fail:
+    """It is no `AttributeError`, which `getattr` with a default would hide."""
+    return Fail(
+        f"Middleware has read {field!r}, in which the jobs of one call differ, so each now runs "
+        f"alone. Put {{{field}}} in Gather's by, or leave it unread for a class that gathers."
+    )
+
+
 def as_result(outcome: Any) -> Any:
     if isinstance(outcome, BaseException):
         raise outcome

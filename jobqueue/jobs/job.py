@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions as DispatchOptions
 from jobqueue.dispatch.refs import JobRef as JobRef
-from jobqueue.gathering.option import handle_alone
+from jobqueue.gathering.option import handle_alone, not_shared
 from jobqueue.guards.kinds import Guard
 from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
 from jobqueue.jobs.classes import other_queues
@@ -34,6 +34,8 @@ else:
             except AttributeError:
                 if name in other_queues.METHODS:
                     raise other_queues.no_such_method(type(self), name) from None
+                if name in self.__pydantic_fields__ and self.__definition__.gather:
+                    raise not_shared(name) from None
                 raise
 
 

@@ -20,6 +20,8 @@ from jobqueue import (
     dispatch_many,
 )
 from jobqueue.contrib.masking import masked
+from jobqueue.engine.transitions import leases
+from jobqueue.engine.transitions.holder import LeaseLost
 from jobqueue.engine.transitions.messages import Report
 from jobqueue.model.masking import MASK
 
@@ -356,7 +358,7 @@ def test_a_call_and_its_middleware_get_only_the_context_that_all_its_jobs_share(
     seen = []
 
     def around(job, call_next):
-        seen.append((job.n, job.attempt.context))
+        seen.append((job.tenant, job.attempt.context))
         return call_next()
 
     def answer(jobs):
@@ -369,7 +371,43 @@ def test_a_call_and_its_middleware_get_only_the_context_that_all_its_jobs_share(
             kind(n=n).dispatch()
     fleet.drain()
 
-    assert seen == [(0, {"regions": ["eu"]}), {"regions": ["eu"]}, [0, 1]]
+    assert seen == [("a", {"regions": ["eu"]}), {"regions": ["eu"]}, [0, 1]]
+
+
+@pytest.mark.parametrize("by", [None, "{tenant}"])
+def test_no_job_runs_under_middleware_that_acts_for_another_tenant(fleet, gathered, calls, by):
+    entered, served = [], []
+
+    def for_tenant(job, call_next):
+        entered.append(getattr(job, "tenant", None))
+        return call_next()
+
+    def answer(jobs):
+        served.extend((entered[-1], job.tenant) for job in jobs)
+
+    kind = gathered(4, answer, by, middleware=[for_tenant])
+    refs = [kind(n=n, tenant=tenant).dispatch() for n, tenant in enumerate("abab")]
+    fleet.drain()
+
+    assert sorted(served) == [("a", "a"), ("a", "a"), ("b", "b"), ("b", "b")]
+    assert len(calls) == (2 if by else 4)
+    errors = fleet.client.show(refs[0].id).errors
+    assert ["Put {tenant} in Gather's by" in each.message for each in errors] == [True] * (not by)
+
+
+def test_a_worker_that_freezes_before_the_call_does_not_make_it(fleet, gathered, calls):
+    def freeze(job):
+        leases.recover(fleet.store, leases.Death(fleet._holder.id, "it fell silent", {}))
+        fleet._loop.start_before = 0
+
+    dispatch_many([gathered(2)(n=1)] * 2)
+    jobqueue.on("started", freeze)
+    try:
+        with pytest.raises(LeaseLost):
+            fleet.run(1)
+    finally:
+        jobqueue.off("started", freeze)
+    assert calls == []
 
 
 _APP = """

@@ -3,7 +3,7 @@
 1. Each is decoded. One that is cancelled, has expired or cannot be read ends there.
 2. They ask their guards as one start. The group is performed again once it is admitted.
 3. `handle_many` is called, within the integrations and the middleware, which get the first job
-   with only the context that all of them share.
+   with only the context that all of them share. Middleware gets only the fields that they share.
 4. Each job ends with its own result or exception, or with the one that the call has raised.
 """
 
@@ -52,6 +52,8 @@ async def perform(executor: Performer, run: Run, runner: Runner) -> None:
     members = await _ask_guards(members, each)
     if start := _start(definition, members):
         members = await each(members, stages.chain([*_logging(), *start], _go_on))
+    if group.plan.is_lease_in_doubt():
+        members = await each(members, stages.chain([*_logging(), stages.record_start], _go_on))
     if members and not group.reporter:
         outcomes = dict(zip(members, await _call(group, members, runner), strict=True))
         group.seconds = clock.monotonic() - began
@@ -124,12 +126,12 @@ async def _call(group: Group, members: list[Run], runner: Runner) -> list[Any]:
 
 
 async def _handle_many(run: Run, runner: Runner) -> Any:
-    plan, jobs = run.plan, [member.job for member in cast(Group, run).in_call]
-    call = middleware.around(
-        run.job, plan.layers, runner.on_loop, partial(run.job.handle_many, jobs)
-    )
+    plan, group = run.plan, cast(Group, run)
+    call: middleware.Call = partial(run.job.handle_many, [member.job for member in group.in_call])
+    if plan.layers:
+        call = middleware.around(group.common_job(), plan.layers, runner.on_loop, call)
     # A dispatch may have given a job its own, and none may get less than that.
-    timeouts = (member.plan.policy.timeout for member in cast(Group, run).in_call)
+    timeouts = (member.plan.policy.timeout for member in group.in_call)
     timeout = max(timeouts, key=lambda seconds: seconds or float("inf"))
     if run.is_async:
         return await runner.acall(call, timeout)

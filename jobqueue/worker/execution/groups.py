@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from jobqueue.jobs.attempt import CONTEXT_ENTRY
+from jobqueue.jobs.job import Job
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.failure import Reason
 from jobqueue.model.outcomes import Errored
@@ -41,9 +42,21 @@ class Group(Run):
         self.in_call, self.job, self.secrets = members, first.job, None
         self.carried = {**(first.carried or {}), CONTEXT_ENTRY: shared}
         if shared != first.context:
-            # Middleware gets this job, and may read the context from its attempt.
+            # Whoever gets this job may read the context from its attempt.
             self.job = copy(first.job)
             set_attempt(self.job, self)
+
+    def common_job(self) -> Job:
+        """One that lacks the fields in which they differ, so that none runs under another's."""
+        first: Job = self.job
+        if len(self.in_call) == 1:
+            return first
+        common = copy(first)
+        set_attempt(common, first.attempt)
+        for name, value in vars(first).items():
+            if any(vars(member.job).get(name) != value for member in self.in_call):
+                del vars(common)[name]
+        return common
 
     def known_secrets(self) -> list[str | bytes]:
         """An error may quote any of the jobs."""

@@ -55,6 +55,10 @@ class Wait:
     child: str = ""
     owns: int = 0
     """1 if the child is dispatched by this wait, and 0 if it was given as a ref."""
+    raised: int = 0
+    """The number of the last signal whose failure it has raised."""
+    failed_as: str = ""
+    """The reason with which the job has failed of that. Empty if the job has caught it."""
 
     @property
     def key(self) -> str:
@@ -126,6 +130,8 @@ class Mailbox:
             took=int(fact(b"took" + suffix, 0)),
             child=fact(b"child" + suffix, b"").decode(),
             owns=int(fact(b"owns" + suffix, 0)),
+            raised=int(fact(b"raised" + suffix, 0)),
+            failed_as=fact(b"failed_as" + suffix, b"").decode(),
         )
 
 

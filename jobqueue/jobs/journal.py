@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from jobqueue.model.durations import Duration
 from jobqueue.model.errors import ConfigError, Suspended
-from jobqueue.model.outcomes import Parked
+from jobqueue.model.outcomes import Errored, Parked
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
 
@@ -124,6 +124,10 @@ class Journal:
 
     def children(self) -> ChildrenView:
         raise ConfigError(_CANNOT_WAIT)
+
+    def blame_children(self, error: BaseException, decision: Errored) -> Errored:
+        """The run has ended with an error. Only in a worker can it have had children."""
+        return decision
 
     def record_spent(self, units: float) -> None:
         """No limit applies outside a worker."""

@@ -155,9 +155,7 @@ def decide(
         return Released(error.after)
 
     if isinstance(error, ChildFailed):
-        # Retrying the parent retries the child, so it needs the same care.
-        is_unknown = error.reason == Reason.OUTCOME_UNKNOWN
-        return Errored(info, reason=Reason.OUTCOME_UNKNOWN if is_unknown else Reason.ERROR)
+        return Errored(info, reason=Reason.ERROR)
 
     timed_out = isinstance(error, JobTimeout)
     reason = Reason.TIMEOUT if timed_out else Reason.ERROR

@@ -234,6 +234,10 @@ class Waiting(Feature):
                 child.failures or world.ledger.acts_on(child, "delete") for child in wait.children
             )
             world.expect(has_cause, "`run` raises only if a child has not succeeded", detail)
+            if run in self._stopped_at and not world.is_in_doubt(run):
+                later = [each for _, then, each in wait.answers if then > at]
+                stands = all(isinstance(each, jobqueue.JobFailed) for each in later)
+                world.expect(stands, "A failure that a parent has gone on from stands", detail)
         elif isinstance(answer, jobqueue.Fail):
             rule = "A ref gives its result, if its job keeps that or had not started"
             world.expect(self._may_lack_result(wait, at), rule, detail)

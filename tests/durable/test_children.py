@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel
 
-from jobqueue import Job, JobFailed, batch, chain, context, task
+from jobqueue import Fail, Job, JobFailed, JobTimeout, batch, chain, context, task
 from jobqueue.durable import mailbox
 from jobqueue.partitions import growing
 from tests.durable.test_waits import Does, DoesAsync, deploy
@@ -26,6 +26,15 @@ class Read(Job):
         if self.n in broken:
             raise OSError(f"page {self.n} is torn")
         return Page(n=self.n)
+
+
+class Charge(Job):
+    idempotent = False
+
+    def handle(self) -> None:
+        ran.append("charge")
+        if "gateway" in broken:
+            raise JobTimeout
 
 
 class Hangs(Job):
@@ -103,6 +112,81 @@ def test_a_failure_that_was_caught_stays_one_on_later_runs(client, drain):
     ref.signal("go")
     drain()
     assert ref.result() == "OSError"
+
+
+@pytest.mark.parametrize("within_except", [False, True])
+def test_a_retry_of_the_parent_leaves_a_child_that_it_has_replaced(client, drain, within_except):
+    @deploy
+    def handle(attempt):
+        try:
+            page = attempt.run("first choice", Read(n=1))
+        except JobFailed:
+            page = attempt.run("second choice", Read(n=2))
+            if within_except:
+                attempt.run("then", Read(n=3))
+        if not within_except:
+            attempt.run("then", Read(n=3))
+        return page.n
+
+    broken.update([1, 3])
+    ref = Does().dispatch()
+    drain(allow_failures=True)
+    broken.clear()
+    client.retry(ref.id)
+    drain()
+    assert (ref.result(), ran) == (2, [1, 2, 3, 3])
+
+
+@pytest.mark.parametrize("how", ["again", "from", "in a group", "another at once"])
+def test_a_retry_of_the_parent_retries_a_child_that_it_caught_and_failed_of(client, drain, how):
+    @deploy
+    def handle(attempt):
+        try:
+            return attempt.run("read", Read(n=1)).n
+        except JobFailed as error:
+            if how == "another at once":
+                raise Fail("no page") from None
+            attempt.step("alert", lambda: None)
+            if how == "from":
+                raise OSError("no page") from error
+            if how == "in a group":
+                raise ExceptionGroup("no pages", [error]) from None
+            raise
+
+    broken.add(1)
+    ref = Does().dispatch()
+    drain(allow_failures=True)
+    broken.clear()
+    client.retry(ref.id)
+    drain()
+    assert (ref.result(), ran) == (1, [1, 1])
+
+
+@pytest.mark.parametrize("how", ["as it is", "as another error", "behind another member"])
+def test_no_bulk_retry_of_a_parent_repeats_a_child_whose_outcome_is_unknown(client, drain, how):
+    @deploy
+    def handle(attempt):
+        first = [Read(n=1)] if how == "behind another member" else []
+        try:
+            attempt.run("all", batch([*first, Charge()]) if first else Charge())
+        except JobFailed:
+            if how == "as another error":
+                raise Fail("not paid") from None
+            raise
+        return 1
+
+    broken.update([1, "gateway"])
+    ref = Does().dispatch()
+    drain(allow_failures=True)
+    broken.clear()
+    for _ in range(2):
+        client.retry_all()
+        drain(allow_failures=True)
+    assert (client.show(ref.id).reason, ran.count("charge")) == ("outcome_unknown", 1)
+
+    client.retry(ref.id)
+    drain()
+    assert (ref.result(), ran.count("charge")) == (1, 2)
 
 
 @pytest.mark.parametrize("child", [Hangs(depth=1), batch([Hangs(), Hangs(depth=1)])])

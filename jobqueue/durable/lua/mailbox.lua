@@ -29,13 +29,17 @@ local function count(id, field)
 end
 
 -- Adds `facts` about the job's wait of this number: the fields of `Wait` in durable/mailbox.py, or
--- how long it `lasts` in place of when it is `due`. A fact that is there already stands.
+-- how long it `lasts` in place of when it is `due`. A fact that is there already stands, but for
+-- those about a child's last failure.
 function mailbox.note_wait(job, number, facts)
   local key = notes.key_of(job.id)
   job.has_run, job.has_journal = true, true
   if facts.lasts then facts.due, facts.lasts = call.digits(call.now + facts.lasts + 1), nil end
   for fact, value in pairs(facts) do
     local is_new = redis.call('HSETNX', key, fact .. ':' .. number, value) == 1
+    if fact == 'raised' or fact == 'failed_as' then
+      redis.call('HSET', key, fact .. ':' .. number, value)
+    end
     if is_new and fact == 'took' then redis.call('HINCRBY', key, 'untaken', -1) end
     if is_new and fact == 'owns' then redis.call('HSET', key, 'last_child', number) end
   end

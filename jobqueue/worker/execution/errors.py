@@ -59,6 +59,8 @@ async def _end_failed_try(error: BaseException, run: Run, runner: Runner) -> Non
         decision = replace(decision, still_running=True)
     if run.group and isinstance(decision, Errored):
         decision = run.group.revise(run, decision)
+    if run._journal and isinstance(decision, Errored):
+        decision = run._journal.blame_children(error, decision)
     if issubclass(type(error), Throttled):
         decision = guarding.throttle(run, cast(Throttled, error), decision)
     run.decision = decision

@@ -20,6 +20,7 @@ from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.failure import storable
 from jobqueue.model.log import log
+from jobqueue.model.outcomes import Errored
 from jobqueue.model.signals import Fail
 from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
@@ -114,6 +115,9 @@ class RunningJournal(PastJournal):
 
     def children(self) -> Children:
         return Children(self._run, self.waits(), self._holder.store, self.read, self.store)
+
+    def blame_children(self, error: BaseException, decision: Errored) -> Errored:
+        return self._waits.blame(error, decision) if self._waits else decision
 
     def workflow_ref(self) -> WorkflowRef | None:
         id = self._run.record.workflow

@@ -29,7 +29,8 @@ from jobqueue.jobs.definition import registry
 from jobqueue.jobs.job import Job
 from jobqueue.model import clock
 from jobqueue.model.errors import ChildFailed, ConfigError, HandedBack, Unavailable
-from jobqueue.model.records import State
+from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.records import JobRecord, State
 from jobqueue.model.signals import Fail
 from jobqueue.payload.codec import return_type
 from jobqueue.worker.execution.run import Run
@@ -54,23 +55,24 @@ class Children:
         """Goes by the outcomes that the child has sent, or suspends until it sends one.
 
         A failure is raised on every run, even if the child has succeeded since, so that each run
-        takes the same path. Only an operator's retry of the parent sets it aside.
+        takes the same path. A retry of the parent sets it aside, unless the parent has caught it.
         """
         self._check(child, options)
         is_workflow = isinstance(child, Workflow | WorkflowRef)
         wait = self._waits.find("workflow" if is_workflow else "job", name)
         self._run.journal().claim_name(wait.name)
-        failure = None
+        set_aside = None
         for signal in self._waits.box.by_key[wait.key]:
             outcome = cast(Request, signal.outcome)
             if outcome["state"] == "succeeded":
                 return self._result(wait, signal, outcome["child"])
-            if outcome["state"] == "cancelled" or signal.at > self._run.record.retried_at:
-                raise self._error(outcome)
-            failure = outcome
-        # The parent has been retried since that failure.
-        if failure and not self._ask(lambda: self._retry(wait, failure)):
-            raise self._error(failure)
+            is_new = signal.at > self._run.record.retried_at
+            was_caught = signal.number == wait.raised and not wait.failed_as
+            if is_new or was_caught or outcome["state"] == "cancelled":
+                self._waits.raise_failure(wait, signal, self._error(outcome))
+            set_aside = signal
+        if set_aside and (obstacle := self._ask(lambda: self._retry(wait, set_aside))):
+            self._waits.raise_failure(wait, set_aside, obstacle)
         return self._waits.suspend(
             wait, {} if wait.child else {"child": self._start(wait, child, options)}
         )
@@ -168,17 +170,32 @@ class Children:
         traceback = self._ask(lambda: note_queries.read_traceback(self._store, outcome["culprit"]))
         return ChildFailed(error["type"], show(error["message"]), traceback, failure["reason"])
 
-    def _retry(self, wait: Wait, failure: Request) -> bool:
-        """Returns whether all the child's failed jobs can run again. A repeat changes nothing."""
-        ids = [failure["child"]]
+    def _retry(self, wait: Wait, signal: Signal) -> ChildFailed | None:
+        """Returns the failure that stands, if one does. A repeat changes nothing.
+
+        A job whose outcome is unknown runs again only if the parent had failed for that reason,
+        because only then has an operator been told of the risk.
+        """
+        outcome = cast(Request, signal.outcome)
+        errors = {outcome["child"]: self._error(outcome)}
         if wait.kind == "workflow":
-            ids = [job.id for job in WorkflowReader(self._store, ids[0]).failures()]
+            members = WorkflowReader(self._store, outcome["child"]).failures()
+            errors = {job.id: _error_of(job) for job in members}
+        for error in errors.values():
+            if error.reason == Reason.OUTCOME_UNKNOWN and wait.failed_as != error.reason:
+                return error
+        ids = list(errors)
         for start in range(0, len(ids), operating.BATCH):
             some = ids[start : start + operating.BATCH]
-            _, blocked = operating.revive(self._store, some, failure["at"] / 1000, named=True)
+            _, blocked = operating.revive(self._store, some, outcome["at"] / 1000, named=True)
             if blocked:
-                return False
-        return True
+                return self._error(outcome)
+        return None
+
+
+def _error_of(job: JobRecord) -> ChildFailed:
+    error = cast(ErrorInfo, job.error)
+    return ChildFailed(error.type, error.message, reason=job.reason or Reason.ERROR)
 
 
 def _job_result(sent: bytes) -> Any:

@@ -13,6 +13,8 @@ change. So any later run comes to the same answer, and no run has to wait until 
 import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -27,9 +29,10 @@ from jobqueue.jobs import uncommitted
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.body import Body
 from jobqueue.model.durations import Duration, to_seconds
-from jobqueue.model.errors import ConfigError, Suspended, WaitTimeout
+from jobqueue.model.errors import ChildFailed, ConfigError, Suspended, WaitTimeout
+from jobqueue.model.failure import Reason
 from jobqueue.model.log import log
-from jobqueue.model.outcomes import Parked
+from jobqueue.model.outcomes import Errored, Parked
 from jobqueue.model.signals import Fail
 from jobqueue.worker.execution.run import Run
 
@@ -45,6 +48,8 @@ class Waits:
         for wait in box.waits:
             self._unclaimed[wait.kind, wait.name].append(wait)
         journal.wait_count = len(box.waits)
+        self._raised: list[tuple[Wait, Signal, ChildFailed]] = []
+        """The children's failures that this run has been given."""
         taken = {wait.took for wait in box.waits}
         self._untaken: dict[str, deque[Signal]] = defaultdict(deque)
         for signal in box.signals:
@@ -103,6 +108,30 @@ class Waits:
         self._journal.parked = Parked(wait.number, wait.key, len(self.box.signals))
         raise Suspended
 
+    def raise_failure(self, wait: Wait, signal: Signal, error: ChildFailed) -> NoReturn:
+        """It counts as caught, unless the run comes to fail of it."""
+        self._raised.append((wait, signal, error))
+        self._note(wait, {"raised": str(signal.number), "failed_as": ""})
+        raise error
+
+    def blame(self, error: BaseException, decision: Errored) -> Errored:
+        """Notes which children's failures have ended the run, so that a retry runs them again.
+
+        Those are the ones that `error` is made of, and one after which no step or wait is stored.
+        What the job did after any other, such as paying in another way, rests on that failure.
+        """
+        causes = _causes_of(error)
+        for wait, signal, failure in self._raised:
+            is_last = wait.number == self._last_number and wait.steps == self._journal.step_count
+            if is_last or id(failure) in causes:
+                reason = Reason.ERROR
+                if decision.reason and failure.reason == Reason.OUTCOME_UNKNOWN:
+                    # Retrying the parent retries the child, so it needs the same care.
+                    reason = Reason.OUTCOME_UNKNOWN
+                    decision = replace(decision, reason=reason, redrive=None)
+                self._note(wait, {"raised": str(signal.number), "failed_as": reason})
+        return decision
+
     def note_of(self, wait: Wait, facts: Request) -> Note:
         return Note(self._run.id, "wait", self.box.describe(wait, facts), str(wait.number))
 
@@ -128,6 +157,20 @@ class Waits:
             ) from None
         self._journal.received.append(value)
         return value
+
+
+def _causes_of(error: BaseException) -> set[int]:
+    """The ids of the error, of what it was raised `from`, and of a group's exceptions."""
+    found: set[int] = set()
+    unread = [error]
+    # An exception's own class may break these attributes, and the run must still end.
+    with suppress(BaseException):
+        while unread:
+            if id(each := unread.pop()) not in found:
+                found.add(id(each))
+                unread += [each.__cause__] if each.__cause__ is not None else []
+                unread += each.exceptions if isinstance(each, BaseExceptionGroup) else []
+    return found
 
 
 def refuse_wrong_place(journal: Journal) -> None:

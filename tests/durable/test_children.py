@@ -1,5 +1,7 @@
 """`run`, on a real Redis."""
 
+import json
+
 import pytest
 from pydantic import BaseModel
 
@@ -305,6 +307,40 @@ def test_an_end_tells_only_some_waiters_at_once_and_errands_the_rest(
     drain()
     assert [parent.result() for parent in parents] == [size] * waiters
     assert len(by_errand) == waiters - at_once
+
+
+def test_a_waiter_too_many_fails_and_its_retry_gets_the_result(client, drain):
+    given = Large(size=3).dispatch(delay="1h")
+    others = [{"id": f"{n:014}", "queue": "default", "key": "w1:"} for n in range(10_000)]
+    change_record(client, given.id, waiters=others)
+    deploy(lambda attempt: len(attempt.run("it", given)))
+    parent = Does().dispatch()
+    drain(within="1m", allow_failures=True)
+    assert f"10,000 jobs wait for {given.id} already" in client.show(parent.id).error.message
+
+    change_record(client, given.id, waiters=others[:1])
+    client.retry(parent.id)
+    drain()
+    assert parent.result() == 3
+
+
+def test_a_unique_job_lists_only_so_many_keys_and_the_rest_still_hold(client):
+    first = Alone().dispatch(idempotency_key="first")
+    change_record(client, first.id, names=[f"key {n}" for n in range(10_000)])
+    Alone().dispatch(idempotency_key="one more")
+
+    assert len(change_record(client, first.id)["names"]) == 10_000
+    assert client.job(idempotency_key="one more").id == first.id
+    receipts = client.store.call("KEYS", client.store.keys["receipt"] + b":*")
+    assert sum(client.store.call("TTL", key) > 23 * 3600 for key in receipts) == 1
+
+
+def change_record(client, id, **fields):
+    """To reach a limit by dispatching would take minutes."""
+    store = client.store
+    record = json.loads(store.call("HGET", store.keys["records"], id)) | fields
+    store.call("HSET", store.keys["records"], id, json.dumps(record))
+    return record
 
 
 class InOrder(Does):

@@ -13,17 +13,24 @@ local records = require('base.records')
 local roster = require('workflows.roster')
 
 local MOST_WAITS_READ = 50
+-- They are in the child's record, so each makes every call about that child a little longer.
+local MOST_WAITERS = 10000
 -- An outcome goes to so many waiters at once, with so many bytes of results. Errands tell the rest.
 local MOST_TOLD, MOST_BYTES_TOLD = 100, 1024 * 1024
 local WAITERS_PER_ERRAND = 500
 
 local children = {}
 
--- The caller saves the child. Returns whether the waiter is new.
+-- The caller saves the child. Returns whether it has added the waiter. One too many is told so.
 function children.add_waiter(child, waiter)
   child.waiters = child.waiters or {}
   for _, known in ipairs(child.waiters) do
     if known.id == waiter.id and known.key == waiter.key then return false end
+  end
+  if #child.waiters >= MOST_WAITERS then
+    local outcome = {state = 'refused', child = child.id, limit = MOST_WAITERS}
+    mailbox.post(waiter.id, waiter.queue, {key = waiter.key, outcome = outcome})
+    return false
   end
   table.insert(child.waiters, waiter)
   return true

@@ -8,6 +8,7 @@ local jobs = require('core.jobs')
 local once = require('base.once')
 
 local OUTLASTS_JOB_BY = 24 * 3600 * 1000
+local MOST_NAMES = 10000
 
 local naming = {}
 
@@ -22,20 +23,21 @@ function naming.find(option)
   return id, class
 end
 
--- Gives the name to a job or a workflow, which the caller saves. A child's name comes with its
--- parent as `waiter`, which so gets to wait for whichever job the name goes to.
-function naming.give(owner, option)
-  once.remember(option.name, 1, owner.id .. ' ' .. option.classes[1])
+-- Gives the name to a job or a workflow, which the caller saves. With `lasts` it expires by itself.
+-- A child's name comes with its parent as `waiter`, which so waits for whichever job gets the name.
+function naming.give(owner, option, lasts)
+  once.remember(option.name, 1, owner.id .. ' ' .. option.classes[1], lasts)
+  if option.waiter then require('durable.children').add_waiter(owner, option.waiter) end
+  if lasts then return end
   owner.names = owner.names or {}
   table.insert(owner.names, option.name)
-  if option.waiter then require('durable.children').add_waiter(owner, option.waiter) end
 end
 
 -- For a duplicate of the unique job `earlier`, which the caller saves. A hung job would gather the
--- name of every tick that it makes its schedule skip, so those expire by themselves.
+-- name of every tick that it makes its schedule skip, and a busy one ever more idempotency keys.
 function naming.give_to_earlier(earlier, job, option)
-  if not job.name_lasts then return naming.give(earlier, option) end
-  once.remember(option.name, 1, earlier.id .. ' ' .. option.classes[1], job.name_lasts)
+  local is_full = #(earlier.names or {}) >= MOST_NAMES
+  naming.give(earlier, option, job.name_lasts or (is_full and OUTLASTS_JOB_BY))
 end
 
 function naming.let_expire(owner)

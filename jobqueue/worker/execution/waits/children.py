@@ -67,11 +67,18 @@ class Children:
             if outcome["state"] == "succeeded":
                 return self._result(wait, signal, outcome["child"])
             is_new = signal.at > self._run.record.retried_at
+            if is_new and outcome["state"] == "refused":
+                raise Fail(
+                    f"{outcome['limit']:,} jobs wait for {outcome['child']} already, and no more "
+                    "may. Have one parent wait for it and then run them, or retry this job later."
+                )
             was_caught = signal.number == wait.raised and not wait.failed_as
             if is_new or was_caught or outcome["state"] == "cancelled":
                 self._waits.raise_failure(wait, signal, self._error(outcome))
             set_aside = signal
-        if set_aside and (obstacle := self._ask(lambda: self._retry(wait, set_aside))):
+        if set_aside and outcome["state"] == "refused":
+            self._start(wait, JobRef(outcome["child"], self._store), {})
+        elif set_aside and (obstacle := self._ask(lambda: self._retry(wait, set_aside))):
             self._waits.raise_failure(wait, set_aside, obstacle)
         return self._waits.suspend(
             wait, {} if wait.child else {"child": self._start(wait, child, options)}

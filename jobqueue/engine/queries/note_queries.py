@@ -20,7 +20,7 @@ def read_notes(store: Store, id: str) -> dict[bytes, bytes]:
 
 @fanout.where_found
 def read_note(store: Store, id: str, name: str) -> bytes | None:
-    """One of the notes that lua/core/notes.lua lists."""
+    """One of the notes that docs/format.md lists."""
     note: bytes | None = store.call("HGET", store.keys.notes(id), name)
     return note
 

@@ -103,7 +103,7 @@ function entries.add(ended, outcome, with_record)
     ids, bodies = pack(ended)
   end
   if ids == '' then return end
-  if not call.request.history then segments.turn_over_if_old() end
+  if not call.request.history then require('history.trimming').turn_over_if_old() end
 
   local keeps_all = #ids == #ended * #ended[1].id
   local pasts = with_record[1] and pasts_of(with_record, ids, keeps_all) or ''

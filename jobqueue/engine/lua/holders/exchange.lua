@@ -74,10 +74,11 @@ function exchange.run()
   local last_call = tonumber(receipt) or 0
 
   if request.history and call.now >= request.history.tidy_at then
-    require('history.segments').tidy()
+    require('history.trimming').tidy()
   end
   if request.notes then
-    add_rare('refused_notes', require('core.notes').write(request.notes, request.call <= last_call))
+    local is_repeat = request.call <= last_call
+    add_rare('refused_notes', require('holders.noting').write(request.notes, is_repeat))
     add_rare('watched', call.recall('watched'))
   end
   if request.call > last_call then

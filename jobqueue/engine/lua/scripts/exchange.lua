@@ -2,7 +2,7 @@
 --
 -- request  holder, call  who asks, and the number of this call; a repeat settles nothing
 --          lease         milliseconds, for a holder that Redis does not know yet
---          notes         each {id, kind, ...}, with its value as an argument; see core/notes.lua
+--          notes         each {id, kind, ...}, whose value is an argument; see holders/noting.lua
 --          succeeded     ids
 --          outcomes      each {id, action, ...}, for that function of holders/settle.lua
 --          stopped       ids of runs that had gone on after their timeout

@@ -4,6 +4,7 @@ local call = require('base.call')
 local frame = require('base.frame')
 local keys = require('base.keys')
 local segments = require('history.segments')
+local trimming = require('history.trimming')
 
 local request, budget = call.request, call.budget
 local actions = {}
@@ -22,7 +23,7 @@ end
 function actions.reach()
   local oldest = {opened_at = 0, number = 0}
   for segment in segments.each() do oldest = segment end
-  local is_full = segments.is_full()
+  local is_full = trimming.is_full()
   if is_full and oldest.opened_at == 0 then return {call.now, 1, 1} end
   return {oldest.opened_at, oldest.number > 0 and 1 or 0, is_full and 1 or 0}
 end
@@ -53,7 +54,7 @@ end
 
 function actions.drop_oldest()
   frame.even_when_full()
-  return segments.drop_oldest() and 1 or 0
+  return trimming.drop_oldest() and 1 or 0
 end
 
 return frame.run(actions[request.action])

@@ -48,6 +48,21 @@ def test_the_place_is_exact_at_any_depth_as_the_queue_moves(fleet, job):
     assert places(client, ids) == [1, 801, 1601, 2401]
 
 
+@pytest.mark.parametrize("job", [Plain(), WithState(), Fair()], ids=lambda job: type(job).__name__)
+def test_jobs_that_two_workers_hand_back_keep_their_order_and_their_wait(fleet, job):
+    client, ids, claims = fleet.client, [], {}
+    for name in ("first", "second"):
+        ids += [ref.id for ref in client.dispatch_many([job] * 3)]
+        holder = Holder(fleet.store, name, 60)
+        claims[holder] = holder.exchange(Report(), 3).ids
+        fleet.store.skew += 5
+    ids += ids_of(client, job, 1)
+    for holder, claimed in claims.items():
+        holder.exchange(Report(handed_back=claimed), 0)
+    assert places(client, ids) == [1, 2, 3, 4, 5, 6, 7]
+    assert client.status().queues["default"].oldest_wait > 9
+
+
 @pytest.mark.parametrize("key", [None, base64.urlsafe_b64encode(bytes(32)).decode()])
 def test_a_deep_job_keeps_its_payload_and_context_even_when_sealed(server, fleet, key):
     jobqueue.configure(server.url, encryption_keys=key)

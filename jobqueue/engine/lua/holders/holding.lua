@@ -96,8 +96,9 @@ function holding.give(queue, ids)
   table.insert(call.memory.given, {queue, given_ids, given_bodies, given_records, times, notes})
 end
 
--- Those of these jobs that the holder still has, in order.
-function holding.held(ids)
+-- Those of these jobs that the holder still has, in order. The table `ready_times`, if there is
+-- one, gets when each became ready.
+function holding.held(ids, ready_times)
   if #ids == 0 then return {} end
   local entries = redis.call('HMGET', keys.running, unpack(ids))
   local stored = redis.call('HMGET', keys.records, unpack(ids))
@@ -109,6 +110,7 @@ function holding.held(ids)
     if holder == call.request.holder then
       held[#held + 1] = stored[i] and cjson.decode(stored[i])
         or jobs.bare(ids[i], queue, 'running', ready_at, since)
+      if ready_times then ready_times[ids[i]] = ready_at end
     end
   end
   return held

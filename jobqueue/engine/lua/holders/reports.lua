@@ -16,7 +16,7 @@ local function settle_all(outcomes)
       ids[#ids + 1], outcome_of[outcome.id] = outcome.id, outcome
     end
   end
-  local held = holding.held(ids)
+  local held = holding.held(ids, call.memory.ready_at)
   holding.take_back(held)
   for _, job in ipairs(held) do
     local outcome = outcome_of[job.id]

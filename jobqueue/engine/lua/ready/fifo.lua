@@ -22,13 +22,24 @@ function fifo.time_of(score)
   return score and math.floor(score / 1000)
 end
 
--- Adds jobs at the back, or one at the 'front'. Returns whether there were none before.
-function fifo.push(name, ids, side)
+-- A free score ahead of the jobs of this millisecond and behind those of earlier ones, if any.
+local function first_in(key, time)
+  local lowest = time * 1000
+  local taken = redis.call('ZRANGE', key, call.digits(lowest), call.digits(lowest + 999),
+    'BYSCORE', 'LIMIT', '0', '1', 'WITHSCORES')[2]
+  local score = (tonumber(taken) or lowest + 1000) - 1
+  return score >= lowest and score or nil
+end
+
+-- Adds jobs at the back. One job may have another `place`: the 'front', or the millisecond at which
+-- it first became ready. Returns whether there were none before.
+function fifo.push(name, ids, place)
   local key, score = fifo.key_of(name), call.now * 1000
-  local neighbour = score_at(key, side == 'front' and '0' or '-1')
+  local neighbour = score_at(key, place and '0' or '-1')
   if neighbour then
-    score = side == 'front' and math.min(score, neighbour - 1) or math.max(score, neighbour + 1)
+    score = place and math.min(score, neighbour - 1) or math.max(score, neighbour + 1)
   end
+  if type(place) == 'number' then score = first_in(key, place) or score end
   local members, format = {}, string.format
   for i = 1, #ids do members[2 * i - 1], members[2 * i] = format('%d', score + i - 1), ids[i] end
   redis.call('ZADD', key, unpack(members))

@@ -90,11 +90,11 @@ local function resize(line, change, since)
 end
 
 -- Adds a ready job. The caller saves it.
-function lines.add(job, side)
+function lines.add(job, place)
   local line = lines.for_job('line', job)
   job.line = line.name
-  fifo.push(line.name, {job.id}, side)
-  resize(line, 1, line.since or call.now)
+  fifo.push(line.name, {job.id}, place)
+  resize(line, 1, place and fifo.first_since(line.name) or line.since or call.now)
 end
 
 function lines.remove(job)

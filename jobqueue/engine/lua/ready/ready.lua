@@ -11,20 +11,20 @@ local keys = require('base.keys')
 local ready = {}
 
 -- Adds jobs that have no priority and no tenant. It writes no record for them.
-function ready.add_plain(queue, ids, side)
-  local was_empty = fifo.push(queue, ids, side)
+function ready.add_plain(queue, ids, place)
+  local was_empty = fifo.push(queue, ids, place)
   if not was_empty then return end
   redis.call('ZADD', keys.active, call.digits(call.now), queue)
   require('base.wakeups').set(queue, true)
 end
 
--- Adds a job at the back or the 'front' of those like it, and saves it.
-function ready.add(job, side)
+-- Adds a job to those like it, and saves it. For `place`, see `fifo.push`.
+function ready.add(job, place)
   local jobs = require('core.jobs')
   if job.priority or job.tenant then
-    require('ready.lines').add(job, side)
+    require('ready.lines').add(job, place)
   else
-    ready.add_plain(job.queue, {job.id}, side)
+    ready.add_plain(job.queue, {job.id}, place)
   end
   jobs.enter(job, 'ready')
   jobs.save(job)

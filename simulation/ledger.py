@@ -51,6 +51,8 @@ class Job:
     tick: float | None = None
     workflow: Any = None
     is_in_batch_of_children: bool = False
+    waited_for: tuple["Job", ...] = ()
+    """Its children, and the jobs whose refs it has given to `run`."""
 
     runs: list["Run"] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

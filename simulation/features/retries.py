@@ -284,6 +284,9 @@ class Retries(Feature):
             case "crash":
                 return deaths >= _CRASHES_TO_FAIL
             case "outcome_unknown":
+                has_raised = any(run.outcome in (*_FINAL, *_SPEND_A_TRY) for run in runs)
+                if has_raised and any(self._may_fail(each, failure) for each in job.waited_for):
+                    return True
                 is_unrepeatable = any(each and each.get("idempotent") is False for each in classes)
                 return is_unrepeatable and (deaths or is_late or is_troubled)
             case "expired":

@@ -168,6 +168,8 @@ class Waiting(Feature):
     def settle(self):
         """Deleting or retrying a parent does the same to its children, some time later."""
         ledger = self.world.ledger
+        for job, waits in self._waits.items():
+            job.waited_for = tuple(child for wait in waits.values() for child in wait.children)
         ledger.acts += [
             Act(effect, self._descendants(job, effect).__contains__, act.began)
             for job in self._waits

@@ -8,7 +8,9 @@ local keys = require('base.keys')
 local notes = require('core.notes')
 local records = require('base.records')
 
-local noting, writers = {}, {}
+local noting = {}
+
+local writers = {}
 
 function writers.started(job)
   job.has_run, job.start_within, job.start_by = true, nil, nil

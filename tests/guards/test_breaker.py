@@ -79,9 +79,10 @@ def test_probes_go_singly_on_a_growing_cooldown_and_spend_only_spare_tries(fleet
     assert max(job.attempts for job in jobs) == 1
 
 
-def test_the_longest_wait_goes_on_when_a_newer_job_with_more_tries_gets_ahead(fleet):
+@pytest.mark.parametrize("many", [20, None])
+def test_the_longest_wait_goes_on_when_a_newer_job_with_more_tries_gets_ahead(fleet, many):
     class Sturdy(Charge):
-        tries = 20
+        tries = many
 
     go_down()
     dispatch_many([Charge(takes=0)] * 100)

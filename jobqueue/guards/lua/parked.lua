@@ -127,7 +127,7 @@ end
 
 -- Behind a breaker, a job with fewer tries left may have waited longer than the first in line.
 local function earliest_parking(line, rank, parked_at)
-  if rank == 0 or line.is_last_try then return parked_at end
+  if line.is_last_try or not string.find(line.name, '\tbreaker:') then return parked_at end
   local from, to = string.format('[%s\n%013d', line.name, rank + 1), '(' .. line.name .. '\n\255'
   local next_rank = redis.call('ZRANGEBYLEX', keys.waiting, from, to, 'LIMIT', 0, 1)[1]
   if not next_rank then return parked_at end

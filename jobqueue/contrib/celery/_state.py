@@ -1,11 +1,14 @@
 """The current app, the tasks by name, and the task that is running."""
 
+import logging
 import threading
+import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from jobqueue.contrib.celery.exceptions import NotRegistered
+from jobqueue.contrib.masking import masked
 
 apps: list[Any] = []
 """The last is the current one. Until the user has made one, that is one with no settings."""
@@ -41,6 +44,18 @@ def worker_request() -> Any:
     """That of the task that a worker is running here, if any."""
     stack = requests.get()
     return stack[0][1] if stack and stack[0][1].attempt else None
+
+
+def without_secrets(data: Any) -> Any:
+    """With those of the task that a worker is running here masked."""
+    request = worker_request()
+    return masked(data, request.running_job) if request else data
+
+
+def log_error(culprit: str) -> None:
+    """For the exception that is being handled."""
+    details = without_secrets(traceback.format_exc())
+    logging.getLogger("celery").error("%s raised\n%s", culprit, details)
 
 
 class _Proxy:

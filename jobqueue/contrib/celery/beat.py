@@ -28,7 +28,7 @@ class Tick(jobqueue.Job):
         app, tick = get_current_app(), self.attempt.scheduled_for or datetime.now(UTC)
         entry = app.conf.beat_schedule.get(self.entry)
         if entry and self.step("is due", lambda: self._is_due(entry["schedule"], tick)):
-            _call_of(entry).start([], f"{self.attempt.job_id}/tick")
+            Signature.from_dict(entry).start([], f"{self.attempt.job_id}/tick")
 
     def _is_due(self, timing: Any, tick: datetime) -> bool:
         if hasattr(timing, "is_due"):
@@ -43,7 +43,7 @@ def declare(app: Any) -> None:
     for name, entry in app.conf.beat_schedule.items():
         if entry.get("relative"):
             raise ConfigError(f"{name} cannot be relative. Use a crontab for round times.")
-        call = _call_of(entry)
+        call = Signature.from_dict(entry)
         route = app.conf.route(
             call.task, call.args, call.kwargs, call.options, tasks.get(call.task)
         )
@@ -51,10 +51,6 @@ def declare(app: Any) -> None:
         queue = queue_of({"queue": queue} if queue else route)
         timing = _timing_of(entry["schedule"])
         jobqueue.schedule(Tick(entry=name), name=name, queue=queue, **timing)
-
-
-def _call_of(entry: dict[str, Any]) -> Signature:
-    return Signature(entry["task"], entry.get("args"), entry.get("kwargs"), entry.get("options"))
 
 
 def _timing_of(timing: Any) -> dict[str, Any]:

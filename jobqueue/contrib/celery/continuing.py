@@ -6,12 +6,11 @@ and a member's outcome replaces its own earlier one.
 
 import inspect
 import json
-import logging
 from typing import Any
 
 from jobqueue import Memo
 from jobqueue.contrib.celery import backend, states
-from jobqueue.contrib.celery._state import tasks
+from jobqueue.contrib.celery._state import log_error, tasks, without_secrets
 from jobqueue.contrib.celery.canvas import Signature, chain
 from jobqueue.contrib.celery.exceptions import ChordError
 from jobqueue.contrib.celery.request import Context
@@ -47,7 +46,8 @@ def _give_up(task_id: str, error: BaseException, traceback: str | None, stack: l
             if leaf.id:
                 backend.store(leaf.id, states.FAILURE, error, traceback)
     if stack:
-        _arrive(stack.pop(), {"failure": f"Dependency {task_id} raised {error!r}"}, stack)
+        failure = f"Dependency {task_id} raised {without_secrets(repr(error))}"
+        _arrive(stack.pop(), {"failure": failure}, stack)
 
 
 def _arrive(join: dict[str, Any], outcome: dict[str, Any], stack: list[Any]) -> None:
@@ -81,7 +81,7 @@ def _call_errbacks(request: Context, error: BaseException, traceback: str | None
             else:
                 errback.clone((request.id,)).start([], request.cause(f"error{index}"))
         except Exception:
-            logging.getLogger("celery").exception("The error callback %s raised", errback.task)
+            log_error(f"The error callback {errback.task}")
 
 
 def _takes_the_error(task: Any) -> bool:

@@ -45,6 +45,13 @@ def with_arguments(parameters: Signature, fields: list[str], payload: Any) -> An
         return payload
     args, kwargs = restored([payload.get("args", []), payload.get("kwargs", {})])
     call = parameters.bind_partial(*args, **kwargs)
+    for name, given in _as_json(call.arguments).items():
+        copy = payload.get(name, given) if name in fields else given
+        if json.dumps(copy, sort_keys=True) != json.dumps(given, sort_keys=True):
+            raise ValueError(
+                f"{name} is a copy of an argument, for the task's keys. "
+                "Give it the same value here as in args or kwargs"
+            )
     call.apply_defaults()
     plain = _as_json(call.arguments)
     return {**payload, **{name: plain.get(name) for name in fields}}

@@ -12,7 +12,8 @@ class Context:
     args: Any = None
     kwargs: Any = None
     attempt: Any = None
-    """jobqueue's `Attempt`, in a worker."""
+    running_job: Any = None
+    """jobqueue's `Attempt` and `Job`, in a worker."""
     retries = 0
     called_directly = True
     is_eager = False
@@ -22,6 +23,8 @@ class Context:
     """The `Retry` that `Task.retry` has made."""
     has_changed = False
     """Whether `next_try` has other arguments or options than this one."""
+    queue_replacement: Any = None
+    """Set by `Task.replace`, and called once the task has returned or raised."""
     timelimit: Any = (None, None)
     task = parent_id = group = group_index = eta = expires = headers = priority = shadow = None
     chain: Any = None
@@ -31,6 +34,8 @@ class Context:
 
     def __init__(self, values: Any = (), /, **more: Any) -> None:
         vars(self).update(values, **more)
+
+    update = __init__
 
     def __getattr__(self, name: str) -> Any:
         """A header is also an attribute."""
@@ -61,9 +66,6 @@ class Context:
 
     def get(self, name: str, default: Any = None) -> Any:
         return getattr(self, name, default)
-
-    def update(self, values: Any = (), /, **more: Any) -> None:
-        vars(self).update(values, **more)
 
     def cause(self, what: str) -> str | None:
         """A name for something that this job queues, which is the same if it runs again."""

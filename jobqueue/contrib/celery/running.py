@@ -1,7 +1,6 @@
 """A task's run, with its states, hooks and signals. `TaskJob` is the job that a worker sees."""
 
 import ctypes
-import logging
 import signal
 import threading
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from pydantic import ConfigDict
 
 import jobqueue
 from jobqueue.contrib.celery import backend, continuing, signals, states
-from jobqueue.contrib.celery._state import requests
+from jobqueue.contrib.celery._state import log_error, requests
 from jobqueue.contrib.celery.backend import patiently
 from jobqueue.contrib.celery.exceptions import (
     Ignore,
@@ -32,6 +31,9 @@ from jobqueue.contrib.celery.utils.time import to_moment
 _REPORTED = "_celery_reported"
 """On an error whose state is stored and whose hooks have run. A middleware's error lacks it."""
 
+_NO_RETRY_MADE = "Retry was raised, but not by this task's own retry(), so none was queued."
+
+_note_runs_as = patiently(backend.note_runs_as)
 _store = patiently(backend.store)
 _after_success = patiently(continuing.after_success)
 _after_failure = patiently(continuing.after_failure)
@@ -69,7 +71,10 @@ class TaskJob(jobqueue.Job):
         request, attempt = Context(restored(self.request) if self.request else ()), self.attempt
         request.args, request.kwargs = restored(self.args), restored(self.kwargs)
         request.task, request.attempt, request.called_directly = self.task.name, attempt, False
+        request.running_job = self
         request.retries += attempt.number - 1
+        if self.unique and "id" in self.request:
+            _note_runs_as(attempt.job_id, request.id)
         return request
 
     def failed(self, error: BaseException) -> None:
@@ -95,13 +100,14 @@ def handle(job: TaskJob) -> None:
     if request.expires and to_moment(request.expires) < datetime.now(UTC):
         _discard(job.task, request, "expired")
         raise jobqueue.Skip("expired")
-    # Revoking a plain first try has deleted its job, so only the others need to ask.
-    if (request.retries or "id" in job.request) and _is_revoked(request.id):
+    if _is_revoked(request.id, is_plain=not (request.retries or "id" in job.request)):
         _discard(job.task, request, "revoked")
         raise jobqueue.Skip("revoked")
     state, value = trace(job.task, request)
     if retry := request.next_try:
         _try_again(retry, request)
+    elif state == states.RETRY:
+        raise jobqueue.Fail(_NO_RETRY_MADE) from value
     elif state == states.REJECTED and value.requeue:
         raise jobqueue.Release(0)
     elif state in (states.FAILURE, states.REJECTED):
@@ -111,6 +117,11 @@ def handle(job: TaskJob) -> None:
 
 def _try_again(retry: Retry, request: Context) -> None:
     """The job itself is retried, unless the next try has other arguments or options."""
+    if request.has_changed and getattr(request.running_job.task, "ordered_by", None):
+        raise jobqueue.ConfigError(
+            f"{request.task} has ordered_by, and a retry with other arguments or options would "
+            "lose its turn. Give retry() only exc, countdown, eta or max_retries."
+        )
     if request.has_changed:
         patiently(retry.sig.start)([], request.cause("retry"))
         return
@@ -161,7 +172,7 @@ def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, An
             if request.is_eager:
                 raise
             # The outcome stands: a task that has succeeded is not repeated, and a retry is made.
-            logging.getLogger("celery").exception("A hook of %s raised", task.name)
+            log_error(f"A hook of {task.name}")
         return state, value
     finally:
         if signals.task_postrun.receivers:
@@ -175,10 +186,14 @@ def _run(task: Any, request: Context) -> Any:
     if keeps_state and task.track_started:
         _store(request.id, states.STARTED, {"hostname": request.hostname})
     task.before_start(request.id, request.args, request.kwargs)
-    if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
-        value = _within(limit, partial(task, *request.args, **request.kwargs))
-    else:
-        value = task(*request.args, **request.kwargs)
+    try:
+        if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
+            value = _within(limit, partial(task, *request.args, **request.kwargs))
+        else:
+            value = task(*request.args, **request.kwargs)
+    finally:
+        if request.queue_replacement:
+            patiently(request.queue_replacement)()
     if keeps_state:
         _store(request.id, states.SUCCESS, value)
     if request.callbacks or request.chain:

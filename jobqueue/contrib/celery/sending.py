@@ -92,28 +92,29 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
         )
     placement = {
         "queue": queue_of(options),
-        "at": to_moment(request["eta"]) if "eta" in request else None,
         "priority": _priority_of(options.get("priority")),
         "timeout": options.get("time_limit") or None,
         "idempotency_key": options.get("idempotency_key"),
     }
+    if isinstance(countdown := options.get("countdown"), int | float) and countdown > 0:
+        placement["delay"] = countdown
+    elif "eta" in request:
+        placement["at"] = to_moment(request["eta"])
     return job, placement
 
 
 def dispatch(job: Any, placement: Any) -> AsyncResult:
-    ref, task_id = job.dispatch(**placement), job.request.get("id")
-    if ref.duplicate and job.unique:
-        earlier_id = _task_id_of_stored(ref.id)
-        # A group or a chain has handed out this id already, and someone may wait for it.
-        if task_id and task_id != earlier_id:
-            backend.note_duplicate(task_id, earlier_id)
-        if not placement["idempotency_key"]:
-            task_id = earlier_id
-    elif task_id and not ref.duplicate:
-        # The job is safe. Without the note, it can still be revoked until it starts.
-        with suppress(jobqueue.Unavailable):
-            backend.note_job(task_id, ref.id, placement["at"])
-    return AsyncResult(task_id or backend.task_id_of(ref.id))
+    # Only its commit may tell that a call is a duplicate, when its id has been handed out.
+    if may_share_state := job.unique and get_current_app().conf.has_backend:
+        placement["idempotency_key"] = placement["idempotency_key"] or f"celery:{uuid()}"
+    ref = job.dispatch(**placement)
+    task_id = job.request.get("id") or backend.task_id_of(ref.id)
+    with suppress(jobqueue.Unavailable):  # The job is safe without the notes.
+        if may_share_state:
+            backend.note_key(task_id, placement["idempotency_key"])
+        if "id" in job.request and not ref.duplicate:
+            backend.note_job(task_id, ref.id, job.request.get("eta"))
+    return AsyncResult(_task_id_of_stored(ref.id) if ref.duplicate and job.unique else task_id)
 
 
 def _task_id_of_stored(job_id: str) -> str:

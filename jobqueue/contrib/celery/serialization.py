@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from jobqueue import PayloadError
+from jobqueue.contrib.celery._state import without_secrets
 
 _READERS: dict[str, Any] = {
     "datetime": datetime.fromisoformat,
@@ -75,7 +76,7 @@ def describe_error(error: BaseException) -> list[Any]:
         except PayloadError:
             argument = repr(argument)
         arguments.append(argument)
-    return [type(error).__module__, type(error).__qualname__, arguments]
+    return [type(error).__module__, type(error).__qualname__, without_secrets(arguments)]
 
 
 def rebuilt_error(module: str, name: str, arguments: list[Any]) -> Exception:

@@ -1,10 +1,10 @@
 """Celery's signals. Those of a worker are sent in each of its processes."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 from jobqueue import ConfigError
+from jobqueue.contrib.celery._state import log_error
 
 
 class Signal:
@@ -33,7 +33,7 @@ class Signal:
                 if wanted is None or wanted == sender:
                     receiver(signal=self, sender=sender, **details)
             except Exception:
-                logging.getLogger("celery").exception("A receiver of %s raised", self.name)
+                log_error(f"A receiver of {self.name}")
 
 
 before_task_publish = Signal("before_task_publish")

@@ -207,7 +207,12 @@ class Task:
             return sig.apply().get()
         end = [Signature(ACCUMULATE)] if isinstance(sig, group) else []
         successor = chain(sig, *end).set(link=request.callbacks, link_error=request.errbacks)
-        successor.set(task_id=request.id).start(list(request.chain or ()), request.cause("replace"))
+        successor.set(task_id=request.id)
+        start = partial(successor.start, list(request.chain or ()), request.cause("replace"))
+        if request.attempt:
+            request.queue_replacement = start  # `Ignore` rolls back any transaction around us.
+        else:
+            start()
         raise Ignore("Replaced by new task")
 
     def update_state(self, task_id: Any = None, state: Any = None, meta: Any = None) -> None:

@@ -20,7 +20,7 @@ from jobqueue.model.errors import HandedBack, JobCancelled, JobFailed
 from jobqueue.model.signals import Release
 from jobqueue.schedules.ticks import SCHEDULE_ENTRY
 
-_FREE_TEXT = ("exception", "message", "logentry", "breadcrumbs", "extra")
+_FREE_TEXT = ("exception", "threads", "message", "logentry", "breadcrumbs", "extra")
 _TRACE_ENTRY = "sentry"
 _LONGEST_SLUG = 50
 

@@ -163,6 +163,39 @@ def test_tasks_get_the_guarantees_of_jobs_and_report_their_results(project):
     assert project.client.status().failed == 4
 
 
+def test_a_secret_is_masked_by_its_position_too_and_comes_back_whole(project):
+    site = Site(project, SETTINGS)
+    site.write(
+        "shop/tasks.py",
+        """
+        from django.tasks import task
+
+        @task(takes_context=True)
+        def log_in(context, user, password, token):
+            assert context.task_result.args == ["ann", password]
+            return len(password + token)
+        """,
+    )
+    site.write(
+        "scenario.py",
+        """
+        from shop.tasks import log_in
+
+        id = log_in.enqueue("ann", "hunter2", token="hunter33").id
+        assert "hunter" not in repr(list(Client().jobs()))
+        waiting = log_in.get_result(id)
+        assert (waiting.args, waiting.kwargs) == (["ann", "hunter2"], {"token": "hunter33"})
+
+        from jobqueue.testing import Drainer
+        Drainer(Client().store).drain()
+        done = log_in.get_result(id)
+        assert (done.args, done.return_value) == (["ann", "hunter2"], 15)
+        assert "hunter" not in repr([*Client().jobs(), Client().shown_result(id)])
+        """,
+    )
+    site.manage("shell", "--no-imports", "-c", "import scenario")
+
+
 def test_an_unknown_option_is_named_at_start_up(project):
     site = Site(project, SETTINGS.replace("backoff", "retries"))
 

@@ -173,3 +173,24 @@ def test_a_trace_goes_on_through_jobs_and_schedules_check_in(project, service):
         "timezone": "Europe/Oslo",
     }
     assert by_monitor["mail"][0]["monitor_config"]["schedule"]["value"] == 120
+
+
+def test_the_stack_of_a_log_line_shows_no_secret(project, service):
+    app = project.app("""
+        import logging
+
+        class LogsIn(Job):
+            password: str
+
+            def handle(self):
+                typed = self.password
+                logging.error("it is slow", stack_info=True, exc_info=True)
+    """)
+    project.write(SENTRY, "monitoring")
+    app.LogsIn(password="s3cret").dispatch()
+
+    project.drain("monitoring", DSN=f"http://key@{service.address}/1")
+
+    sent = b"\n".join(gzip.decompress(body) for _, body, _ in service.requests).decode()
+    assert "it is slow" in sent and '"typed":' in sent
+    assert "s3cret" not in sent

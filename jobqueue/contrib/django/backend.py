@@ -39,10 +39,12 @@ from jobqueue.dispatch import producer
 from jobqueue.dispatch.results import class_of_result, load_result
 from jobqueue.engine.queries import job_queries
 from jobqueue.jobs.attempt import current
+from jobqueue.jobs.decoding import decode
 from jobqueue.jobs.job import Job
 from jobqueue.jobs.task import task as job_task
 from jobqueue.model.errors import ConfigError, JobFailed, NotFound, PayloadError, Unavailable
 from jobqueue.model.failure import ErrorInfo
+from jobqueue.model.masking import is_secret_name
 from jobqueue.model.names import to_id, to_queue
 from jobqueue.model.records import JobRecord, State
 from jobqueue.model.signals import Fail
@@ -52,6 +54,7 @@ _OPTIONS = (
     *("idempotent", "guards", "redrive", "keep_result", "expires", "history"),
 )
 _UNKNOWN_WORKER = "unknown"
+_BY_POSITION = " (by position)"
 
 _adapters: dict[str, "_Adapter"] = {}
 """By the name of their job."""
@@ -86,7 +89,7 @@ class TaskBackend(BaseTaskBackend):
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
         self.validate_task(task)
         call = _Call(
-            args=_as_json(args),
+            args=_naming_secrets(task, _as_json(args)),
             kwargs=_as_json(kwargs),
             queue_name=task.queue_name,
             run_after=task.run_after and _in_utc(task.run_after),
@@ -172,7 +175,7 @@ class _Adapter:
             started_at=known.get("started_at"),
             last_attempted_at=known.get("last_attempted_at", known.get("started_at")),
             finished_at=known.get("finished_at"),
-            args=call.args,
+            args=list(map(_unnamed, call.args)),
             kwargs=call.kwargs,
             backend=self._alias,
             errors=known.get("errors", []),
@@ -270,14 +273,15 @@ class _Adapter:
 def _read_result(id: str) -> Any:
     # A result is stored before its job is dropped, so in this order one of the two is found.
     store = producer.default().store
-    if record := job_queries.read_job(store, id, detail=True):
-        return _unfinished(record)
+    record = job_queries.read_job(store, id, detail=True)
+    if record and (body := job_queries.read_body(store, id)):
+        return _unfinished(record, body)
     if (kept := job_queries.read_result(store, id)) is None:
         raise NotFound(f"There is no task {id}: it is not queued yet, or its result has expired.")
     return _adapter_named(class_of_result(kept)).succeeded(id, load_result(kept))
 
 
-def _unfinished(record: JobRecord) -> Any:
+def _unfinished(record: JobRecord, body: bytes) -> Any:
     status, workers = TaskResultStatus.READY, [_UNKNOWN_WORKER] * record.attempts
     if record.state is State.RUNNING:
         status, workers = TaskResultStatus.RUNNING, [*workers, str(record.worker)]
@@ -288,7 +292,7 @@ def _unfinished(record: JobRecord) -> Any:
     if record.unreadable:
         raise ConfigError(f"The task {record.id} cannot be read: {record.unreadable}")
     return adapter.result(
-        _Call.model_validate(record.payload),
+        _Call(**decode(body).model_dump()),  # The record has the secrets masked.
         record.id,
         status,
         finished_at=record.failed_at if status == TaskResultStatus.FAILED else None,
@@ -320,6 +324,20 @@ def _task_error(info: ErrorInfo) -> Any:
     else:
         path = "jobqueue.JobFailed"
     return TaskError(exception_class_path=path, traceback=info.traceback or str(info))
+
+
+def _naming_secrets(task: Any, args: list[object]) -> list[object]:
+    """Secrets are masked by their names, so one that is passed by position is stored with its."""
+    names = list(signature(task.func).parameters)[1 if task.takes_context else 0 :]
+    for position, name in enumerate(names[: len(args)]):
+        if is_secret_name(name):
+            args[position] = {name + _BY_POSITION: args[position]}
+    return args
+
+
+def _unnamed(argument: Any) -> Any:
+    is_named = isinstance(argument, dict) and any(key.endswith(_BY_POSITION) for key in argument)
+    return next(iter(argument.values())) if is_named else argument
 
 
 def _as_json(value: object) -> Any:

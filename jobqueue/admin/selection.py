@@ -211,11 +211,11 @@ class Selection:
         return Query(self.store, self.filters, self.as_of, self._unseen)
 
     def _within(self, states: Sequence[State], remedy: str) -> "Selection":
-        named = to_states(self.filters.get("state") or states)
+        named = to_states(states if (given := self.filters.get("state")) is None else given)
         if not (left := [state for state in named if state in states]):
             raise ConfigError(
-                f"state is {', '.join(named)}, and this takes only {' or '.join(states)} jobs. "
-                + remedy
+                f"state is {', '.join(named) or 'empty'}, and this takes only "
+                f"{' or '.join(states)} jobs. {remedy}"
             )
         return replace(self, filters={**self.filters, "state": left})
 

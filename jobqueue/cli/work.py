@@ -12,7 +12,7 @@ import click
 from jobqueue import settings
 from jobqueue.cli.common import DURATION, Parsed
 from jobqueue.model.backoff import to_backoff
-from jobqueue.model.durations import to_seconds
+from jobqueue.model.durations import to_positive_seconds, unambiguous
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.model.names import to_queues
 from jobqueue.worker.protocol.options import WorkerOptions
@@ -36,13 +36,7 @@ def _tries(text: str) -> int:
     return int(text)
 
 
-def _above_zero(text: str) -> float:
-    if (seconds := to_seconds(text)) == 0:
-        raise ConfigError(f"{text!r} is no time at all. Use a duration above zero.")
-    return seconds
-
-
-_PERIOD = Parsed("duration", _above_zero)
+_PERIOD = Parsed("duration", lambda text: to_positive_seconds(unambiguous(text), "it"))
 _LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
 _FORMATS = click.Choice(["console", "json"], case_sensitive=False)
 

@@ -6,6 +6,7 @@ import pytest
 
 from jobqueue.engine.transitions.holder import Holder
 from jobqueue.engine.transitions.messages import Report
+from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.outcomes import Errored
 from tests.support.waiting import wait_until
@@ -65,3 +66,12 @@ def test_a_job_that_was_failed_at_the_count_is_not_cancelled_once_retried(app, f
     project.client.retry(id)
     assert counted.cancel().count == 0
     assert project.client.show(id).state == "ready"
+
+
+def test_an_empty_state_does_not_mean_every_state(project, cli):
+    ref = project.app(APP).Parked().dispatch()
+
+    cli("cancel", "all", "--state", "", exits=2)
+    with pytest.raises(ConfigError, match="state is empty"):
+        project.client.cancel_all(state=[])
+    assert ref.status() == "ready"

@@ -8,6 +8,7 @@ import pytest
         (["ap"], "no module 'ap'"),
         (["json"], "defines no Job"),
         (["app", "--timeout", "5 sekunds"], "5 sekunds"),
+        (["app", "--max-time", "1M"], "minutes or months"),
         (["app", "--queue", "a{b}"], "not a queue name"),
         (["app", "--memory", "lots"], "'lots'"),
         (["app", "--url", "http://localhost"], "http"),

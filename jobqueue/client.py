@@ -9,8 +9,6 @@ from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.health import HealthActions
 from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
-from jobqueue.admin.limits import LimitActions
-from jobqueue.admin.reloading import ReloadActions
 from jobqueue.dispatch import idempotency, producer
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
@@ -38,8 +36,6 @@ class Client(
     HealthActions,
     PartitionActions,
     InsightActions,
-    LimitActions,
-    ReloadActions,
     ScheduleActions,
 ):
     """Dispatches to one namespace and offers every operator action. Safe to share and to fork.

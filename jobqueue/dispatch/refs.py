@@ -29,12 +29,14 @@ returns the same id or, for a duplicate, that of the earlier job."""
 
 
 class JobRef(Generic[_Result]):
-    __slots__ = ("_store", "duplicate", "id", "pending")
+    __slots__ = ("_store", "duplicate", "id", "on_duplicate", "pending")
 
     def __init__(self, id: str, store: Store, duplicate: bool = False) -> None:
         self.id = id
         self.duplicate = duplicate
         """Whether an earlier job had its unique or idempotency key. `id` is then that job's."""
+        self.on_duplicate: Callable[[], object] | None = None
+        """Called if it is the commit that finds it to be one."""
         self.pending: Pending | None = None
         self._store = store
 

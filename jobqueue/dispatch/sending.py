@@ -158,6 +158,8 @@ class Outgoing:
             if other_class := dispatching.other_class(duplicates, self.ref.id):
                 raise idempotency.taken_by(other_class, duplicates[self.ref.id])
             self.ref.id, self.ref.duplicate = duplicates[self.ref.id], True
+            if self.ref.on_duplicate:
+                self.ref.on_duplicate()
             return
         if self._unannounced:
             for envelope in envelopes:

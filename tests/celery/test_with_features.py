@@ -1,5 +1,7 @@
 """Celery's calls where they meet transactions, keys, secrets and operators."""
 
+from jobqueue.model.encryption import new_key
+
 APP = """
 import django, jobqueue, pytest
 from celery import Celery, group, shared_task
@@ -130,3 +132,43 @@ def test_a_countdown_goes_by_the_queues_clock(jobs):
 def test_calls_keep_their_meaning_beside_our_features(write, python):
     write(APP)
     assert "13 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
+
+
+def test_a_canvas_runs_encrypted_over_partitions(project, write, python, server):
+    project.environment["JOBQUEUE_ENCRYPTION_KEYS"] = new_key()
+    project.client.set_partitions(3)
+    write("""
+        from celery import Celery, chord
+        from tests.support.ledger import record
+        app = Celery("app", backend="redis://")
+
+        @app.task(bind=True)
+        def shout(self, word):
+            if not self.request.retries:
+                raise self.retry(countdown=0.01)
+            return word.upper()
+
+        @app.task(unique="{word}", partition_by="{word}")
+        def once(word):
+            return word
+
+        @app.task
+        def join(words):
+            record("joined", words=words)
+            return words
+    """)
+    python("""
+        from app import *
+        chord([shout.s("private") for _ in range(6)], join.s()).apply_async(task_id="c")
+        once.apply_async(["private"], task_id="a"), once.apply_async(["private"], task_id="b")
+    """)
+    project.drain()
+
+    assert [each.words for each in project.records("joined")] == [["PRIVATE"] * 6]
+    read = "from app import *; print(*(len(app.AsyncResult(id).get(5)) for id in 'abc'))"
+    assert python(read) == "7 7 6"
+    with server.client() as redis:
+        redis.config_set("rdbcompression", "no")
+        stored = b"".join(redis.dump(key) or b"" for key in redis.scan_iter())
+        redis.config_set("rdbcompression", "yes")
+    assert b"private" not in stored.lower()

@@ -3,7 +3,6 @@
 import json
 import re
 import time
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -18,7 +17,7 @@ from jobqueue.contrib.celery.serialization import describe_error, dumps, rebuilt
 _LONGEST_KEEP = timedelta(days=3650)
 _NOTES_LAST = timedelta(days=1)
 _LOOK_FOR_REVOCATIONS_EVERY = 0.25
-_ANY_TASK = "any task"
+_ANY_REVOKED = Memo("celery revoked")
 _MADE_FROM_A_JOB = re.compile(r"([0-9a-f]{8})-(\w{4})-8(\w{3})-8(\w{3})-(\w{10})00")
 
 patiently = jobqueue.retrying(tries=60, backoff=1, retry_on=jobqueue.Unavailable)
@@ -32,7 +31,7 @@ def task_id_of(job_id: str) -> str:
 
 
 def note_job(task_id: str, job_id: str, eta: str | None) -> None:
-    """For a task whose id was chosen before it had a job."""
+    """For a task whose id was handed out before its job was known."""
     wait = max(datetime.fromisoformat(eta) - datetime.now(UTC), timedelta()) if eta else timedelta()
     _notes_on(task_id).put("id", job_id, keep=min(wait + _NOTES_LAST, _LONGEST_KEEP))
 
@@ -66,15 +65,9 @@ def store(task_id: str, state: str, result: Any, traceback: str | None = None) -
         _keep(task_id, "meta", dumps(meta))
 
 
-def note_key(task_id: str, idempotency_key: str) -> None:
-    """For a call of a unique task. The key leads to the job that stands for it, once one does."""
-    _keep(task_id, "key", idempotency_key)
-
-
 def note_runs_as(job_id: str, task_id: str) -> None:
     """For a unique job, so that its duplicates find the id under which it keeps its state."""
-    if get_current_app().conf.has_backend:
-        _keep(task_id_of(job_id), "runs as", task_id)
+    _keep(task_id_of(job_id), "runs as", task_id)
 
 
 def _keep(task_id: str, field: str, text: str) -> None:
@@ -90,10 +83,8 @@ def read(task_id: str) -> dict[str, Any]:
     if not get_current_app().conf.has_backend:
         raise NotImplementedError("No result backend is configured. Set result_backend.")
     fields = _state_of(task_id).read()
-    if "meta" not in fields and "key" in fields:
-        with suppress(jobqueue.NotFound):  # The call waits for its commit.
-            job = jobqueue.Client().job(idempotency_key=fields["key"])
-            fields = _state_of(task_id := task_id_of(job.id)).read()
+    if not fields and (job_id := _notes_on(task_id).read().get("id")):
+        fields = _state_of(task_id := task_id_of(job_id)).read()  # It may be a duplicate.
     if "runs as" in fields:
         fields = _state_of(task_id := fields["runs as"]).read()
     meta = restored(json.loads(fields.get("meta", "{}")))
@@ -127,7 +118,7 @@ def forget(task_id: str) -> None:
 
 def revoke(task_id: str, terminate: bool) -> None:
     """Notes the id too, which stops a task that has no job yet, such as a chain's later link."""
-    _revocation_of(task_id).put("is", "revoked", keep=_NOTES_LAST)
+    _notes_on(task_id).put("revoked", "yes", keep=_NOTES_LAST)
     if not (job_id := job_id_of(task_id)):
         return
     job = jobqueue.Client().job(job_id)
@@ -135,8 +126,8 @@ def revoke(task_id: str, terminate: bool) -> None:
         store(task_id, states.REVOKED, TaskRevokedError("revoked"))
     elif job.status() in (State.UNKNOWN, State.RUNNING):
         # It may wait for a commit, or a worker may have fetched it ahead.
-        do_workers_ask = _revocation_of(_ANY_TASK).read()
-        _revocation_of(_ANY_TASK).put("is", "revoked", keep=_NOTES_LAST)
+        do_workers_ask = _ANY_REVOKED.read()
+        _ANY_REVOKED.put("revoked", "yes", keep=_NOTES_LAST)
         _is_any_revoked.cache_clear()
         time.sleep(0 if do_workers_ask else _LOOK_FOR_REVOCATIONS_EVERY)
 
@@ -145,13 +136,9 @@ def is_revoked(task_id: str, is_plain: bool) -> bool:
     """Revoking a plain first try usually deletes its job, so it asks only after one has not."""
     if is_plain and not _is_any_revoked(time.monotonic() // _LOOK_FOR_REVOCATIONS_EVERY):
         return False
-    return bool(_revocation_of(task_id).read())
+    return "revoked" in _notes_on(task_id).read()
 
 
 @lru_cache(maxsize=1)
 def _is_any_revoked(period: float) -> bool:
-    return bool(_revocation_of(_ANY_TASK).read())
-
-
-def _revocation_of(task_id: str) -> Memo:
-    return Memo(f"celery revoked {task_id}")
+    return bool(_ANY_REVOKED.read())

@@ -73,7 +73,7 @@ class TaskJob(jobqueue.Job):
         request.task, request.attempt, request.called_directly = self.task.name, attempt, False
         request.running_job = self
         request.retries += attempt.number - 1
-        if self.unique and "id" in self.request:
+        if self.unique and "id" in self.request and self.task.has_backend:
             _note_runs_as(attempt.job_id, request.id)
         return request
 

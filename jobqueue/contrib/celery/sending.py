@@ -104,25 +104,18 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
 
 
 def dispatch(job: Any, placement: Any) -> AsyncResult:
-    # Only its commit may tell that a call is a duplicate, when its id has been handed out.
-    if may_share_state := job.unique and get_current_app().conf.has_backend:
-        placement["idempotency_key"] = placement["idempotency_key"] or f"celery:{uuid()}"
     ref = job.dispatch(**placement)
     task_id = job.request.get("id") or backend.task_id_of(ref.id)
-    with suppress(jobqueue.Unavailable):  # The job is safe without the notes.
-        if may_share_state:
-            backend.note_key(task_id, placement["idempotency_key"])
-        if "id" in job.request and not ref.duplicate:
+
+    def note_job() -> None:
+        with suppress(jobqueue.Unavailable):  # The job is safe without the note.
             backend.note_job(task_id, ref.id, job.request.get("eta"))
-    return AsyncResult(_task_id_of_stored(ref.id) if ref.duplicate and job.unique else task_id)
 
-
-def _task_id_of_stored(job_id: str) -> str:
-    request = {}
-    with suppress(jobqueue.NotFound):
-        stored: Any = jobqueue.Client().show(job_id)
-        request = stored.payload.get("request", {})
-    return request.get("id") or backend.task_id_of(job_id)
+    if "id" in job.request and (job.unique or not ref.duplicate):
+        note_job()
+    if job.unique:
+        ref.on_duplicate = note_job
+    return AsyncResult(task_id)
 
 
 def _request_of(options: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,6 @@ from typing import Any, Self, Unpack
 
 from jobqueue import settings
 from jobqueue.admin.doctor import DoctorActions
-from jobqueue.admin.fleet import FleetActions
-from jobqueue.admin.health import HealthActions
 from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
 from jobqueue.dispatch import idempotency, producer
@@ -32,8 +30,6 @@ class Client(
     SelectionActions,
     JobActions,
     DoctorActions,
-    FleetActions,
-    HealthActions,
     PartitionActions,
     InsightActions,
     ScheduleActions,

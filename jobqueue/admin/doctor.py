@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from jobqueue import settings
-from jobqueue.admin import stalls
-from jobqueue.admin.fleet import FleetActions
+from jobqueue.admin.health import HealthActions
 from jobqueue.admin.search import Progress
 from jobqueue.admin.server import Finding, Verdict, check_server
 from jobqueue.admin.stored_types import first_misfit
@@ -22,7 +20,7 @@ from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import CorruptBody, UnreadableBody, key_id_in
 from jobqueue.model.durations import format_duration
 from jobqueue.model.envelope import HOME
-from jobqueue.model.overview import Status
+from jobqueue.model.overview import Stall, Status
 from jobqueue.model.wording import describe_missing
 from jobqueue.outbox import access
 from jobqueue.schedules import timetable
@@ -33,14 +31,14 @@ _OVERDUE_AFTER = 10.0
 """Seconds for which a row may wait in an outbox."""
 
 
-class DoctorActions(FleetActions):
+class DoctorActions(HealthActions):
     def doctor(self, *, payloads: bool = True, progress: Progress | None = None) -> list[Finding]:
         """Changes nothing. With `payloads`, reads every stored job with the imported classes."""
         all_served = Finding("queues", "ok", "No job waits in a queue without a worker.")
         return [
             *_check_nodes(self.store),
             *(list(_check_queues(self.status())) or [all_served]),
-            *_check_stalls(self.store),
+            *_check_stalls(self.stalls()),
             _check_history(self.store),
             *_check_outboxes(self.store),
             *(Finding(topic, "warning", text) for text, topic in events.remarks.items()),
@@ -75,8 +73,7 @@ def _check_queues(status: Status) -> Iterator[Finding]:
             yield Finding("queues", "warning", text)
 
 
-def _check_stalls(store: Store) -> Iterator[Finding]:
-    found = stalls.find(store, settings.current().stall_after)
+def _check_stalls(found: list[Stall]) -> Iterator[Finding]:
     yield from (Finding("stalls", "warning", str(stall)) for stall in found[:_KINDS_SHOWN])
     if (more := len(found) - _KINDS_SHOWN) > 0:
         yield Finding("stalls", "warning", f"{more:,} more are held up.")

@@ -2,10 +2,9 @@
 
 from jobqueue import settings
 from jobqueue.admin import stalls
+from jobqueue.admin.fleet import FleetActions
 from jobqueue.admin.liveness import NOT_WORKING
 from jobqueue.engine.queries import due_queries, fleet_queries
-from jobqueue.engine.queries.reading import server_now
-from jobqueue.engine.store import Store
 from jobqueue.model.durations import Duration, format_duration, to_seconds
 from jobqueue.model.errors import NotFound
 from jobqueue.model.overview import Stall, WorkerStatus
@@ -14,9 +13,7 @@ HEARTBEAT_WITHIN = "10s"
 """Four heartbeats, with the default lease."""
 
 
-class HealthActions:
-    store: Store
-
+class HealthActions(FleetActions):
     def ping(self) -> None:
         """Raises `Unavailable` unless Redis answers."""
         self.store.every()[0].call("PING")
@@ -28,7 +25,7 @@ class HealthActions:
 
         A worker that waits for jobs counts. None is a `NotFound`.
         """
-        seconds, now = to_seconds(within, "within"), server_now(self.store)
+        seconds, now = to_seconds(within, "within"), self.now()
         workers = [
             worker
             for worker in fleet_queries.workers(self.store, now)

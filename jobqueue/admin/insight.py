@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from jobqueue.admin.filters import to_state
+from jobqueue.admin.fleet import FleetActions
 from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries
-from jobqueue.engine.store import Store
 from jobqueue.engine.transitions.backlogs import Backlog as Backlog
 from jobqueue.history import history_queries, statistics
 from jobqueue.history.statistics import ClassStats, Counts
@@ -18,9 +18,7 @@ from jobqueue.outbox import access
 from jobqueue.workflows import workflow_queries
 
 
-class InsightActions:
-    store: Store
-
+class InsightActions(FleetActions):
     def log(self, most: int, after: str | None = None) -> list[LogEntry]:
         """Retries, failures and operators' actions, newest first, back to the cursor `after`."""
         return fleet_queries.log(self.store, most, after)

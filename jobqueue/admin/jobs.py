@@ -13,7 +13,6 @@ from jobqueue.dispatch import cancelling
 from jobqueue.dispatch.editing import edited
 from jobqueue.durable import mailbox, timeline
 from jobqueue.engine.queries import fleet_queries, job_queries
-from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
 from jobqueue.history import history_queries, statistics
 from jobqueue.model.durations import Rate
@@ -26,9 +25,7 @@ from jobqueue.watching.watch import kept_lines
 from jobqueue.workflows import workflow_queries
 
 
-class SelectionActions:
-    store: Store
-
+class SelectionActions(FleetActions):
     def select(self, **filters: Unpack[Filters]) -> Selection:
         """The jobs in any state that match all of the filters."""
         return Selection(self.store, unpacked(filters))

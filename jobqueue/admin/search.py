@@ -234,14 +234,6 @@ def _read(
             yield position, by_id.get(id)
 
 
-def is_counted(store: Store, query: Query) -> bool:
-    """Whether every job that `estimate` counts is a match."""
-    if query.states == [State.FAILED]:
-        return FailureIndex.of(store, query).is_exact
-    has_history = any(state not in COUNTED_STATES for state in query.states)
-    return query.given <= ({"state"} if has_history else {"state", "queue"})
-
-
 def estimate(store: Store, query: Query) -> int:
     """About how many jobs a search examines."""
     return _count(store, query, query.states) if query.ids is None else len(query.ids)

@@ -24,7 +24,7 @@ from jobqueue.model.durations import Rate, format_duration, to_rate
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.failure import Reason
 from jobqueue.model.findings import Page
-from jobqueue.model.overview import Cause
+from jobqueue.model.overview import COUNTED_STATES, Cause
 from jobqueue.model.records import JobRecord, State
 from jobqueue.model.wording import counted
 
@@ -134,7 +134,11 @@ class Selection:
 
     def is_counted(self) -> bool:
         """Whether `count` and `causes` need not read each job."""
-        return search.is_counted(self.store, self._query)
+        query = self._query
+        if query.states == [State.FAILED]:
+            return FailureIndex.of(self.store, query).is_exact
+        has_history = any(state not in COUNTED_STATES for state in query.states)
+        return query.given <= ({"state"} if has_history else {"state", "queue"})
 
     def causes(self, limit: int | None = None) -> list[Cause]:
         """Its failed jobs grouped by cause, the most common first."""

@@ -11,9 +11,8 @@ from jobqueue.cli.filters import filter_options, state_option, with_terms
 from jobqueue.cli.listings import TABLE_ROWS, limit_option, list_jobs, sum_up
 from jobqueue.cli.output import Column
 from jobqueue.history.statistics import Percentiles
-from jobqueue.model.durations import format_duration
 from jobqueue.model.names import to_id
-from jobqueue.model.wording import short_name
+from jobqueue.model.wording import format_time, short_name
 
 
 @click.command()
@@ -66,12 +65,7 @@ def stats(as_json: bool) -> None:
 
 
 def _times(times: Percentiles | None) -> list[str]:
-    if times is None:
-        return ["-"] * 3
-    return [
-        f"{seconds * 1000:.2g}ms" if seconds < 0.01 else format_duration(seconds)
-        for seconds in (times.p50, times.p95, times.p99)
-    ]
+    return [format_time(each) for each in (times.p50, times.p95, times.p99)] if times else ["-"] * 3
 
 
 @click.command()

@@ -35,12 +35,5 @@ def migrate(dry_run: bool) -> None:
     if dry_run:
         return
     with output.progress("Migrating jobs", found.jobs) as advance:
-        shown = 0
-
-        def show(done: int) -> None:
-            nonlocal shown
-            advance(done - shown)
-            shown = done
-
-        migration.migrate(client.store, show)
+        migration.migrate(client.store, advance)
     say(f"Migrated {what} at {location(client)}. Start the new workers.")

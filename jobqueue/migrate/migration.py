@@ -50,7 +50,7 @@ def survey(store: Store) -> Survey | None:
 
 
 def migrate(store: Store, on_progress: Callable[[int], object] = lambda _: None) -> None:
-    """`on_progress` gets the number of jobs that are done. Raises `WrongState` at an old worker."""
+    """`on_progress` gets how many more jobs are done. Raises `WrongState` at an old worker."""
     while True:
         # If another process overtakes this one, it looks again at what is left.
         with _old_stores(store) as (stores, format), suppress(IncompatibleFormat):
@@ -86,13 +86,12 @@ def _take_stages(
 def _convert(
     stores: Sequence[OldStore], closed: OldFormat, on_progress: Callable[[int], object]
 ) -> None:
-    done_before = 0
     for each in stores:
         has_more, done = True, 0
         while has_more:
+            done_before = done
             has_more, done = each.run("convert", closed)
-            on_progress(done_before + done)
-        done_before += done
+            on_progress(done - done_before)
 
 
 @contextmanager

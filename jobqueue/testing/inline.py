@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import isawaitable
 from typing import Any
@@ -17,10 +17,7 @@ class Inline:
     """An executor's `Runner`. Async code is cancelled at its timeout; sync code is judged after."""
 
     def __init__(self, on_loop: OnLoop) -> None:
-        self._on_loop = on_loop
-
-    def on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        return self._on_loop(coroutine)
+        self.on_loop: Callable[..., Any] = on_loop
 
     def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
         began = clock.monotonic()

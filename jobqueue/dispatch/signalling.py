@@ -77,7 +77,7 @@ class OutgoingSignal:
     def submit(self) -> None:
         if any(defer(self) for defer in events.deferrers):
             return
-        if events.outbox_senders or next(self.store.stores_of(self._to)).count > 1:
+        if self._named_partition() is not None or events.outbox_senders:
             self._require_job()
         events.send_earlier(self.store, [self._envelope()])
         self._signal["may_bounce"] = True
@@ -87,7 +87,7 @@ class OutgoingSignal:
         """After the commit it is too late to refuse, so this looks now, if Redis is up."""
         self._signal["may_be_for_duplicate"] = True
         with suppress(Unavailable):
-            self._place = next(self.store.stores_of(self._to)).number
+            self._place = self._named_partition() or HOME
             self._to, is_pending = self._locate()
             if not is_pending:  # Otherwise the outbox sends it after the job.
                 self._require_job()
@@ -110,6 +110,11 @@ class OutgoingSignal:
     def _envelope(self) -> Envelope:
         options = {"signal": {**self._signal, "to": self._to}, PLACE: self._place}
         return Envelope(self.store.new_id(options), "", self._body, options)
+
+    def _named_partition(self) -> int | None:
+        """None if there is only one. A process learns of others by looking past the first store."""
+        stores = self.store.stores_of(self._to)
+        return next((each.number for each in stores if each.count > 1), None)
 
     def _require_job(self) -> None:
         if self._find_job():

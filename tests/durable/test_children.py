@@ -5,9 +5,20 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from jobqueue import Fail, Job, JobFailed, JobTimeout, batch, chain, context, task
+from jobqueue import (
+    Client,
+    Fail,
+    Job,
+    JobFailed,
+    JobTimeout,
+    WrongState,
+    batch,
+    chain,
+    context,
+    task,
+)
 from jobqueue.durable import mailbox
-from jobqueue.partitions import growing
+from jobqueue.partitions import growing, routing
 from tests.durable.test_waits import Does, DoesAsync, deploy
 from tests.partitions.conftest import leftovers
 from tests.support.waiting import wait_until
@@ -413,3 +424,28 @@ def test_signals_results_retries_and_cancellations_cross_partitions(project, mon
     assert [len(project.records("child", n=n)) for n in (0, 1, 2, 3, 10)] == [4, 4, 8, 4, 8]
     project.await_idle()
     assert leftovers(project) == []
+
+
+def test_a_process_whose_first_call_is_a_signal_finds_the_jobs_partition(
+    server, client, monkeypatch
+):
+    class Keyed(Does):
+        n: int
+        partition_by = "{n}"
+
+    def first_call(action):
+        with Client(server.url, namespace=client.store.namespace) as new:
+            return action(new)
+
+    monkeypatch.setattr(growing, "TRUST_FOR", 0)
+    client.set_partitions(4)
+    # As in a transaction, each keeps an id that was made before the partitions were known.
+    monkeypatch.setattr(routing._Router, "_readdressed", lambda _, unit: unit)
+    ids = [first_call(lambda new, n=n: new.dispatch(Keyed(n=n)).id) for n in range(4)]
+    for id in ids:
+        first_call(lambda new, id=id: new.job(id).signal("go", 1))
+    assert [len(mailbox.read(client.store, id).signals) for id in ids] == [1] * 4
+
+    client.job(ids[0]).cancel()
+    with pytest.raises(WrongState, match="has ended"):
+        first_call(lambda new: new.job(ids[0]).signal("go", 1))

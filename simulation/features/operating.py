@@ -207,7 +207,7 @@ class Operating(Feature):
     def _check_deleted(self, method, act, before, after):
         for job, state in after.items():
             may_be_redriven = before[job] == "failed" and "redrive" in job.options
-            if state in _ENDED:
+            if state in _ENDED or (state in PENDING and self._is_being_stopped(job)):
                 self._gone.append((job.id, act))
             elif not may_be_redriven and "unique" not in job.options:
                 self.world.expect(
@@ -215,6 +215,11 @@ class Operating(Feature):
                     "A bulk action leaves none of the jobs that were there",
                     f"{job} is {state} after {method}",
                 )
+
+    def _is_being_stopped(self, job):
+        """It was cancelled while it ran, as with its parent, and a worker has yet to end it."""
+        with self.world.observing():
+            return self.world.client.show(job.id).cancelling
 
     def _check_count(self, method, count, act, before, after):
         """Exact if the ledger knows of every job, and none has moved by itself meanwhile."""

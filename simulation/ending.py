@@ -50,17 +50,12 @@ def _is_on_its_way(world):
 
 def _deal_with_failures(world):
     client = world.client
+    failed = [(record, _note_failure(world, record)) for record in client.failed()]
     if world.setup.get("retries_in_bulk") and _retry_all(world):
         return
-    failed = list(client.failed())
     if len(world.ledger.acts) >= _ACTS_BEFORE_ONE_AT_A_TIME:
         failed = failed[-1:]  # The oldest.
-    for record in failed:
-        n = record.payload["n"]  # The ticks of a schedule share theirs.
-        ran = (job for job in world.ledger.jobs if (job.id, job.n) == (record.id, n) and job.runs)
-        job = next(ran, None) or world.ledger.job(n)
-        if not job.is_refused:
-            job.failures.append(Failure(kernel.now, str(record.reason), is_announced=False))
+    for record, job in failed:
         if record.due_at:
             continue  # It will be redriven.
         # A retry by id would apply an old payload after a newer one.
@@ -73,6 +68,16 @@ def _deal_with_failures(world):
         world.note(f"{effect} the failed {job} ({record.reason})")
         covers = lambda job, id=record.id: job.id in (id, None)  # noqa: E731
         world.ledger.acts.append(Act(effect, covers, kernel.now, kernel.monotonic()))
+
+
+def _note_failure(world, record):
+    """Returns its job. No hook has told of one that is to be redriven, or that no worker reads."""
+    n = record.payload["n"]  # The ticks of a schedule share theirs.
+    ran = (job for job in world.ledger.jobs if (job.id, job.n) == (record.id, n) and job.runs)
+    job = next(ran, None) or world.ledger.job(n)
+    if not job.is_refused:
+        job.failures.append(Failure(kernel.now, str(record.reason), is_announced=False))
+    return job
 
 
 def _retry_all(world):

@@ -100,6 +100,25 @@ def test_a_successor_waits_for_a_run_that_is_stuck_after_its_timeout(fleet):
     assert versions(fleet) == [2]
 
 
+def test_a_rollback_brings_back_no_stuck_run_and_ends_none(fleet, monkeypatch):
+    Sync(version=1).dispatch()
+    holder, id = claim_elsewhere(fleet)
+    stuck = Errored(ErrorInfo("JobTimeout", ""), reason=Reason.TIMEOUT, still_running=True)
+    holder.exchange(Report(decided=[(id, stuck)]), 0)
+    Sync(version=2).dispatch()
+
+    def versions_after_redis_forgets(report):
+        with monkeypatch.context() as patch:
+            patch.setattr(fleet.store, "run", lambda *_: [0, 0, [], 0, b""])
+            holder.exchange(report, 0)
+        assert not holder.exchange(Report(), 0).in_step
+        fleet.run(60)
+        return versions(fleet)
+
+    assert versions_after_redis_forgets(Report()) == []
+    assert versions_after_redis_forgets(Report(stopped=[id])) == [2]
+
+
 def test_a_job_that_is_past_its_expiry_stands_for_no_new_dispatch(fleet):
     first = Sync(version=1).dispatch(expires=5)
     fleet.store.skew += 10

@@ -59,6 +59,8 @@ class Holder:
         self._check_timers_at = self._call_for_timers_at = 0
         self._history: Request = {}
         self._saved_slot: Request | None = None
+        self._overrunning: set[bytes] = set()
+        """The runs that it has reported as going on after their outcome, and not yet as stopped."""
         self._usage = dict.fromkeys(weights or (), 0.0)
         """How many jobs each weighted queue has had, divided by its weight."""
 
@@ -80,6 +82,7 @@ class Holder:
         if report.decided or report.handed_back:
             request["connection"] = self.store.link.label
             request["outcomes"] = [outcome_of(*decided, cipher) for decided in report.decided]
+            self._overrunning.update(o["id"] for o in request["outcomes"] if o.get("still_running"))
             request["outcomes"] += [
                 {"id": id, "action": "hand_back"} for id in reversed(report.handed_back)
             ]
@@ -87,6 +90,9 @@ class Holder:
             request["asking"] = _asked_alike(report.asking)
         if report.stopped or report.probed:
             request |= {"stopped": report.stopped, "probed": report.probed}
+            self._overrunning.difference_update(report.stopped)
+        if self._overrunning:
+            request["overrunning"] = list(self._overrunning)
         values: list[bytes] = []
         must_survive_failover = False
         if report.notes:

@@ -91,6 +91,9 @@ function exchange.run()
     -- A write, so that a WAIT after this call covers the first one too.
     redis.call('SET', receipt_key, receipt)
   end
+  if request.call > last_call + 1 then
+    require('holders.overruns').stopped_all_but(request.overrunning or {})
+  end
   if request.call ~= last_call + 1 then
     call.memory.rare.out_of_step = {last_call = last_call}
     return {call.now, 1, {}, TIMERS_NOT_CHECKED, rare_json()}

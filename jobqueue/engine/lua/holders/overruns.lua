@@ -35,6 +35,15 @@ function overruns.stopped(ids)
   end
 end
 
+-- After a rollback, Redis may have forgotten that some of the holder's runs have stopped.
+function overruns.stopped_all_but(ids)
+  local goes_on = {}
+  for _, id in ipairs(ids) do goes_on[id] = true end
+  for _, id in ipairs(redis.call('HKEYS', keys.overruns)) do
+    if not goes_on[id] then overruns.stopped({id}) end
+  end
+end
+
 -- A run ends with its holder.
 function overruns.end_orphans()
   for _, stored in ipairs(redis.call('HVALS', keys.overruns)) do

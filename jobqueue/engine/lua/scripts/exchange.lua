@@ -6,6 +6,7 @@
 --          succeeded     ids
 --          outcomes      each {id, action, ...}, for that function of holders/settle.lua
 --          stopped       ids of runs that had gone on after their timeout
+--          overrunning   ids of those that still do
 --          asking        each {ids, guards, ...}; see guards/asking.lua
 --          probes        the templates of the breakers whose probe functions it can call
 --          probed        breaker -> whether its service is up

@@ -1,5 +1,6 @@
 """A worker on a clock that only the test moves, with a real Redis, scripts and executor."""
 
+import asyncio
 import heapq
 import itertools
 import math
@@ -162,7 +163,7 @@ class Fleet:
 
     def _start(self, run):
         self._executor.identify(run)
-        copy_context().run(drive, self._executor.perform(run, Inline(None)))
+        copy_context().run(drive, self._executor.perform(run, Inline(asyncio.run)))
         takes = 0
         if run.seconds is not None:
             self.starts.append(SimpleNamespace(at=self.now, job=run.job, error=run.error))

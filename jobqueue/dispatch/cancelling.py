@@ -7,10 +7,10 @@ from jobqueue.durable import mailbox
 from jobqueue.engine.queries import job_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
-from jobqueue.jobs import events
+from jobqueue.jobs import context, events
 from jobqueue.jobs.attempt import Attempt
 from jobqueue.jobs.decoding import decode
-from jobqueue.model.body import CorruptBody, UnreadableBody
+from jobqueue.model.body import Body, CorruptBody, UnreadableBody
 from jobqueue.model.errors import NotFound, Unavailable
 from jobqueue.model.records import JobRecord
 from jobqueue.workflows import workflow_queries
@@ -63,5 +63,7 @@ def _announce(record: JobRecord, body: bytes) -> None:
     with suppress(UnreadableBody, CorruptBody):
         job = decode(body)
         attempt = Attempt(record.id.encode(), record.job, record.queue, record.attempts + 1)
+        attempt.carried = Body.read(body).context
         object.__setattr__(job, "__attempt__", attempt)
-        events.fire("cancelled", job)
+        with context.only(attempt.context):
+            events.fire("cancelled", job)

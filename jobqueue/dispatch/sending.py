@@ -1,7 +1,8 @@
 """The one path of every dispatch: its envelopes go to Redis now, or wait for a transaction."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 from jobqueue.dispatch import coalescing, idempotency
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
@@ -21,6 +22,9 @@ from jobqueue.model.envelope import Envelope, ordering_keys
 from jobqueue.model.errors import JobQueueError, Unavailable
 from jobqueue.model.on_demand import asyncio
 
+_Snapshot = tuple[DefinedJob, Mapping[str, Any]]
+"""A copy of a job and its context, for listeners. Both may have changed by the time those run."""
+
 
 class Outgoing:
     """One call of a dispatch function, from its envelopes to the ref that it has returned."""
@@ -36,8 +40,8 @@ class Outgoing:
         self.may_wait = True
         """Whether a transaction may hold it back."""
         self._max_payload = max_payload
-        self._unannounced: dict[str, DefinedJob] = {}
-        self._unsent: list[tuple[DefinedJob, Envelope]] = []
+        self._unannounced: dict[str, _Snapshot] = {}
+        self._unsent: list[tuple[_Snapshot, Envelope]] = []
 
     def envelope(
         self, job: DefinedJob, placement: Placement, new_id: NewId | None = None
@@ -46,9 +50,9 @@ class Outgoing:
         envelope = make_envelope(job, placement, self._max_payload, self.store, new_id=new_id)
         object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
-            self._unannounced[envelope.id] = job
+            self._unannounced[envelope.id] = job.model_copy(), context.in_force()
         if events.listeners["dispatching"]:
-            self._unsent.append((job, envelope))
+            self._unsent.append(((job.model_copy(), context.in_force()), envelope))
         return envelope
 
     def submit(self, *, check_first: bool = False) -> None:
@@ -163,9 +167,9 @@ class Outgoing:
             return
         if self._unannounced:
             for envelope in envelopes:
-                job = self._unannounced.pop(envelope.id, None)
-                if job is not None and envelope.id not in duplicates:
-                    _fire("dispatched", job, envelope)
+                snapshot = self._unannounced.pop(envelope.id, None)
+                if snapshot and envelope.id not in duplicates:
+                    _fire("dispatched", snapshot, envelope)
 
     def _as_stored(self, envelope: Envelope) -> Envelope:
         id = self._final_id(envelope.id)
@@ -182,10 +186,9 @@ class Outgoing:
 
     def _fire_dispatching(self) -> None:
         """For the jobs encoded since the last call, before Redis or a transaction has them."""
-        if self._unsent:
-            unsent, self._unsent = self._unsent, []
-            for job, envelope in unsent:
-                _fire("dispatching", job, envelope)
+        unsent, self._unsent = self._unsent, []
+        for snapshot, envelope in unsent:
+            _fire("dispatching", snapshot, envelope)
 
     def _is_deferred(self) -> bool:
         return bool(events.deferrers) and self.may_wait and any(d(self) for d in events.deferrers)
@@ -221,10 +224,10 @@ def _say_how_far(error: BaseException, queued: int, uncertain: int) -> None:
         vars(error).setdefault("__notes__", []).append(text)
 
 
-def _fire(event: str, job: DefinedJob, envelope: Envelope) -> None:
-    """Listeners get a copy with the envelope's id, since one job may be dispatched many times."""
-    job = job.model_copy()
+def _fire(event: str, snapshot: _Snapshot, envelope: Envelope) -> None:
+    job, values = snapshot
     attempt = Attempt(envelope.id.encode(), job.__definition__.name, envelope.queue)
-    attempt.carried = {CONTEXT_ENTRY: context.in_force()}
+    attempt.carried = {CONTEXT_ENTRY: values}
     object.__setattr__(job, "__attempt__", attempt)
-    events.fire(event, job)
+    with context.only(values):
+        events.fire(event, job)

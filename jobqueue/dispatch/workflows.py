@@ -1,9 +1,8 @@
 """Chains and batches, as envelopes. Redis runs them."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import Any, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Unpack
 
 from jobqueue.dispatch import producer
 from jobqueue.dispatch.envelopes import DispatchOptions, Placement, placement_of
@@ -11,6 +10,7 @@ from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
 from jobqueue.engine.transitions.dispatching import CHUNK_JOBS
+from jobqueue.jobs import context
 from jobqueue.jobs.job import Job
 from jobqueue.model.checks import check_switch
 from jobqueue.model.envelope import HOME, PLACE, Envelope
@@ -18,6 +18,8 @@ from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import new_id
 
 MAX_DEPTH = 16
+_PARTS_READ_AHEAD = 2 * CHUNK_JOBS
+"""To choose a partition. They hold a call's worth of jobs, even with a chain around each."""
 
 
 class Workflow:
@@ -108,6 +110,31 @@ def batch(
     return Workflow("batch", jobs, {"then": then, "catch": catch, "always": always}, results)
 
 
+class _Part(NamedTuple):
+    """A job or a workflow, where a walk through the outermost workflow has met it."""
+
+    member: Job | Workflow
+    depth: int
+    """How many workflows are around it."""
+    context: Mapping[str, Any]
+    """As it was then. A generator may yield each job in a `jobqueue.context` of its own."""
+    callback: str | None = None
+
+
+def _parts_of(workflow: Workflow, depth: int = 0) -> Iterator[_Part]:
+    """The workflow itself, its callbacks, and then its members with all that is in them."""
+    if depth >= MAX_DEPTH:
+        raise ConfigError(f"Workflows nest at most {MAX_DEPTH} deep. Flatten this one.")
+    yield _Part(workflow, depth, context.in_force())
+    for name, callback in workflow.callbacks.items():
+        yield _Part(callback, depth + 1, context.in_force(), name)
+    for member in workflow.take_members():
+        if isinstance(member, Workflow):
+            yield from _parts_of(member, depth + 1)
+        else:
+            yield _Part(member, depth + 1, context.in_force())
+
+
 class Upload:
     """Lists a workflow's envelopes in order, each after the workflow that it belongs to."""
 
@@ -121,49 +148,34 @@ class Upload:
         self.outgoing = Outgoing(sender.store, sender.max_payload)
         self.outgoing.ref = self.ref = WorkflowRef(new_id(), sender.store)
         self.outgoing.envelopes = self._envelopes(root, start)
-        self._read_ahead: dict[Workflow, Iterable[Job | Workflow]] = {}
         self._place = {PLACE: HOME}
 
     def _envelopes(self, root: Workflow, start: dict[str, Any]) -> Iterator[Envelope]:
+        parts = _parts_of(root)
         if self.outgoing.store.count > 1:
-            self._place = {PLACE: _place_of(islice(self._first_jobs(root, 1), CHUNK_JOBS))}
+            ahead = list(itertools.islice(parts, _PARTS_READ_AHEAD))
+            jobs = [part.member for part in ahead if isinstance(part.member, Job)]
+            self._place, parts = {PLACE: _place_of(jobs)}, itertools.chain(ahead, parts)
             self.ref.id = self._new_id()
-        yield from self._workflow(root, self.ref.id, start, 1, None)
+        # For each workflow around a part, its id and that of the outermost one that keeps results.
+        around: list[tuple[str, str | None]] = []
+        for member, depth, values, callback in parts:
+            del around[depth:]
+            flow, results = around[-1] if around else ("", None)
+            if isinstance(member, Workflow):
+                id, options = (self._new_id(), {"flow": flow}) if flow else (self.ref.id, start)
+                results = results or (id if member.keeps_results else None)
+                around.append((id, results))
+                envelope = Envelope(id, "", b"", {**options, "kind": member.kind})
+            else:
+                membership = {"flow": flow, "callback": callback} if callback else {"flow": flow}
+                with context.only(values):
+                    envelope = self._job(member, membership)
+            yield _keeping(results, envelope)
 
     def _new_id(self, _options: object = None) -> str:
         """All its ids name one partition."""
         return self.outgoing.store.new_id(self._place)
-
-    def _first_jobs(self, workflow: Workflow, depth: int) -> Iterator[Job]:
-        """What it takes from an iterator is kept in `_read_ahead`."""
-        if depth > MAX_DEPTH or workflow in self._read_ahead:
-            return
-        yield from workflow.callbacks.values()
-        members = iter(workflow.take_members())
-        first = list(islice(members, CHUNK_JOBS))
-        self._read_ahead[workflow] = itertools.chain(first, members)
-        for member in first:
-            if isinstance(member, Workflow):
-                yield from self._first_jobs(member, depth + 1)
-            elif isinstance(member, Job):
-                yield member
-
-    def _workflow(
-        self, workflow: Workflow, id: str, options: dict[str, Any], depth: int, results: str | None
-    ) -> Iterator[Envelope]:
-        """`results` is the id of the outermost workflow around this one that keeps results."""
-        if depth > MAX_DEPTH:
-            raise ConfigError(f"Workflows nest at most {MAX_DEPTH} deep. Flatten this one.")
-        if workflow.keeps_results:
-            results = results or id
-        yield _keeping(results, Envelope(id, "", b"", {**options, "kind": workflow.kind}))
-        for name, callback in workflow.callbacks.items():
-            yield _keeping(results, self._job(callback, {"flow": id, "callback": name}))
-        for member in self._read_ahead.pop(workflow, None) or workflow.take_members():
-            if isinstance(member, Workflow):
-                yield from self._workflow(member, self._new_id(), {"flow": id}, depth + 1, results)
-            else:
-                yield _keeping(results, self._job(member, {"flow": id}))
 
     def _job(self, job: Job, membership: dict[str, str]) -> Envelope:
         id, queue, body, options = self.outgoing.envelope(job, self._placement, self._new_id)
@@ -196,12 +208,11 @@ class Upload:
             )
 
 
-def _place_of(jobs: Iterable[Job]) -> int:
+def _place_of(jobs: list[Job]) -> int:
     """The partition of the first job with a guard, or else of the first with `partition_by`.
 
     Members cannot move, so that is where they have to be should their class gain a guard later.
     """
-    jobs = list(jobs)
     guarded = (job for job in jobs if job.__definition__.partitioning.shares_state)
     keyed = (job for job in jobs if job.__definition__.partitioning.key)
     job = next(itertools.chain(guarded, keyed), None)

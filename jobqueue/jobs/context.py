@@ -33,7 +33,14 @@ def context(**values: Any) -> Iterator[None]:
             f"The context takes {size:,} bytes, and the limit is {MAX_BYTES:,}. "
             "Keep it to ids, and put data in the job's payload."
         )
-    token = _block.set((current_attempt.get(), merged))
+    with only(merged):
+        yield
+
+
+@contextmanager
+def only(values: Mapping[str, Any]) -> Iterator[None]:
+    """Puts these values in force, in place of those around it."""
+    token = _block.set((current_attempt.get(), values))
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextvars import copy_context
 from functools import partial
 from typing import Any, Literal, TypeVar, cast, overload
 
@@ -131,7 +132,7 @@ def send_awaited(store: Any, key: str) -> None:
 def _on_a_new_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
     # This thread may be inside an event loop, which cannot be entered again.
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, coroutine).result()
+        return pool.submit(copy_context().run, asyncio.run, coroutine).result()
 
 
 def fire(event: str, *arguments: object, on_loop: OnLoop = _on_a_new_loop) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 import jobqueue
 from jobqueue import Job, PayloadError, batch, chain, task
+from jobqueue.jobs.context import in_force
 
 APP = """
     import contextvars, logging, threading
@@ -191,3 +192,34 @@ def test_dispatching_fires_before_redis_has_the_job(jobs):
 
     assert ids == [(each.id, {"user": 1}, False, None) for each in jobs.dispatches]
     assert len(ids) == 5
+
+
+def test_a_listener_that_is_called_later_has_each_jobs_own_context_and_values(jobs):
+    class Bill(Job):
+        tenant: str
+
+        def handle(self): ...
+
+    seen = []
+
+    def note(job):
+        seen.append((job.tenant, job.attempt.context, dict(in_force())))
+
+    async def anote(job):
+        note(job)
+
+    def bills():
+        bill = Bill(tenant="")
+        for bill.tenant in "ab":
+            with jobqueue.context(tenant=bill.tenant):
+                yield bill
+
+    jobqueue.on("dispatching", note)
+    jobqueue.on("dispatched", anote)
+    jobqueue.on("cancelled", note)
+    refs = jobqueue.dispatch_many(bills())
+    with jobqueue.context(tenant="the operator's", request=1):
+        for ref in refs:
+            ref.cancel()
+
+    assert seen == [(each, {"tenant": each}, {"tenant": each}) for each in "ab"] * 3

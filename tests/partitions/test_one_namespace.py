@@ -8,8 +8,10 @@ import pytest
 import jobqueue
 from jobqueue import ConfigError, State, Unavailable
 from jobqueue.engine.connection.topology import slot_of
+from jobqueue.engine.queries.job_queries import read_body
 from jobqueue.engine.transitions.holder import Holder
 from jobqueue.engine.transitions.messages import Report
+from jobqueue.model.body import Body
 from jobqueue.model.encryption import new_key
 from jobqueue.model.names import new_id
 from jobqueue.partitions.layout import MAX_PARTITIONS, tag_of
@@ -356,3 +358,23 @@ def test_one_encrypted_job_makes_every_partition_refuse_the_others(project, app,
     for number in range(4):
         store_in(keyless.store.partition(number), keyless, [app.Plain()])
     assert sum(spread(project)) == 5
+
+
+def test_a_workflows_members_keep_the_context_in_which_they_were_yielded(project):
+    @jobqueue.task
+    def note(name): ...
+
+    def members():
+        for tenant in "ab":
+            with jobqueue.context(tenant=tenant):
+                yield note.job(tenant)
+                yield jobqueue.chain(note.job(f"link of {tenant}"))
+
+    project.client.set_partitions(2)
+    jobqueue.batch(members(), then=note.job("callback")).dispatch(client=project.client)
+
+    bodies = [Body.read(read_body(project.client.store, job.id)) for job in project.client.jobs()]
+    assert {body.payload["name"]: body.context.get("context") for body in bodies} == {
+        "callback": None,
+        **{name: {"tenant": name[-1]} for name in ("a", "b", "link of a", "link of b")},
+    }

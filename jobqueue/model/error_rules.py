@@ -1,10 +1,11 @@
 """Which errors deserve another try."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jobqueue.model.errors import ConfigError, JobTimeout
+from jobqueue.model.signals import Fail, Retry, errors_in
 
 ErrorSpec = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], object] | None
 
@@ -15,17 +16,25 @@ class ErrorRules:
     """`retry_on` and `fail_on`, each an exception class, a list of them or a predicate."""
 
     def __init__(self, retry_on: ErrorSpec = None, fail_on: ErrorSpec = None) -> None:
-        self._retry_on = _matcher(BaseException if retry_on is None else retry_on, "retry_on")
-        self._fail_on = _matcher(() if fail_on is None else fail_on, "fail_on")
+        self._retry_on = _matcher(BaseException if retry_on is None else retry_on, "retry_on", all)
+        self._fail_on = _matcher(() if fail_on is None else fail_on, "fail_on", any)
 
     def retries(self, error: BaseException) -> bool:
-        """`fail_on` wins, and it alone can make a timeout final. A predicate's error propagates."""
+        """`Fail` and `Retry` win, then `fail_on`, which alone can make a timeout final.
+
+        A predicate's error propagates.
+        """
+        if any(isinstance(each, Fail) for each in errors_in(error)):
+            return False
+        if isinstance(error, Retry):
+            return True
         if self._fail_on(error):
             return False
         return isinstance(error, JobTimeout) or bool(self._retry_on(error))
 
 
-def _matcher(spec: object, what: str) -> _Matcher:
+def _matcher(spec: object, what: str, enough: Callable[[Iterable[bool]], bool]) -> _Matcher:
+    """Classes match a task group's bundle too, if they match `enough` of the errors in it."""
     if callable(spec) and not isinstance(spec, type):
         if inspect.iscoroutinefunction(spec):
             raise ConfigError(f"{what} {spec!r} is async. Define the predicate with a plain def.")
@@ -37,4 +46,6 @@ def _matcher(spec: object, what: str) -> _Matcher:
                 f"{what} has {item!r}, which is not an exception class. "
                 "Give a class such as OSError, a list of classes, or a function of the error."
             )
-    return lambda error: isinstance(error, classes)
+    return lambda error: (
+        isinstance(error, classes) or enough(isinstance(each, classes) for each in errors_in(error))
+    )

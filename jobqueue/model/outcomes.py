@@ -8,7 +8,7 @@ from jobqueue.model.backoff import Backoff
 from jobqueue.model.error_rules import ErrorRules
 from jobqueue.model.errors import ChildFailed, JobTimeout
 from jobqueue.model.failure import ErrorInfo, Reason
-from jobqueue.model.signals import Fail, Release, Retry
+from jobqueue.model.signals import Release, Retry
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +161,7 @@ def decide(
     reason = Reason.TIMEOUT if timed_out else Reason.ERROR
     if timed_out and not policy.idempotent:
         return Errored(info, reason=Reason.OUTCOME_UNKNOWN, verdict="failure")
-    if isinstance(error, Fail) or not (isinstance(error, Retry) or policy.rules.retries(error)):
+    if not policy.rules.retries(error):
         return Errored(info, reason=reason)
 
     try_number = record.tries + 1

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import cast
 
 from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
@@ -60,6 +61,22 @@ class Skip(Exception):
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+def errors_in(error: BaseException) -> list[BaseException]:
+    """Those that a task group has bundled, or else the error itself."""
+    if type(error) is not ExceptionGroup:
+        return [error]
+    return [each for part in error.exceptions for each in errors_in(part)]
+
+
+def unbundled(error: BaseException) -> BaseException:
+    """Of a bundle of nothing but requests to wait, the strongest. Anything else stays as it is."""
+    errors = errors_in(error)
+    waits = [cast(Retry, each) for each in errors if issubclass(type(each), Retry | Release)]
+    if len(waits) < len(errors):
+        return error
+    return max(waits, key=lambda w: (isinstance(w, Retry), isinstance(w, Throttled), w.after or 0))
 
 
 def _seconds_from_now(after: Duration, what: str) -> float:

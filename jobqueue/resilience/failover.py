@@ -14,7 +14,7 @@ from jobqueue.model.error_rules import ErrorRules, ErrorSpec
 from jobqueue.model.errors import ConfigError, JobQueueError
 from jobqueue.model.log import log
 from jobqueue.model.on_demand import asyncio
-from jobqueue.model.signals import Fail, Release, Retry, Skip
+from jobqueue.model.signals import Release, Skip, unbundled
 from jobqueue.payload.templates import digest
 
 T = TypeVar("T")
@@ -103,9 +103,8 @@ class Failover(Generic[T]):
             return result
 
     def _blames_target(self, error: Exception) -> bool:
-        if isinstance(error, Fail | Release | Skip):
-            return False
-        return isinstance(error, Retry) or self._rules.retries(error)
+        raised = unbundled(error)
+        return not isinstance(raised, Release | Skip) and self._rules.retries(raised)
 
 
 class _Count(NamedTuple):

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
 from jobqueue.model import clock
 from jobqueue.model.backoff import Backoff, BackoffSpec, exponential, to_backoff
@@ -13,7 +13,7 @@ from jobqueue.model.durations import Duration, to_seconds
 from jobqueue.model.error_rules import ErrorRules, ErrorSpec
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.on_demand import asyncio
-from jobqueue.model.signals import Fail, Release, Retry, Skip
+from jobqueue.model.signals import Release, Retry, Skip, unbundled
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,10 +22,6 @@ _Function = Callable[..., Any]
 _NewCall = Callable[[], "_Call"]
 
 _DEFAULT_BACKOFF = exponential()
-
-
-class _Decorator(Protocol):
-    def __call__(self, function: Callable[P, R], /) -> Callable[P, R]: ...
 
 
 @overload
@@ -39,7 +35,7 @@ def retrying(
     fail_on: ErrorSpec = ...,
     retry_for: Duration | None = ...,
     recover: _Function | None = ...,
-) -> _Decorator: ...
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def retrying(
     function: _Function | None = None,
     /,
@@ -83,12 +79,10 @@ class _Call:
         self._failures = 0
         self._wait = 0.0
 
-    def wait_after(self, error: Exception) -> float | None:
+    def wait_after(self, error: BaseException) -> float | None:
         """Seconds until the next try, or None when there is none."""
         self._failures += 1
-        if self._failures >= self._tries or isinstance(error, Fail):
-            return None
-        if not (isinstance(error, Retry) or self._rules.retries(error)):
+        if self._failures >= self._tries or not self._rules.retries(error):
             return None
         if isinstance(error, Retry) and error.after is not None:
             self._wait = error.after
@@ -103,10 +97,10 @@ def _wrap_sync(function: _Function, new_call: _NewCall, recover: _Function | Non
         while True:
             try:
                 return function(*args, **kwargs)
-            except (Release, Skip):
-                raise
             except Exception as error:
-                wait = call.wait_after(error)
+                if isinstance(raised := unbundled(error), Release | Skip):
+                    raise
+                wait = call.wait_after(raised)
                 if wait is None:
                     if recover is None:
                         raise
@@ -122,10 +116,10 @@ def _wrap_async(function: _Function, new_call: _NewCall, recover: _Function | No
         while True:
             try:
                 return await function(*args, **kwargs)
-            except (Release, Skip):
-                raise
             except Exception as error:
-                wait = call.wait_after(error)
+                if isinstance(raised := unbundled(error), Release | Skip):
+                    raise
+                wait = call.wait_after(raised)
                 if wait is None:
                     if recover is None:
                         raise

@@ -11,7 +11,7 @@ from jobqueue.model.errors import HandedBack, JobCancelled, JobTimeout
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.log import log
 from jobqueue.model.outcomes import Cancelled, Errored, Released, decide
-from jobqueue.model.signals import Fail, Throttled
+from jobqueue.model.signals import Fail, Throttled, unbundled
 from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks, unreadable
 from jobqueue.worker.execution.run import Run, Runner, apps_frames, describe_by_type
@@ -35,7 +35,7 @@ async def end_with_error(error: BaseException, run: Run, runner: Runner) -> None
             run.decision = unreadable.decide(run, runner)
             return
         error = JobCancelled()
-    run.error = error = _as_raised(error)
+    run.error = error = unbundled(_as_raised(error))
     if run.is_cancelled or type(error) is JobCancelled:
         run.decision = Cancelled(still_running=run.is_overrun)
         log.info("cancelled")

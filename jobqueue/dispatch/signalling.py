@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from pydantic_core import ValidationError, from_json, to_json
@@ -14,11 +13,11 @@ from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import dispatching
 from jobqueue.jobs import events
-from jobqueue.model.body import header_of
+from jobqueue.model.body import header_of, split_unset, with_unset
 from jobqueue.model.envelope import HOME, PLACE, Envelope, signals_key
 from jobqueue.model.errors import ConfigError, Unavailable, WrongState
 from jobqueue.payload.codec import ValueCodec
-from jobqueue.payload.untyped import Untyped
+from jobqueue.payload.untyped import TAGGED_TYPES, Untyped
 
 _HEADER = header_of("jobqueue.signal", "default", True)
 
@@ -26,7 +25,6 @@ Locate = Callable[[], tuple[str, bool]]
 """Gives the id of the job, or of one that stands for it, and whether it is still pending."""
 
 
-@lru_cache(maxsize=256)
 def _codec(annotation: Any) -> ValueCodec:
     return ValueCodec("The signal's", annotation)
 
@@ -35,7 +33,8 @@ def _type_of(value: object) -> Any:
     """The sender does not know what the job expects, so it goes by the value's own type."""
     if isinstance(value, list) and value and len(set(map(type, value))) == 1:
         return Untyped if (item := _type_of(value[0])) is Untyped else list[item]  # type: ignore[valid-type]
-    return Untyped if type(value).__module__ == "builtins" else type(value)
+    kind = type(value)
+    return Untyped if kind.__module__ == "builtins" or kind in TAGGED_TYPES else kind
 
 
 def load(data: bytes, returns: Any) -> Any:
@@ -43,7 +42,8 @@ def load(data: bytes, returns: Any) -> Any:
     if returns is None:
         return _codec(Untyped).load(data)
     if b'"$type"' in data:
-        data = to_json({"value": _codec(Untyped).load(data)}, bytes_mode="base64")
+        untagged = to_json({"value": _codec(Untyped).load(data)}, bytes_mode="base64")
+        data = with_unset(untagged, hints) if (hints := split_unset(data)[1]) else untagged
     return _codec(returns).load(data)
 
 

@@ -50,6 +50,7 @@ _FORMS: dict[type, _Form] = {
         lambda parts: timedelta(*parts),
     ),
 }
+TAGGED_TYPES = frozenset(_FORMS)
 _BY_NAME = {kind.__name__.lower(): form for kind, form in _FORMS.items()}
 
 

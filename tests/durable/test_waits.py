@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -396,3 +397,28 @@ def test_history_keeps_the_timeline_without_the_values(client, drain):
     states = [[stage.state for stage in client.timeline(ref.id)] for ref in (done, cancelled)]
     assert states == [["done", "received", "done", "never taken"], ["done", "cancelled"]]
     assert b"private" not in client.store.call("GET", client.store.keys["ended"])
+
+
+NOON = datetime(2030, 7, 1, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+
+
+@pytest.mark.parametrize(
+    ("value", "returns"),
+    [
+        (Decimal("0.00"), None),
+        ([NOON.date()], None),
+        (NOON, None),
+        (NOON, datetime),
+        ({"at": NOON}, dict[str, datetime]),
+    ],
+)
+def test_a_signals_value_keeps_its_type_and_its_zone(jobs, value, returns):
+    @task(keep_result="1h")
+    def listen():
+        return repr(jobqueue.current().wait_for("value", returns=returns))
+
+    ref = listen.dispatch()
+    ref.signal("value", value)
+    jobs.drain()
+
+    assert ref.result() == repr(value)

@@ -253,8 +253,7 @@ class Definition:
         return in_asking_order(guards)
 
     def _partitioning(self) -> Partitioning:
-        owner, fields = self.job_class.__name__, self.job_class.__pydantic_fields__
-        key = key_template(self.option("partition_by"), "partition_by", owner, fields)
+        owner, key = self.job_class.__name__, self._key("partition_by")
         names = [SharedName(f"{guard.kind} guard", guard.name) for guard in self.guards]
         if self.turns.ordered_by:
             names.append(SharedName("ordering key", self.turns.ordered_by))
@@ -287,13 +286,15 @@ class Definition:
 
     def _unique_template(self) -> Template | None:
         unique = self.job_class.unique
+        if unique is None:
+            raise ConfigError('unique is None. Use False, True or a key such as "order:{id}".')
         if self.debounce and unique is False:
             raise ConfigError('debounce needs a key. Add one, such as unique = "product:{sku}".')
-        if isinstance(unique, bool):
-            return None
-        template = Template(unique, "unique")
-        template.check(self.job_class.__name__, self.job_class.__pydantic_fields__)
-        return template
+        return None if isinstance(unique, bool) else self._key("unique")
+
+    def _key(self, option: str) -> Template | None:
+        owner, fields = self.job_class.__name__, self.job_class.__pydantic_fields__
+        return key_template(self.option(option), option, owner, fields)
 
 
 def _count_varying(schema: Any) -> int:

@@ -237,3 +237,8 @@ Mail(mail="a")  # type: ignore[call-arg]
     command = [sys.executable, "-m", "mypy", "--strict", str(tmp_path / "user.py")]
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+def test_a_unique_key_that_lacks_its_braces_is_refused():
+    with pytest.raises(ConfigError, match=r'every job the same key.*write "\{order_id\}"'):
+        define({"order_id": int}, unique="order_id")

@@ -1,6 +1,6 @@
 """Making a job from its name and its payload, in a process that may not have its class."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -40,24 +40,19 @@ def job_named(store: Store, name: str, payload: Mapping[str, Any] | bytes) -> Jo
 def class_named(store: Store, name: str) -> type[Job]:
     """The class itself if this process has it, or else a proxy from what workers published."""
     name = str(name).strip()
-    if name in registry:
-        return registry[name].job_class  # type: ignore[no-any-return]
-    if description := classes.description_of(store, name):
-        return proxy_class_for(description)
-    full_name = _full_name(name, classes.names(store))
-    if full_name == name:
-        raise NotFound(f"The job {name!r} has just been withdrawn. Try again.")
-    return class_named(store, full_name)
-
-
-def _full_name(name: str, published: Collection[str]) -> str:
-    """People leave out the module, and do not mind the letter case."""
+    if found := _class_under(store, name):
+        return found
+    # People leave out the module, and do not mind the letter case.
+    published = classes.names(store)
     known = {*published, *registry}
-    matches = sorted(each for each in known if f".{each}".lower().endswith(f".{name.lower()}"))
+    endings = (each for each in known if f".{each}".lower().endswith(f".{name.lower()}"))
+    # By each class's own name, since one that has moved is also known by its former one.
+    matches = {c.__definition__.name: c for each in endings if (c := _class_under(store, each))}
     if len(matches) == 1:
-        return matches[0]
+        return matches.popitem()[1]
     if matches:
-        raise NotFound(f"{name!r} could mean {' or '.join(matches[:5])}. Give the whole name.")
+        choices = " or ".join(sorted(matches)[:5])
+        raise NotFound(f"{name!r} could mean {choices}. Give the whole name.")
     if not published:
         raise NotFound(
             f"No worker has published its jobs in this namespace, so {name!r:.200} is unknown. "
@@ -67,6 +62,13 @@ def _full_name(name: str, published: Collection[str]) -> str:
     close = closest(name, spellings)
     remedy = f"Did you mean {spellings[close]!r}?" if close else "Start one that defines it."
     raise NotFound(f"No worker has published a job named {name!r:.200}. {remedy}")
+
+
+def _class_under(store: Store, name: str) -> type[Job] | None:
+    if name in registry:
+        return registry[name].job_class  # type: ignore[no-any-return]
+    description = classes.description_of(store, name)
+    return proxy_class_for(description) if description else None
 
 
 def _refusal(job_class: type[Job], found: list[Problem]) -> PayloadError:

@@ -20,9 +20,10 @@ from jobqueue.model.errors import ConfigError
 # Importing these would start a program, or need packages that production does not have.
 _SKIPPED = re.compile(r"__main__|tests|test_.*|conftest|migrations|node_modules")
 # A folder with no __init__.py often holds scripts, which would run if they were imported. Only
-# the files there that seem to declare a job, a listener or a schedule are.
+# the files there that seem to declare a job, a listener, middleware or a schedule are.
 _DECLARATION = re.compile(
-    rb"^\s*(async )?def handle\(|^class \w+\(.*Job|^@(\w+\.)?(task|on)\b|^(\w+\.)?schedule\(",
+    rb"^\s*(async )?def handle(_many)?\(|^class \w+\(.*Job"
+    rb"|^@(\w+\.)?(task|shared_task|on|use)\b|^(\w+\.)?schedule\(|^(jobqueue\.)?(on|use)\(",
     re.MULTILINE,
 )
 

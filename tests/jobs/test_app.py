@@ -79,3 +79,14 @@ def test_a_path_through_folders_without_init_files_keeps_them_in_its_name(bakery
     (bakery / "__init__.py").unlink()
     load_app(["bakery/mail/welcome.py"])
     assert "bakery.mail.welcome" in loaded()
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["@jobqueue.use", "use(timed)", 'jobqueue.on("failed", f)', "@shared_task", "def handle_many("],
+)
+def test_a_folder_without_an_init_file_gives_every_kind_of_declaration(bakery, line):
+    (bakery / "night").mkdir()
+    (bakery / "night" / "bread.py").write_text(f"'''\n{line}\n'''")
+    load_app(["bakery"])
+    assert "bakery.night.bread" in loaded()

@@ -167,3 +167,17 @@ def test_a_nested_default_that_the_worker_makes_is_the_same_on_every_try_too(job
     ref = Charge(payments=[Payment()]).dispatch()
     jobs.drain(allow_failures=True)
     assert jobs.client.show(ref.id).steps == []
+
+
+def test_a_short_name_still_fits_a_job_that_has_moved(jobs):
+    @task(job_name="billing.send_reminder", job_aliases=["shop.send_reminder"])
+    def send_reminder(): ...
+
+    jobs.client.send("send_reminder")
+    jobs.assert_dispatched(send_reminder.job())
+
+    @task(job_name="mail.send_reminder")
+    def other(): ...
+
+    with pytest.raises(NotFound, match=r"mean billing\.send_reminder or mail\.send_reminder\."):
+        jobs.client.send("send_reminder")

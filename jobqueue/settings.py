@@ -101,11 +101,6 @@ def given() -> dict[str, Any]:
     return _configured | _flags
 
 
-def impose(values: Mapping[str, Any]) -> None:
-    """Apply what `given()` has returned in another process, as flags."""
-    _update(_flags, **values)
-
-
 def credentials() -> Callable[[], tuple[str, str]] | None:
     """The function given to `configure`. It is no part of `Settings`, which are plain data."""
     return _credentials
@@ -149,11 +144,12 @@ def configure_defaults(source: Callable[[], Mapping[str, object]]) -> None:
         _current, _defaults = None, source
 
 
-def override(
-    url: str | None = None, *, namespace: str | None = None, app: str | Sequence[str] | None = None
-) -> None:
-    """Apply command-line flags, which beat `configure()`. None or an empty list means no flag."""
-    _update(_flags, url=url, namespace=namespace, app=app or None)
+def override(app: str | Sequence[str] | None = None, **flags: object) -> None:
+    """Apply command-line flags, which beat `configure()`, or another process's `given()`.
+
+    None or an empty list means no flag.
+    """
+    _update(_flags, app=app or None, **flags)
 
 
 def reset() -> None:

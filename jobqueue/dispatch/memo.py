@@ -6,7 +6,7 @@ from jobqueue.dispatch import producer
 from jobqueue.engine import memos
 from jobqueue.engine.store import milliseconds
 from jobqueue.model.durations import Duration, to_positive_seconds
-from jobqueue.model.errors import PayloadError
+from jobqueue.payload.codec import check_size
 
 
 class Memo:
@@ -19,11 +19,7 @@ class Memo:
     def put(self, field: str, text: str, *, keep: Duration) -> int:
         """Set one field, keep the whole memo for `keep` from now, and return how many it has."""
         sender, data = producer.default(), text.encode()
-        if len(data) > sender.max_payload:
-            raise PayloadError(
-                f"The text takes {len(data):,} bytes, and the limit is {sender.max_payload:,}. "
-                "Store the data elsewhere and pass its key, or raise the max_payload setting."
-            )
+        check_size("The text", data, sender.max_payload)
         lasts = milliseconds(to_positive_seconds(keep, "keep"))
         return memos.put(sender.store, self._name, field, data, lasts)
 

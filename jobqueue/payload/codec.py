@@ -44,6 +44,14 @@ class Misfit(Exception):
         self.problems = problems
 
 
+def check_size(what: str, data: bytes, limit: int) -> None:
+    if len(data) > limit:
+        raise PayloadError(
+            f"{what} takes {len(data):,} bytes, and the limit is {limit:,}. "
+            "Store the data elsewhere and pass its key, or raise the max_payload setting."
+        )
+
+
 class Codec:
     """Writes and reads the values of one model."""
 
@@ -82,8 +90,7 @@ class Codec:
         except (ValueError, TypeError, RecursionError) as error:
             problem = f"cannot be written as JSON ({error})"
             raise self._refusal(value, Difference(self._unwritable(value), problem)) from None
-        if len(data) > limit:
-            raise self._too_large(data, limit)
+        check_size(self._what, data, limit)
         try:
             back = self._validate(data, by_alias=False, by_name=True)
             if same_simple_fields(value, back) and not self._has_wrapper:
@@ -106,8 +113,7 @@ class Codec:
             comparison.hints.append(([], shape))
         if comparison.hints:
             data = with_unset(data, comparison.hints)
-            if len(data) > limit:
-                raise self._too_large(data, limit)
+            check_size(self._what, data, limit)
         return data, secrets, back if comparison.has_widened else value
 
     def _load_with_defaults(self, data: bytes, error: ValidationError) -> Any:
@@ -132,12 +138,6 @@ class Codec:
             except (ValueError, TypeError, RecursionError):
                 return (name,)
         return ()
-
-    def _too_large(self, data: bytes, limit: int) -> PayloadError:
-        return PayloadError(
-            f"{self._what} takes {len(data):,} bytes, and the limit is {limit:,}. "
-            "Store the data elsewhere and pass its key, or raise the max_payload setting."
-        )
 
     def _refusal(self, value: Any, found: Difference) -> PayloadError:
         with suppress(RecursionError):

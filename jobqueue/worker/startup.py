@@ -59,7 +59,7 @@ class Startup:
         """Returns once the parent says go. If the app cannot be used, the process ends."""
         sys.path[:0] = [folder for folder in self.launch.path if folder not in sys.path]
         try:
-            settings.impose(self.launch.settings)
+            settings.override(**self.launch.settings)
             _load_jobs()
             current = settings.current()
             # Its own connections, so that jobs that dispatch cannot crowd out the worker's calls.

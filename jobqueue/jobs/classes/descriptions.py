@@ -17,7 +17,7 @@ from jobqueue.jobs.job import Job
 from jobqueue.jobs.options.unreserved import UNRESERVED
 from jobqueue.model.body import CorruptBody, Path, split_unset, with_unset
 from jobqueue.payload import schemas
-from jobqueue.payload.codec import Codec, Misfit
+from jobqueue.payload.codec import Codec, Misfit, check_size
 from jobqueue.payload.hints import Hint
 from jobqueue.payload.secrets import secret_paths
 
@@ -96,8 +96,7 @@ class _SchemaCodec(Codec):
 
     def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path], Any]:
         data, secrets = value.__pydantic_private__["_stored"]
-        if len(data) > limit:
-            raise self._too_large(data, limit)
+        check_size(self._what, data, limit)
         return data, secrets, value
 
     def _job(self, fields: Any, hints: list[Hint], *, is_json: bool) -> Any:

@@ -24,7 +24,7 @@ from jobqueue.model.body import (
 )
 from jobqueue.model.envelope import Envelope
 from jobqueue.model.errors import PayloadError
-from jobqueue.model.masking import MASK
+from jobqueue.model.masking import MASK, Secrets
 from jobqueue.payload.untyped import plain
 
 
@@ -65,6 +65,8 @@ def edited(store: Store, stored: bytes, changes: Mapping[str, Any], max_payload:
             # A refusal of the whole payload, as by a validator, may be due to any of the fields.
             refused = {n for n in parsed if any(not f or overlap(n, f) for f in error.fields)}
             if not refused:
+                # A validator's own message may quote a secret that the operator has not seen.
+                error.args = (Secrets(old.secrets()).mask(str(error)),)
                 raise
             parsed -= refused
     for option in ("ordered_by", "partition_by"):

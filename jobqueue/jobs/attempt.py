@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar, overload
 
@@ -104,12 +104,12 @@ class Attempt:
     def previous(self) -> Any:
         """The result of the link before, or in a callback that of the workflow. None if none is."""
         reader = self.journal().workflow_reader()
-        return reader.previous() if reader else None
+        return self.journal().receive(reader.previous()) if reader else None
 
     def results(self) -> Iterator[Any]:
         """The results of a callback's workflow, or of the batch or links before a member."""
         reader = self.journal().workflow_reader()
-        return reader.results() if reader else iter(())
+        return map(self.journal().receive_secrets, reader.results()) if reader else iter(())
 
     def failures(self) -> Iterator[JobRecord]:
         """The workflow's jobs that have failed for good, in order."""
@@ -179,7 +179,7 @@ class Attempt:
         name = str(name)
         journal, codec = self.journal(), _step_codec(name, function, returns)
         if (stored := journal.recall_step(name)) is not None:
-            return codec.load(stored)  # type: ignore[no-any-return]
+            return journal.receive(codec.load(stored))  # type: ignore[no-any-return]
         with watching_step() as waits_for_commit:
             try:
                 result = function()
@@ -192,7 +192,7 @@ class Attempt:
             dumped = _dump_step(codec, result)
             if not (waits_for_commit and waits_for_commit(_step_entry(journal, name, dumped))):
                 journal.record_step(name, dumped)
-        return result
+        return journal.receive(result)
 
     @overload
     async def astep(
@@ -205,7 +205,7 @@ class Attempt:
         name = str(name)
         journal, codec = self.journal(), _step_codec(name, function, returns)
         if (stored := await journal.arecall_step(name)) is not None:
-            return codec.load(stored)
+            return journal.receive(codec.load(stored))
         with watching_step() as waits_for_commit:
             try:
                 if inspect.isawaitable(result := function()):
@@ -216,7 +216,7 @@ class Attempt:
             dumped = _dump_step(codec, result)
             if not (waits_for_commit and waits_for_commit(_step_entry(journal, name, dumped))):
                 await journal.arecord_step(name, dumped)
-        return result
+        return journal.receive(result)
 
     def sleep(
         self, name: str, duration: Duration | None = None, *, until: datetime | None = None
@@ -285,8 +285,8 @@ class Attempt:
         return await asyncio.to_thread(self.journal().children().run, name, child, options)
 
     def known_secrets(self) -> list[str | bytes]:
-        """Those that signals and children have brought. A worker's `Run` adds the payload's."""
-        return secrets_of(self._journal.received) if self._journal else []
+        """Those of its context, and of what it has received. A `Run` adds the payload's."""
+        return secrets_of([self.context, self._journal and self._journal.received])
 
     def journal(self) -> Journal:
         self._journal = self._journal or Journal()
@@ -317,12 +317,7 @@ async def _off_the_loop(read: Callable[[], Iterator[_T]]) -> AsyncIterator[_T]:
 
 
 def _step_codec(name: str, function: object, returns: Any) -> ValueCodec:
-    return _codec_of_step(name, returns or return_type(function))
-
-
-@lru_cache(maxsize=256)
-def _codec_of_step(name: str, annotation: Any) -> ValueCodec:
-    return ValueCodec(f"The step {name!r}: its return", annotation)
+    return ValueCodec(f"The step {name!r}: its return", returns or return_type(function))
 
 
 def _dump_step(codec: ValueCodec, result: object) -> bytes:

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+from pydantic import Secret
 
 from jobqueue.model.durations import Duration
 from jobqueue.model.errors import ConfigError, Suspended
 from jobqueue.model.outcomes import Errored, Parked
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
+from jobqueue.payload.parts import SCALARS
+from jobqueue.payload.secrets import secrets_of
+
+_T = TypeVar("_T")
 
 MAX_STEPS = 10_000
 """Steps, waits and children together."""
@@ -49,7 +55,7 @@ class Journal:
         self.parked: Parked | None = None
         """Set once the run has come to a wait that is not over."""
         self.received: list[Any] = []
-        """What signals and children have given the run. Errors must not show their secrets."""
+        """What steps, signals and other jobs have given the run, for their secrets to be masked."""
 
     @property
     def stopping(self) -> bool:
@@ -69,6 +75,17 @@ class Journal:
         self.check_room(name)
         self.steps_under_way.add(name)
         return None
+
+    def receive(self, value: _T) -> _T:
+        if type(value) not in SCALARS:
+            self.received.append(value)
+        return value
+
+    def receive_secrets(self, value: _T) -> _T:
+        """For one of a batch's results, which together may not fit in memory."""
+        if len(self.received) < MAX_STEPS and (found := secrets_of(value)):
+            self.received.append(Secret(found))
+        return value
 
     def claim_name(self, name: str) -> None:
         # `setdefault` is atomic, so of two threads only one gets the name.

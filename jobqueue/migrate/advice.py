@@ -153,7 +153,8 @@ STEPS = [
     ),
     Step(
         "Secret names",
-        "text under such a name is masked, and no search finds it. Search by another field.",
+        "text under such a name is masked, and no search finds it. Search by another field. "
+        "If ordered_by has such a field, first let its jobs end.",
         _in_classes(_has_secret_name),
     ),
     Step(

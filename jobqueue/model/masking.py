@@ -82,12 +82,16 @@ class Secrets:
     """Masks values as they are, and as `repr`, JSON or a URL would quote them."""
 
     def __init__(self, values: Iterable[str | bytes]) -> None:
-        forms = {form for value in values for form in _forms(value) if form.strip()}
-        # Longest first, since one may contain another.
-        self._forms = sorted(forms, key=lambda form: (-len(form), form))
+        self._forms: set[str] = set()
+        self.add(values)
+
+    def add(self, values: Iterable[str | bytes]) -> None:
+        self._forms |= {form for value in values for form in _forms(value) if form.strip()}
 
     def mask(self, text: str) -> str:
-        for form in self._forms:
+        found = [form for form in list(self._forms) if form in text]  # A thread may add to it.
+        # Longest first, since one may contain another.
+        for form in sorted(found, key=lambda form: (-len(form), form)):
             if len(form) > _SHORT:
                 text = text.replace(form, MASK)
             else:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, EncodedBytes, EncodedStr
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, core_schema, from_json, to_json
 
+from jobqueue.model.masking import masked_by_name
 from jobqueue.payload.secrets import has_secrets
 from jobqueue.payload.untyped import JSON_SCHEMA
 
@@ -49,6 +50,10 @@ class _Writer(GenerateJsonSchema):
             return {"type": "string", "format": f"{written.get('format')} in {around}"}
         if "properties" in written:
             written.setdefault("additionalProperties", False)  # A misspelt field would be dropped.
+            for name, field in written["properties"].items():
+                if masked_by_name(default := {name: field.get("default")}) != default:
+                    del field["default"]  # It has text under a name such as `api_key`.
+                    field["x-worker-default"] = True
         return written
 
     def model_schema(self, schema: Any) -> Schema:

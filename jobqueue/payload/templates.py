@@ -6,12 +6,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Context, Decimal
+from enum import Enum
 from typing import Any
 
 from pydantic_core import to_json
 
 from jobqueue.model.errors import ConfigError
-from jobqueue.model.masking import MASK
+from jobqueue.model.masking import MASK, is_secret_name
 from jobqueue.model.text import printable
 from jobqueue.payload.parts import SCALARS, SECRETS, SEQUENCES, SETS, parts_of
 from jobqueue.payload.secrets import has_secrets
@@ -44,6 +45,7 @@ class Template:
         self.formats = [(field, spec) for _, field, spec, _ in self._pieces if field is not None]
         """Each field with its format, since "{at:%F}" says less than "{at}"."""
         self.fields = [field for field, _ in self.formats]
+        self._secret_names = {f for f in self.fields if any(map(is_secret_name, f.split(".")))}
 
     def check(self, owner: str, fields: Collection[str]) -> None:
         for field in self.fields:
@@ -75,13 +77,17 @@ class Template:
                     "Use a field that is no secret, such as an account's id."
                 )
 
-    def render(self, job: object) -> str:
-        """A short, printable name. Secrets and overlong values are replaced by a digest."""
-        values = iter(self.values(job))
-        name = "".join(
-            literal if field is None else literal + _show(next(values))
-            for literal, field, _, _ in self._pieces
-        )
+    def render(self, job: object, *, is_shown: bool = True) -> str:
+        """A short, printable name. Secrets and overlong values are replaced by a digest.
+
+        Where the name `is_shown`, so is text under a name such as `api_key`.
+        """
+        values, name = iter(self.values(job)), ""
+        for literal, field, _, _ in self._pieces:
+            text = "" if field is None else _show(next(values))
+            if is_shown and field in self._secret_names and _may_be_secret(_value(job, field)):
+                text = digest(text)[:16]
+            name += literal + text
         if len(name) > _LONGEST_NAME:
             name = f"{name[: _LONGEST_NAME - 17]}~{digest(printable(name))[:16]}"
         return printable(name)
@@ -123,6 +129,11 @@ def _canonical(value: Any) -> bytes:
     else:
         return to_json(value, bytes_mode="base64", fallback=repr)
     return kind + hashlib.sha256(b",".join(items)).hexdigest().encode()
+
+
+def _may_be_secret(value: Any) -> bool:
+    """Not a number or an enum's member, nor what `_show` has already made a digest of."""
+    return not (isinstance(value, int | float | Enum | Choice | None) or has_secrets(value))
 
 
 def _show(value: Any) -> str:

@@ -14,10 +14,12 @@ from pydantic import (
     SecretStr,
     field_serializer,
     field_validator,
+    model_validator,
 )
 
-from jobqueue import context, task
+from jobqueue import Concurrency, Job, PayloadError, chain, context, current, task
 from jobqueue.contrib.masking import masked
+from jobqueue.jobs.classes.descriptions import describe
 from jobqueue.jobs.decoding import decode
 from jobqueue.model.body import Body, UnreadableBody
 from jobqueue.model.failure import ErrorInfo
@@ -192,3 +194,100 @@ def test_history_holds_no_text_under_a_secret_name(project, ending, padding):
     ]
     kept = b"".join(client.store.call("MGET", *strings))
     assert b"max_tokens" in kept and b"hunter2" not in kept
+
+
+def test_an_error_and_a_line_give_away_no_secret_of_a_step_or_of_the_context(jobs):
+    def log_in() -> SecretStr:
+        return SecretStr("hunter1")
+
+    @task(tries=2)
+    def call():
+        attempt = current()
+        attempt.log("begun")
+        key = attempt.step("key", log_in).get_secret_value()
+        session = attempt.step("session", lambda: {"access_token": "hunter2"})
+        attempt.log(text := f"refused {key} {session} {attempt.context}")
+        raise OSError(text)
+
+    with context(session_token="hunter3"):
+        ref = call.dispatch()
+    jobs.drain(allow_failures=True)
+
+    texts = [each.message for each in jobs.client.show(ref.id).errors] + ref.logs()[1::2]
+    assert [text.count(MASK) for text in texts] == [3] * 4
+
+
+@pytest.mark.parametrize("read", [lambda: current().previous, lambda: list(current().results())])
+def test_an_error_gives_away_no_secret_of_an_earlier_link(jobs, read):
+    @task
+    def log_in():
+        return {"access_token": "hunter2"}
+
+    @task(tries=1)
+    def call():
+        raise OSError(f"refused {read()}")
+
+    ref = chain(log_in.job(), call.job(), results=True).dispatch()
+    jobs.drain(allow_failures=True)
+
+    assert f"'access_token': '{MASK}'" in next(ref.failures()).error.message
+
+
+def test_a_key_or_a_guard_is_not_named_after_text_under_a_secret_name(jobs):
+    guard = Concurrency("api:{api_key}:{max_tokens:03}", 1)
+
+    @task(guards=[guard], fair_by="{api_key}", ordered_by="{login.password}")
+    def call(api_key: str, login: dict, max_tokens: int = 5): ...
+
+    calls = [call.job(f"hunter{n}", {"password": f"hunter{n}"}) for n in (1, 1, 2)]
+    records = [jobs.client.show(job.dispatch().id) for job in calls]
+
+    for names in (
+        [guard.spec(job)["name"] for job in calls],
+        [record.tenant for record in records],
+        [record.ordering_key for record in records],
+    ):
+        assert "hunter" not in str(names) and names[0] == names[1] != names[2]
+    assert guard.spec(calls[0])["name"].endswith(":005")
+
+
+def test_a_jobs_partition_does_not_depend_on_whether_its_key_has_a_secret_name():
+    @task(partition_by="{token}")
+    def trade(token: str): ...
+
+    @task(partition_by="{coin}")
+    def quote(coin: str): ...
+
+    first, second = trade.job("ETH"), quote.job("ETH")
+    assert len({job.__definition__.partitioning.number(job) for job in (first, second)}) == 1
+
+
+def test_a_default_under_a_secret_name_is_not_published():
+    @task
+    def call(api_key: str = "hunter2", max_tokens: int = 4711): ...
+
+    description = describe(call.job_class.__definition__)
+
+    assert b"hunter2" not in description and b"4711" in description
+
+
+def test_the_refusal_of_an_edit_gives_away_no_stored_secret(jobs):
+    class Call(Job):
+        token: str
+        region: str = "eu"
+        tries = 1
+
+        @model_validator(mode="after")
+        def is_at_home(self):
+            if self.region != "eu":
+                raise ValueError(f"{self.token} is not valid in {self.region}")
+            return self
+
+        def handle(self):
+            raise OSError
+
+    ref = Call(token="hunter2").dispatch()
+    jobs.drain(allow_failures=True)
+
+    with pytest.raises(PayloadError, match=r"Value error, \*+ is not valid in us"):
+        jobs.client.retry(ref.id, set={"region": "us"})

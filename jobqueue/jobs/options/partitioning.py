@@ -39,7 +39,7 @@ class Partitioning:
     def number(self, job: object) -> int | None:
         """Modulo the number of partitions, where the job belongs. None means anywhere."""
         if self.key:
-            return int(digest(self.key.render(job))[:8], 16)
+            return int(digest(self.key.render(job, is_shown=False))[:8], 16)
         return HOME if self.shares_state else None
 
     def check_against(self, other: "Partitioning") -> None:

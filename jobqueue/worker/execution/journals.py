@@ -20,8 +20,10 @@ from jobqueue.model import clock
 from jobqueue.model.errors import ConfigError, Unavailable
 from jobqueue.model.failure import storable
 from jobqueue.model.log import log
+from jobqueue.model.masking import MASK, Secrets
 from jobqueue.model.outcomes import Errored
 from jobqueue.model.signals import Fail
+from jobqueue.payload.secrets import secrets_of
 from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.run import Run
@@ -44,6 +46,8 @@ class PastJournal(Journal):
         self._holder = holder
         self._is_loaded = is_loaded
         self._notes: dict[bytes, bytes] = {}
+        self._searched = 0
+        """How many of the values in `received` have been searched for secrets."""
         self._calls_to_redis: set[object] = set()
         """The job's clock stands still while there are any."""
         run.waits_for_redis = self._calls_to_redis
@@ -65,7 +69,20 @@ class PastJournal(Journal):
 
     def record_line(self, text: str) -> None:
         """The failed job may be gone or running again, so the worker's log gets a hook's lines."""
-        log.info("logged", text=storable(self._run.masker()(text), _LONGEST_LINE))
+        log.info("logged", text=self._safe(text, _LONGEST_LINE))
+
+    def _safe(self, text: str, limit: int) -> str:
+        """Masked and shortened as an error's message is. If its secrets cannot be found, all is."""
+        with suppress(Exception):
+            count = len(self.received)
+            self._secrets.add(secrets_of(self.received[self._searched : count]))
+            self._searched = count
+            return storable(self._secrets.mask(text), limit)
+        return MASK
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return Secrets(self._run.known_secrets())
 
     def read(self, call: Callable[[], _T]) -> _T:
         """Waits out an outage of Redis, which is no failure of the job's."""
@@ -87,7 +104,6 @@ class RunningJournal(PastJournal):
         super().__init__(run.id, run, holder, is_loaded=not run.record.has_journal)
         self._loop = loop
         self._has_progress = False
-        self._masks_received: int | None = None
         self._waits: Waits | None = None
 
     @property
@@ -142,12 +158,6 @@ class RunningJournal(PastJournal):
     @cached_property
     def _lines(self) -> UnsentLines:
         return UnsentLines(self._id, self._run.plan.now)
-
-    def _safe(self, text: str, limit: int) -> str:
-        """Masked and shortened as an error's message is. A signal may bring more secrets."""
-        if self._masks_received != len(self.received):
-            self._mask, self._masks_received = self._run.masker(), len(self.received)
-        return storable(self._mask(text), limit)
 
     def record_spent(self, units: float) -> None:
         if note := guarding.note_for_limits(self._run, "spent", units=units):

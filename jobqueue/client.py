@@ -7,6 +7,8 @@ from jobqueue import settings
 from jobqueue.admin.doctor import DoctorActions
 from jobqueue.admin.insight import InsightActions
 from jobqueue.admin.jobs import JobActions, SelectionActions
+from jobqueue.admin.limits import LimitActions
+from jobqueue.admin.reloading import ReloadActions
 from jobqueue.dispatch import idempotency, producer
 from jobqueue.dispatch.by_name import job_named
 from jobqueue.dispatch.envelopes import DispatchOptions
@@ -32,6 +34,8 @@ class Client(
     DoctorActions,
     PartitionActions,
     InsightActions,
+    LimitActions,
+    ReloadActions,
     ScheduleActions,
 ):
     """Dispatches to one namespace and offers every operator action. Safe to share and to fork.

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
-from itertools import islice
 
 from jobqueue.admin.search import Progress
 from jobqueue.admin.selection import Selection
@@ -11,21 +10,13 @@ from jobqueue.engine.queries import fleet_queries
 from jobqueue.engine.queries.reading import server_now
 from jobqueue.engine.store import Store
 from jobqueue.engine.transitions import operating
-from jobqueue.guards import limits
 from jobqueue.guards import status as guard_status
-from jobqueue.guards.kinds import declarations
-from jobqueue.guards.limits import Declared, Limit
 from jobqueue.history import statistics
-from jobqueue.jobs.definition import all_guards
-from jobqueue.model import clock
-from jobqueue.model.durations import Duration, Rate, format_duration, to_seconds
 from jobqueue.model.errors import NotFound, WrongState
 from jobqueue.model.names import to_queue
-from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status, WorkerStatus
+from jobqueue.model.overview import COUNTED_STATES, QueueStatus, Status
 from jobqueue.model.text import printable
 from jobqueue.model.wording import counted, did_you_mean
-
-_LOOK_EVERY = 0.2
 
 
 class FleetActions:
@@ -93,19 +84,6 @@ class FleetActions:
         if not operating.control(self.store, "remove", queue, f"The queue {queue} was removed"):
             raise WrongState(f"The queue {queue} still lists cancelled jobs. Clear it first.")
 
-    def reload(self, *, wait: Duration | None = None) -> list[WorkerStatus]:
-        """Ask every worker to start children with the new code, while the old ones finish.
-
-        Returns the workers that were asked. With `wait`, it returns once they all run the new
-        code, and raises `WrongState` if one cannot, or has not by then.
-        """
-        seconds = None if wait is None else to_seconds(wait, "wait")
-        asked_at, asked = self.store.now(), self._serving_workers()
-        operating.control(self.store, "reload", log="The workers were asked to reload")
-        if seconds is not None:
-            self._await_the_reload({worker.id for worker in asked}, asked_at, seconds)
-        return asked
-
     def restart(self) -> None:
         """Ask every running worker to finish its jobs and exit, for Supervisor to start anew."""
         operating.control(self.store, "restart", log="The workers were asked to restart")
@@ -121,51 +99,6 @@ class FleetActions:
     def reset_breaker(self, name: str) -> None:
         """Let the breaker's jobs go again, gradually."""
         self._switch_breaker("reset", name, "reset")
-
-    def limits(self, most: int | None = None) -> list[Limit]:
-        """Those in the code, and then those that are set for single names."""
-        return list(islice(limits.listed(self.store, self._declared_guards()), most))
-
-    def set_limit(self, name: str, value: str | int | Rate) -> Limit:
-        """Replace a limit of the code until it is reset: a rate, or a number of jobs at a time.
-
-        `name` is one guard's, such as "llm:acme", or a template such as "llm:{tenant}".
-        """
-        return limits.set_limit(self.store, self._declared_guards(), name, value)
-
-    def reset_limit(self, name: str) -> bool:
-        """Undo `set_limit`. Returns whether a limit had been set under this name."""
-        return limits.reset_limit(self.store, self._declared_guards(), name)
-
-    def _serving_workers(self) -> list[WorkerStatus]:
-        workers = fleet_queries.workers(self.store, self.now())
-        return [worker for worker in workers if not worker.stopping]
-
-    def _await_the_reload(self, ids: set[str], asked_at: float, seconds: float) -> None:
-        """A worker that has left, or has moved to another Redis, runs no old code here."""
-        deadline = clock.monotonic() + seconds
-        while True:
-            problems, is_pending = [], False
-            for worker in self._serving_workers():
-                if worker.id not in ids:
-                    continue
-                latest = worker.details["reload"]
-                if latest["asked_at"] < asked_at or "error" not in latest:
-                    is_pending = True
-                    problem = f"It has not started the new code within {format_duration(seconds)}."
-                else:
-                    problem = latest["error"]
-                if problem:
-                    problems.append(f"Worker {worker.pid} on {worker.host}: {problem}")
-            if not is_pending or clock.monotonic() >= deadline:
-                break
-            clock.sleep(_LOOK_EVERY)
-        if problems:
-            raise WrongState(f"The old code still runs. {' '.join(dict.fromkeys(problems))}")
-
-    def _declared_guards(self) -> Declared:
-        """This process's own count too, so that a limit can be set before any worker has run."""
-        return declarations(all_guards()) | limits.published(self.store)
 
     def _switch_breaker(self, action: operating.Action, name: str, done: str) -> None:
         guards = self.status().guards

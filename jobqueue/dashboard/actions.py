@@ -1,7 +1,4 @@
-"""Actions on one thing, and the questions before them, whose words are in question.html.
-
-The actions are the client's, as on the command line.
-"""
+"""What the buttons on one thing do. The actions are the client's, as on the command line."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +10,7 @@ from jobqueue.dashboard import editing
 from jobqueue.dashboard.visit import Visit
 from jobqueue.dispatch.signalling import parse_value
 from jobqueue.model.errors import NotFound, WrongState
-from jobqueue.model.records import JobRecord, State
+from jobqueue.model.records import JobRecord
 from jobqueue.model.wording import counted
 
 # Actions that take only a target, each with what to say afterwards. The rest are in `_OTHERS`.
@@ -30,30 +27,6 @@ _PLAIN: dict[str, tuple[Callable[[Client, str], object], str]] = {
     "resume-schedule": (Client.resume_schedule, "The schedule {} goes on from its next tick."),
     "delete-schedule": (Client.delete_schedule, "The schedule {} was deleted."),
 }
-_ABOUT_A_JOB = ("cancel", "stop", "retry", "signal")
-_NOT_ASKED = ("run", "pause", "resume", "pause-schedule", "resume-schedule")
-
-
-def ask(visit: Visit) -> Response:
-    client, action, target = visit.client, visit.request.path_params["action"], visit.text("target")
-    if action not in _PLAIN | _OTHERS or action in _NOT_ASKED:
-        raise NotFound(f"There is no question about {action!r:.40}.")
-    record = client.show(target) if action in _ABOUT_A_JOB else None
-    fields = editing.schedule_fields(client, target) if action == "set-schedule" else []
-    if isinstance(record, JobRecord) and action == "retry":
-        if record.state is not State.FAILED:
-            raise WrongState(f"{record.id} is not a failed job: it is {record.state}.")
-        fields = editing.job_fields(record.payload)
-    elif record and not isinstance(record, JobRecord) and action != "cancel":
-        raise WrongState(f"{record.id} is a {record.kind}. Cancel it, or {action} one of its jobs.")
-    return visit.page(
-        "question",
-        action=action,
-        target=target,
-        record=record,
-        fields=fields,
-        consequences=client.consequences(record) if record and action in ("cancel", "stop") else [],
-    )
 
 
 def apply(visit: Visit) -> Response:

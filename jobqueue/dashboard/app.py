@@ -14,7 +14,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from jobqueue.client import Client
-from jobqueue.dashboard import actions, bulk_actions, metrics, pages
+from jobqueue.dashboard import actions, bulk_actions, metrics, pages, questions
 from jobqueue.dashboard.gate import Auth, Gate, Rules
 from jobqueue.dashboard.visit import Console, Visit
 from jobqueue.model.errors import ConfigError, JobQueueError, NotFound, PayloadError, WrongState
@@ -27,7 +27,7 @@ _PAGES: dict[str, _View] = {
     "/failed/{action}": bulk_actions.confirm,
     "/jobs/{action}": bulk_actions.confirm,
     "/classes": pages.classes,
-    "/ask/{action}": actions.ask,
+    "/ask/{action}": questions.ask,
     "/jobs": pages.jobs,
     "/show": pages.show,
     "/workflows": pages.workflows,

@@ -146,6 +146,21 @@ def _read_notes(store: Store, id: str) -> dict[bytes, bytes] | None:
     return notes if notes.keys() - {b"hooks"} else None
 
 
+@fanout.where_found
+def waiters_of(store: Store, id: str) -> list[str] | None:
+    """The jobs that have begun to wait for this job or workflow, with `attempt.run`."""
+    found = (store.call("HGET", store.keys[table], id) for table in ("records", "flows"))
+    stored = next(filter(None, found), None)
+    return stored and [waiter["id"] for waiter in loads(stored).get("waiters", ())]
+
+
+@fanout.from_all(any)
+def is_any_child_awaited(store: Store) -> bool:
+    key = store.keys["waiting"]
+    # ";" is the character after ":", so each range holds all the gates of one kind.
+    return any(store.call("ZLEXCOUNT", key, f"[{k}:", f"({k};") for k in ("job", "workflow"))
+
+
 def deliver(store: Store, id: str, signal: Request) -> bool:
     """Returns whether the job is still stored."""
     return _call(store, id, {"action": "deliver", "signal": signal})

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from jobqueue.dashboard import create_app
 from tests.dashboard.conftest import PASSWORD, visitor
 
@@ -92,3 +94,33 @@ def test_the_doctor_reads_what_waiting_jobs_have_stored_with_the_new_types(proje
     assert "the signal '<b>verdict'" in problems("ok: bool", "fine: bool")
     assert "a child's result" in problems("-> int", "-> str")
     assert "the signal 'n' of app.listen" in problems("returns=int", "returns=list[int]")
+
+
+PARENT = """
+    from jobqueue import batch
+
+    class Child(Job):
+        def handle(self): ...
+
+    class Parent(Job):
+        in_a_batch: bool
+
+        def handle(self):
+            self.attempt.run("child", batch([Child()]) if self.in_a_batch else Child(), delay="1h")
+"""
+
+
+@pytest.mark.parametrize("in_a_batch", [False, True])
+def test_the_question_before_a_cancel_tells_of_the_parent(project, client, drain, in_a_batch):
+    parent = project.app(PARENT).Parent(in_a_batch=in_a_batch).dispatch()
+    assert not client.select().pending().consequences()
+    drain(within=0)
+    [child] = client.jobs(job="Child")
+    [sentence] = client.consequences(child)
+    assert f"The job {parent.id} waits for" in sentence
+    assert "a child's parent gets JobFailed" in client.select().pending().consequences()[-1]
+
+    client.cancel(child.id)
+    drain(allow_failures=True)
+    assert parent.status() == "failed"
+    assert "JobFailed" not in "".join(client.select().pending().consequences())

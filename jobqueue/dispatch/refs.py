@@ -10,6 +10,7 @@ from jobqueue.dispatch.results import WorkflowReader, load_result
 from jobqueue.dispatch.signalling import OutgoingSignal
 from jobqueue.engine.queries import job_queries, note_queries
 from jobqueue.engine.store import Store
+from jobqueue.engine.transitions import backlogs
 from jobqueue.history import history_queries
 from jobqueue.model.durations import Duration
 from jobqueue.model.errors import JobFailed, NotFound, WrongState
@@ -50,6 +51,10 @@ class JobRef(Generic[_Result]):
             state = self._stored_status()
         self.pending = None
         return state
+
+    def final_id(self) -> str:
+        """Its id or, if a worker has found it to be a duplicate in an outbox, the earlier job's."""
+        return backlogs.earlier_job(self._store, self.id) or self.id
 
     def _stored_status(self) -> State:
         if found := job_queries.read_state(self._store, self.id):

@@ -1,11 +1,15 @@
 """Celery's calls where they meet transactions, keys, secrets and operators."""
 
+import sqlite3
+from contextlib import closing
+
 from jobqueue.model.encryption import new_key
+from tests.support.waiting import wait_until
 
 APP = """
 import django, jobqueue, pytest
-from celery import Celery, group, shared_task
-from celery.exceptions import Retry
+from celery import Celery, group, shared_task, signals
+from celery.exceptions import Reject, Retry
 from django.conf import settings
 from django.db import transaction
 
@@ -126,12 +130,94 @@ def test_a_countdown_goes_by_the_queues_clock(jobs):
     double.apply_async([1], countdown=60)
     assert not jobs.drain(within="30s").tries
     jobs.assert_dispatched(double, delay=60)
+
+def test_an_edit_of_a_default_is_refused_unless_it_reaches_the_task(jobs):
+    @shared_task(unique="{to}")
+    def ship(to, carrier="closed"):
+        assert carrier != "closed"
+        return carrier
+
+    result = ship.delay("ann")
+    jobs.drain(allow_failures=True)
+    with pytest.raises(jobqueue.PayloadError, match="copy of an argument"):
+        jobs.client.retry(result.job_id, set={"carrier": "post"})
+    jobs.client.retry(result.job_id, set={"carrier": "post", "kwargs": {"carrier": "post"}})
+    jobs.drain()
+    assert result.get(timeout=0.1) == "post"
+
+@pytest.mark.parametrize("task_ids", [(None, None), ("a", "b"), ("a", None)])
+def test_a_repeat_under_an_idempotency_key_has_the_first_result(jobs, task_ids):
+    double.apply_async([1], task_id=task_ids[0], idempotency_key="k")
+    with transaction.atomic():
+        repeat = double.apply_async([2], task_id=task_ids[1], idempotency_key="k")
+    assert len(jobs.drain().tries) == 1
+    assert repeat.get(timeout=0.1) == 2
+
+def test_an_idempotency_key_never_drops_part_of_a_canvas(jobs):
+    for canvas in (group(double.s(1), double.s(2)), double.s(1) | double.s()):
+        with pytest.raises(jobqueue.ConfigError, match="idempotency_key"):
+            canvas.apply_async(idempotency_key="k")
+    assert not jobs.drain().tries
+
+def test_a_task_that_skips_has_succeeded(jobs):
+    @shared_task(autoretry_for=[Exception])
+    def cached():
+        raise jobqueue.Skip("nothing to do")
+
+    result = (cached.s() | double.si(2)).delay()
+    assert len(jobs.drain().tries) == 2
+    assert (result.parent.state, result.get(timeout=0.1)) == ("SUCCESS", 4)
+    assert jobs.client.show(result.parent.job_id).skipped == "nothing to do"
+
+@pytest.mark.parametrize("error", [jobqueue.Fail("for good"), Reject("for good")])
+def test_a_task_that_gives_up_has_failed(jobs, error):
+    @shared_task(autoretry_for=[Exception], dont_autoretry_for=[Reject])
+    def give_up():
+        raise error
+
+    result = (give_up.s() | double.s()).delay()
+    assert len(jobs.drain(allow_failures=True).tries) == 1
+    assert (result.parent.state, result.state) == ("FAILURE", "FAILURE")
+
+def test_a_wait_is_no_failure(jobs):
+    nap, seen = shared_task(name="nap")(lambda: jobqueue.current().sleep("nap", 60)), []
+    signals.task_postrun.connect(lambda state, **_: seen.append(state), sender=nap)
+    nap.delay(), jobs.drain()
+    assert seen == ["IGNORED", "SUCCESS"]
+
+def test_an_error_callback_outlives_the_rollback_of_a_middleware(jobs):
+    def in_a_transaction(job, call_next):
+        with transaction.atomic():
+            return call_next()
+
+    broken = shared_task(name="broken", middleware=[in_a_transaction])(lambda: 1 / 0)
+    broken.apply_async(link_error=double.si(1))
+    assert len(jobs.drain(allow_failures=True).succeeded) == 1
+
+def test_a_link_on_a_group_gets_no_result_and_spares_the_members_own(jobs):
+    calls = []
+    note = shared_task(name="note")(lambda *args: calls.append(args))
+    members = group(double.s(1).set(link=note.s("own")))
+    members.link(note.s("group"))
+    members.delay(), jobs.drain()
+    assert sorted(calls, key=len) == [("group",), (2, "own")]
+
+def test_a_periodic_task_keeps_its_arguments_out_of_its_name():
+    names = {app.add_periodic_task(60, double.s(password)) for password in ("hunter2", "hunter3")}
+    app.conf.beat_schedule.clear()
+    assert len(names) == 2 and "hunter" not in repr(names)
+
+def test_a_task_revoked_as_its_commit_lands_never_runs(jobs, monkeypatch):
+    result = double.delay(1)
+    monkeypatch.setattr(jobqueue.JobRef, "cancel", lambda *_, **__: False)  # It came too early.
+    result.revoke(), jobs.drain()
+    assert result.state == "REVOKED"
 """
 
 
 def test_calls_keep_their_meaning_beside_our_features(write, python):
     write(APP)
-    assert "13 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
+    assert "26 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
 
 
 def test_a_canvas_runs_encrypted_over_partitions(project, write, python, server):
@@ -172,3 +258,108 @@ def test_a_canvas_runs_encrypted_over_partitions(project, write, python, server)
         stored = b"".join(redis.dump(key) or b"" for key in redis.scan_iter())
         redis.config_set("rdbcompression", "yes")
     assert b"private" not in stored.lower()
+
+
+DEPLOYED = """
+from celery import Celery
+from tests.support.ledger import record
+app = Celery("app", backend="redis://")
+"""
+
+
+def test_a_waiting_task_outlasts_the_removal_of_its_key_or_of_a_parameter(project, write, python):
+    write(
+        DEPLOYED
+        + """
+freed = app.task(name="freed", unique="{user}")(lambda user: None)
+shorter = app.task(name="shorter", unique="{user}")(lambda user, old=1, size=1: None)
+"""
+    )
+    python("from app import *; freed.delay('ann'), shorter.delay('bob')")
+    write(
+        DEPLOYED
+        + """
+app.task(name="freed")(lambda user: record(user))
+app.task(name="shorter", unique="{user}")(lambda user, size=2: record(f"{user} {size}"))
+"""
+    )
+    project.worker()
+    project.await_records("ann"), project.await_records("bob 2")
+
+
+def test_an_unreadable_task_has_failed_and_so_have_those_after_it(write, python):
+    write(
+        DEPLOYED
+        + """
+import pytest, jobqueue
+from jobqueue.jobs.definition import registry
+
+def test(jobs, monkeypatch):
+    monkeypatch.setattr("jobqueue.worker.execution.unreadable.UNREADABLE_FOR", 0)
+    gone, later = (app.task(name=name)(lambda *_: 1) for name in ("gone", "later"))
+    result = (gone.s() | later.s()).delay()
+    del registry["gone"]
+    jobs.drain(allow_failures=True)
+    for each in (result.parent, result):
+        with pytest.raises(jobqueue.JobFailed, match="no job named 'gone'"):
+            each.get(timeout=0.1)
+"""
+    )
+    assert "1 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
+
+
+def test_a_duplicate_that_a_worker_takes_from_the_outbox_has_the_result(project, write, python):
+    write(
+        DEPLOYED
+        + """
+import os, sqlalchemy as sa
+from sqlalchemy.orm import Session
+from jobqueue.contrib.sqlalchemy import after_commit, use_outbox
+
+engine, metadata = sa.create_engine("sqlite:///db"), sa.MetaData()
+use_outbox(engine, metadata)
+once = app.task(name="once", unique=True)(lambda: 7)
+"""
+    )
+    first, *ids = python("""
+        from app import *
+        metadata.create_all(engine)
+        print(once.apply_async(countdown=600).job_id)
+        with Session(engine) as session, after_commit(session):
+            print(once.delay().id, once.apply_async(task_id="own").id, flush=True)
+            sa.event.listen(session, "after_commit", lambda _: os._exit(0))
+            session.commit()
+    """).split()
+    project.worker()
+    with closing(sqlite3.connect(project.folder / "db")) as database:
+        wait_until(lambda: not database.execute("SELECT 1 FROM jobqueue_outbox").fetchall(), 20)
+    project.client.run(first)
+
+    read = f"from app import *; print(*(app.AsyncResult(id).get(5) for id in {ids}))"
+    assert python(read) == "7 7"
+
+
+def test_beat_calls_a_task_of_another_app(project, write):
+    write(DEPLOYED + "app.task(name='note')(lambda: record('noted'))", "other")
+    project.worker("--queue", "other", app="other")
+    entry = {"task": "note", "schedule": 0.2, "options": {"queue": "other"}}
+    write(DEPLOYED + f"app.conf.beat_schedule = {{'note': {entry}}}")
+    project.worker("--queue", "celery")
+
+    project.await_records("noted")
+
+
+def test_a_tick_is_kept_if_its_worker_lacks_the_entry(write, python):
+    write(
+        DEPLOYED
+        + """
+from celery.beat import Tick
+
+def test(jobs):
+    jobs.client.set_schedule("new", Tick(entry="new"), every="30d")
+    Tick(entry="new").dispatch(), Tick(entry="removed").dispatch()
+    [failed] = jobs.drain(within="1h", allow_failures=True).failed
+    assert "has no 'new'" in str(failed.error) and next(jobs.client.failed()).attempts == 10
+"""
+    )
+    assert "1 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
@@ -18,6 +19,7 @@ _LONGEST_KEEP = timedelta(days=3650)
 _NOTES_LAST = timedelta(days=1)
 _LOOK_FOR_REVOCATIONS_EVERY = 0.25
 _ANY_REVOKED = Memo("celery revoked")
+_ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 _MADE_FROM_A_JOB = re.compile(r"([0-9a-f]{8})-(\w{4})-8(\w{3})-8(\w{3})-(\w{10})00")
 
 patiently = jobqueue.retrying(tries=60, backoff=1, retry_on=jobqueue.Unavailable)
@@ -42,10 +44,11 @@ def note_awaited(task_id: str, earlier_ids: list[str]) -> None:
 
 
 def job_id_of(task_id: str) -> str | None:
-    if noted := _notes_on(task_id).read().get("id"):
-        return noted
-    parts = _MADE_FROM_A_JOB.fullmatch(task_id)
-    return bytes.fromhex("".join(parts.groups())).decode() if parts else None
+    """For a duplicate, that of the earlier job."""
+    job_id = _notes_on(task_id).read().get("id")
+    if not job_id and (parts := _MADE_FROM_A_JOB.fullmatch(task_id)):
+        job_id = bytes.fromhex("".join(parts.groups())).decode()
+    return jobqueue.Client().job(job_id).final_id() if job_id else None
 
 
 def _notes_on(task_id: str) -> Memo:
@@ -66,7 +69,7 @@ def store(task_id: str, state: str, result: Any, traceback: str | None = None) -
 
 
 def note_runs_as(job_id: str, task_id: str) -> None:
-    """For a unique job, so that its duplicates find the id under which it keeps its state."""
+    """So that the job's duplicates find the id under which it keeps its state."""
     _keep(task_id_of(job_id), "runs as", task_id)
 
 
@@ -83,22 +86,22 @@ def read(task_id: str) -> dict[str, Any]:
     if not get_current_app().conf.has_backend:
         raise NotImplementedError("No result backend is configured. Set result_backend.")
     fields = _state_of(task_id).read()
-    if not fields and (job_id := _notes_on(task_id).read().get("id")):
-        fields = _state_of(task_id := task_id_of(job_id)).read()  # It may be a duplicate.
+    if not fields and (job_id := job_id_of(task_id)) and task_id_of(job_id) != task_id:
+        fields = _state_of(task_id_of(job_id)).read()  # It may be a duplicate.
     if "runs as" in fields:
-        fields = _state_of(task_id := fields["runs as"]).read()
+        fields = _state_of(fields["runs as"]).read()
     meta = restored(json.loads(fields.get("meta", "{}")))
     if "error" in meta:
         meta["result"] = rebuilt_error(*meta["error"])
     if meta.get("status") not in states.READY_STATES:
-        meta |= _after_cancellation(task_id)
+        meta |= _unreported_end(task_id)
     return {"status": states.PENDING, "result": None, "traceback": None, "date_done": None, **meta}
 
 
-def _after_cancellation(task_id: str) -> dict[str, Any]:
-    """The state of a task whose job, or a job that it waits for, has been cancelled.
+def _unreported_end(task_id: str) -> dict[str, Any]:
+    """The state of a task whose job, or a job that it waits for, has ended without its code.
 
-    `cancel all` and `clear` run none of the app's code, so only history can tell.
+    That is so after `cancel all` and `clear`, and if no worker could read the job.
     """
     unasked = [task_id]
     while unasked:
@@ -107,9 +110,19 @@ def _after_cancellation(task_id: str) -> dict[str, Any]:
         elif (status := jobqueue.Client().job(job_id).status()) is State.CANCELLED:
             state = states.REVOKED if asked == task_id else states.FAILURE
             return {"status": state, "result": TaskRevokedError("revoked")}
-        elif status not in (State.SUCCEEDED, State.FAILED, State.UNKNOWN):
+        elif status is State.FAILED and (error := _why_unreadable(job_id)):
+            return {"status": states.FAILURE, "result": error}
+        elif status not in (*_ENDED, State.UNKNOWN):
             break  # It is still under way, and a chord waits for all its members in any case.
     return {}
+
+
+def _why_unreadable(job_id: str) -> jobqueue.JobFailed | None:
+    with suppress(jobqueue.NotFound):
+        job: Any = jobqueue.Client().show(job_id)
+        if job.reason == "unreadable":
+            return jobqueue.JobFailed(job.error.type, job.error.message, reason=job.reason)
+    return None
 
 
 def forget(task_id: str) -> None:
@@ -124,8 +137,8 @@ def revoke(task_id: str, terminate: bool) -> None:
     job = jobqueue.Client().job(job_id)
     if job.cancel(running=terminate):
         store(task_id, states.REVOKED, TaskRevokedError("revoked"))
-    elif job.status() in (State.UNKNOWN, State.RUNNING):
-        # It may wait for a commit, or a worker may have fetched it ahead.
+    elif job.status() not in _ENDED:
+        # It may have been waiting for a commit, or a worker may have fetched it ahead.
         do_workers_ask = _ANY_REVOKED.read()
         _ANY_REVOKED.put("revoked", "yes", keep=_NOTES_LAST)
         _is_any_revoked.cache_clear()

@@ -22,13 +22,22 @@ class Tick(jobqueue.Job):
     job_name = "celery.beat"
     unique = "{entry}"
     priority = 100
+    tries = 10  # Minutes' worth, since a deploy's old workers lack its new entries.
     history = False
 
     def handle(self) -> None:
         app, tick = get_current_app(), self.attempt.scheduled_for or datetime.now(UTC)
         entry = app.conf.beat_schedule.get(self.entry)
+        if not entry and self._is_still_declared():
+            raise ConfigError(
+                f"This worker's beat_schedule has no {self.entry!r}. Give the same one to every "
+                f"worker of the queue {self.attempt.queue}."
+            )
         if entry and self.step("is due", lambda: self._is_due(entry["schedule"], tick)):
             Signature.from_dict(entry).start([], f"{self.attempt.job_id}/tick")
+
+    def _is_still_declared(self) -> bool:
+        return any(each.name == self.entry for each in jobqueue.Client().schedules(text=self.entry))
 
     def _is_due(self, timing: Any, tick: datetime) -> bool:
         if hasattr(timing, "is_due"):
@@ -43,14 +52,18 @@ def declare(app: Any) -> None:
     for name, entry in app.conf.beat_schedule.items():
         if entry.get("relative"):
             raise ConfigError(f"{name} cannot be relative. Use a crontab for round times.")
-        call = Signature.from_dict(entry)
-        route = app.conf.route(
-            call.task, call.args, call.kwargs, call.options, tasks.get(call.task)
-        )
-        queue = call.options.get("queue") or getattr(tasks.get(call.task), "queue", None)
-        queue = queue_of({"queue": queue} if queue else route)
-        timing = _timing_of(entry["schedule"])
+        queue, timing = _queue_for(app, Signature.from_dict(entry)), _timing_of(entry["schedule"])
         jobqueue.schedule(Tick(entry=name), name=name, queue=queue, **timing)
+
+
+def _queue_for(app: Any, call: Signature) -> str:
+    """A tick takes its task's queue, unless the task is another app's, which lacks the entry."""
+    if any(leaf.task not in tasks for leaf in call.leaves()):
+        return queue_of({})
+    task = tasks.get(call.task)
+    if queue := call.options.get("queue") or getattr(task, "queue", None):
+        return queue_of({"queue": queue})
+    return queue_of(app.conf.route(call.task, call.args, call.kwargs, call.options, task))
 
 
 def _timing_of(timing: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ other. continuing.py works the stack off.
 from contextlib import suppress
 from typing import Any, Self
 
-from jobqueue import Unavailable
+from jobqueue import ConfigError, Unavailable
 from jobqueue.contrib.celery import backend
 from jobqueue.contrib.celery._state import get_current_app, tasks
 from jobqueue.contrib.celery.result import AsyncResult, GroupResult
@@ -115,7 +115,7 @@ class Signature(dict[str, Any]):
         if rest:
             options["chain"] = rest
         if once:
-            options["idempotency_key"] = f"celery:{once}"
+            options["once"] = once
         if self.task in tasks:
             return self.type.apply_async(self.args, self.kwargs, **options)
         return send(self.task, self.args, self.kwargs, options)
@@ -225,6 +225,10 @@ class group(_Composite):
             Signature(ACCUMULATE, ([],)).start(rest, once)
         return result
 
+    def link(self, callback: Any) -> Any:
+        """As in Celery, the callback gets no result."""
+        return super().link(Signature.from_dict(callback).set(immutable=True))
+
     def __or__(self, other: Any) -> Any:
         return chord(self, other)
 
@@ -233,9 +237,13 @@ class group(_Composite):
 
     def parts(self) -> list[Signature]:
         options = {key: value for key, value in self.options.items() if key != "task_id"}
-        errbacks = as_list(options.pop("link_error", ()))
+        if "idempotency_key" in options:
+            raise ConfigError("A group takes no idempotency_key. Give each member its own.")
+        errbacks, callbacks = as_list(options.pop("link_error", ())), options.pop("link", ())
         parts = [part.clone(self.args, **options) for part in self.tasks]
         for part in parts:
+            for callback in as_list(callbacks):
+                part.link(callback)
             for errback in errbacks:
                 part.link_error(errback)
         return parts

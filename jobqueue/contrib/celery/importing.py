@@ -157,6 +157,6 @@ def _prepare(message: dict[str, Any], queue: str) -> tuple[Any, Any]:
         "chain": rest,
         "link": embedded.get("callbacks"),
         "link_error": embedded.get("errbacks"),
-        "idempotency_key": f"celery:{headers['id']}:{properties['delivery_tag']}",
+        "once": f"{headers['id']}:{properties['delivery_tag']}",
     }
     return sending.prepare(headers["task"], args, kwargs, options)

@@ -55,22 +55,23 @@ def job_class_of(task: Any) -> Any:
     }
     if own.get("unique") is True:
         body["unique"] = "{args} {kwargs}"
-    if (has_keys := not own.keys().isdisjoint(_KEYED_OPTIONS)) or task.secret_parameters:
-        body |= _parameter_fields(inspect.signature(task.run), has_keys)
+    body |= _parameter_fields(task, has_keys=not own.keys().isdisjoint(_KEYED_OPTIONS))
     if task.rate_limit:
         rate = str(task.rate_limit) if "/" in str(task.rate_limit) else f"{task.rate_limit}/s"
         body["guards"] = [*own.get("guards", ()), jobqueue.RateLimit(task.name, rate)]
     return type(type(task).__name__, (running.TaskJob,), body)
 
 
-def _parameter_fields(parameters: inspect.Signature, has_keys: bool) -> dict[str, Any]:
+def _parameter_fields(task: Any, has_keys: bool) -> dict[str, Any]:
     """The part of the class's body that parameters.py relies on."""
+    parameters = inspect.signature(task.run)
+    do_they_matter = has_keys or task.secret_parameters
     taken = {*dir(running.TaskJob), *running.TaskJob.model_fields, "task"}
     free = [name for name in parameters.parameters if name not in taken and name[0] != "_"]
     names = free if has_keys else []
     fill = partial(with_arguments, parameters, names)
     return {
         "__annotations__": {"request": dict[str, Any]} | dict.fromkeys(names, Any),
-        "request": to_publish(parameters, with_defaults=has_keys),
+        "request": to_publish(parameters, with_defaults=has_keys) if do_they_matter else {},
         "fill_in_arguments": model_validator(mode="before")(lambda payload: fill(payload)),
     }

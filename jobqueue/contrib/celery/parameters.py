@@ -13,6 +13,7 @@ from jobqueue.contrib.celery._state import tasks
 from jobqueue.contrib.celery.serialization import named, restored
 
 _ENTRY = "parameters"
+_COPIES = "copies"
 
 
 def to_publish(parameters: Signature, *, with_defaults: bool) -> dict[str, Any]:
@@ -40,21 +41,33 @@ def published(name: str) -> tuple[Signature, list[str]]:
 
 
 def with_arguments(parameters: Signature, fields: list[str], payload: Any) -> Any:
-    """Each argument is also a field, so that a key such as "order:{order_id}" can name it."""
+    """Each argument is also a field, so that a key such as "order:{order_id}" can name it.
+
+    The request lists these copies, each with the default that it holds, if any. That tells an
+    operator's edit, which must reach the task, from a deploy that has changed the task.
+    """
+    if not isinstance(payload, dict) or not isinstance(request := payload.get("request", {}), dict):
+        return payload  # Pydantic will refuse it.
+    if copies := request.get(_COPIES, {}):
+        gone = copies.keys() - fields
+        payload = {name: value for name, value in payload.items() if name not in gone}
     if not fields:
         return payload
     args, kwargs = restored([payload.get("args", []), payload.get("kwargs", {})])
     call = parameters.bind_partial(*args, **kwargs)
-    for name, given in _as_json(call.arguments).items():
-        copy = payload.get(name, given) if name in fields else given
-        if json.dumps(copy, sort_keys=True) != json.dumps(given, sort_keys=True):
+    given = _as_json(call.arguments)
+    for name in payload.keys() & fields:
+        both = payload[name], given.get(name, copies.get(name))
+        if len({json.dumps(each, sort_keys=True) for each in both}) > 1:
             raise ValueError(
                 f"{name} is a copy of an argument, for the task's keys. "
                 "Give it the same value here as in args or kwargs"
             )
     call.apply_defaults()
     plain = _as_json(call.arguments)
-    return {**payload, **{name: plain.get(name) for name in fields}}
+    defaults = {name: None if name in given else plain.get(name) for name in fields}
+    values = {name: plain.get(name) for name in fields}
+    return {**payload, **values, "request": {**request, _COPIES: defaults}}
 
 
 def secrets_among(parameters: Signature) -> dict[int, str]:

@@ -25,6 +25,8 @@ class Context:
     """Whether `next_try` has other arguments or options than this one."""
     queue_replacement: Any = None
     """Set by `Task.replace`, and called once the task has returned or raised."""
+    skip: Any = None
+    """The `jobqueue.Skip` with which the task has succeeded."""
     timelimit: Any = (None, None)
     task = parent_id = group = group_index = eta = expires = headers = priority = shadow = None
     chain: Any = None

@@ -25,6 +25,7 @@ from jobqueue.contrib.celery.exceptions import (
     WorkerLostError,
 )
 from jobqueue.contrib.celery.request import Context
+from jobqueue.contrib.celery.sending import may_be_dropped
 from jobqueue.contrib.celery.serialization import restored
 from jobqueue.contrib.celery.utils.time import to_moment
 
@@ -73,23 +74,27 @@ class TaskJob(jobqueue.Job):
         request.task, request.attempt, request.called_directly = self.task.name, attempt, False
         request.running_job = self
         request.retries += attempt.number - 1
-        if self.unique and "id" in self.request and self.task.has_backend:
+        if "id" in self.request and may_be_dropped(self) and self.task.has_backend:
             _note_runs_as(attempt.job_id, request.id)
         return request
 
     def failed(self, error: BaseException) -> None:
-        """For an end that the run itself could not report, such as a crash or a time limit."""
+        """Ends what follows the task. Here no middleware's rollback can drop an error callback.
+
+        It also reports an end that the run itself could not, such as a crash or a time limit.
+        """
+        request, reason = self.context(), self.attempt.reason
         is_own_error = _REPORTED in vars(error) or isinstance(error, jobqueue.JobFailed)
-        if self.attempt.reason == "error" and is_own_error:
-            return
-        request = self.context()
         if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
             error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
-        elif self.attempt.reason != "error":
+        elif reason in ("crash", "outcome_unknown"):
             error = WorkerLostError(str(error))
         self.task.push_request(vars(request))
         try:
-            _fail(self.task, request, error)
+            if reason == "error" and is_own_error:
+                _after_failure(request, error, ExceptionInfo(error).traceback)
+            else:
+                _fail(self.task, request, error, is_final=True)
         finally:
             self.task.pop_request()
 
@@ -110,9 +115,13 @@ def handle(job: TaskJob) -> None:
         raise jobqueue.Fail(_NO_RETRY_MADE) from value
     elif state == states.REJECTED and value.requeue:
         raise jobqueue.Release(0)
-    elif state in (states.FAILURE, states.REJECTED):
+    elif state == states.REJECTED:
+        raise value
+    elif state == states.FAILURE:
         vars(value)[_REPORTED] = True
         raise value
+    elif request.skip:
+        raise request.skip
 
 
 def _try_again(retry: Retry, request: Context) -> None:
@@ -149,14 +158,17 @@ def _discard(task: Any, request: Context, why: str) -> None:
 def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, Any]:
     """Runs a task, in a worker or eagerly. Returns its state, and its result or exception."""
     token = requests.set((*requests.get(), (task, request)))
-    state, value, args, kwargs = states.FAILURE, None, request.args, request.kwargs
+    # The state stays so if the run ends in one of jobqueue's own ways, such as a wait.
+    state, value, args, kwargs = states.IGNORED, None, request.args, request.kwargs
     try:
         if signals.task_prerun.receivers:
             signals.task_prerun.send(task, task_id=request.id, task=task, args=args, kwargs=kwargs)
         try:
             state, value = states.SUCCESS, _run(task, request)
-        except (jobqueue.Retry, jobqueue.Release, jobqueue.Skip):
-            state = states.IGNORED
+        except (jobqueue.Retry, jobqueue.Release):
+            raise
+        except jobqueue.JobTimeout:
+            state = states.FAILURE
             raise
         except Ignore as error:
             state, value = states.IGNORED, error
@@ -185,12 +197,14 @@ def _run(task: Any, request: Context) -> Any:
     keeps_state = _keeps_state(task, request)
     if keeps_state and task.track_started:
         _store(request.id, states.STARTED, {"hostname": request.hostname})
-    task.before_start(request.id, request.args, request.kwargs)
     try:
+        task.before_start(request.id, request.args, request.kwargs)
         if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
             value = _within(limit, partial(task, *request.args, **request.kwargs))
         else:
             value = task(*request.args, **request.kwargs)
+    except jobqueue.Skip as skip:
+        value, request.skip = None, skip
     finally:
         if request.queue_replacement:
             patiently(request.queue_replacement)()
@@ -208,7 +222,7 @@ def _report(task: Any, request: Context, state: str, value: Any) -> None:
         if signals.task_success.receivers:
             signals.task_success.send(task, result=value)
     elif state == states.FAILURE:
-        einfo = _fail(task, request, value)
+        einfo = _fail(task, request, value, is_final=request.is_eager)
     elif state == states.RETRY:
         einfo = ExceptionInfo(value)
         if _keeps_state(task, request):
@@ -219,11 +233,13 @@ def _report(task: Any, request: Context, state: str, value: Any) -> None:
         task.after_return(state, value, *call, einfo)
 
 
-def _fail(task: Any, request: Context, error: BaseException) -> ExceptionInfo:
+def _fail(task: Any, request: Context, error: BaseException, *, is_final: bool) -> ExceptionInfo:
+    """Unless it `is_final`, what follows the task is left to `TaskJob.failed`."""
     einfo = ExceptionInfo(error)
     if _keeps_state(task, request) or (request.attempt and task.store_errors_even_if_ignored):
         _store(request.id, states.FAILURE, error, einfo.traceback)
-    _after_failure(request, error, einfo.traceback)
+    if is_final:
+        _after_failure(request, error, einfo.traceback)
     task.on_failure(error, request.id, request.args, request.kwargs, einfo)
     call = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
     signals.task_failure.send(task, exception=error, traceback=einfo.tb, einfo=einfo, **call)

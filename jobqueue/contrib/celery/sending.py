@@ -29,6 +29,7 @@ REQUEST_NAMES = {
 """The options of a call that its request keeps, and their names there."""
 _OTHER_OPTIONS = {
     *("queue", "countdown", "eta", "expires", "time_limit", "soft_time_limit", "idempotency_key"),
+    "once",  # A name under which a task or a tick queues this call, and may queue it again.
     *("exchange", "routing_key", "serializer", "compression", "producer", "connection", "retry"),
     *("retry_policy", "reply_to", "add_to_parent", "delivery_mode", "chord_size"),
 }
@@ -85,22 +86,29 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
         job = jobqueue.Client().build(name, parameters.with_arguments(signature, fields, payload))
         if job.job_name != name:  # `build` also takes the end of a name.
             raise jobqueue.NotFound(f"No task is named {name!r}. Did you mean {job.job_name!r}?")
-    if job.unique and not request.keys().isdisjoint(("chain", "callbacks", "retries")):
+    if may_be_dropped(job) and not request.keys().isdisjoint(("chain", "callbacks", "retries")):
+        option = "unique" if job.unique else "idempotency_key"
         raise ConfigError(
-            f"{name} is unique, so this call might be dropped, and with it a retry or the tasks "
-            "that follow. Call it on its own, or remove unique=."
+            f"{name} has {option}=, so this call might be dropped, and with it a retry or the "
+            f"tasks that follow. Call it on its own, or remove {option}=."
         )
+    once = options.get("once") and f"celery:{options['once']}"
     placement = {
         "queue": queue_of(options),
         "priority": _priority_of(options.get("priority")),
         "timeout": options.get("time_limit") or None,
-        "idempotency_key": options.get("idempotency_key"),
+        "idempotency_key": options.get("idempotency_key", once),
     }
     if isinstance(countdown := options.get("countdown"), int | float) and countdown > 0:
         placement["delay"] = countdown
     elif "eta" in request:
         placement["at"] = to_moment(request["eta"])
     return job, placement
+
+
+def may_be_dropped(job: Any) -> bool:
+    """Whether one of the app's keys can make it a duplicate, or give it duplicates."""
+    return bool(job.unique or "has_idempotency_key" in job.request)
 
 
 def dispatch(job: Any, placement: Any) -> AsyncResult:
@@ -111,9 +119,9 @@ def dispatch(job: Any, placement: Any) -> AsyncResult:
         with suppress(jobqueue.Unavailable):  # The job is safe without the note.
             backend.note_job(task_id, ref.id, job.request.get("eta"))
 
-    if "id" in job.request and (job.unique or not ref.duplicate):
+    if "id" in job.request:
         note_job()
-    if job.unique:
+    if may_be_dropped(job):
         ref.on_duplicate = note_job
     return AsyncResult(task_id)
 
@@ -130,6 +138,8 @@ def _request_of(options: dict[str, Any]) -> dict[str, Any]:
         request["expires"] = to_moment(options["expires"]).isoformat()
     if options.get("time_limit") or options.get("soft_time_limit"):
         request["timelimit"] = options.get("time_limit"), options.get("soft_time_limit")
+    if "idempotency_key" in options:
+        request["has_idempotency_key"] = True
     others = options.keys() - REQUEST_NAMES.keys() - _OTHER_OPTIONS
     request["properties"] = {key: options[key] for key in others}
     return {key: value for key, value in request.items() if value not in (None, [], {})}

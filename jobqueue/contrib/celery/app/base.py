@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -109,7 +110,9 @@ class Celery:
         **options: Any,
     ) -> str:
         call = sig.clone(args, kwargs, **options)
-        name = name or f"{call.task}{call.args!r}{call.kwargs or ''}"
+        # A digest of the arguments, since names are neither masked nor encrypted.
+        digest = sha256(repr([call.args, call.kwargs]).encode()).hexdigest()[:8]
+        name = name or f"{call.task} {digest}"
         self.conf.beat_schedule[name] = {**call, "schedule": schedule}
         return name
 

@@ -6,6 +6,7 @@ import random
 from functools import cached_property, partial, wraps
 from typing import Any
 
+import jobqueue
 from jobqueue.contrib.celery import backend, running, states
 from jobqueue.contrib.celery._state import building, get_current_app, requests
 from jobqueue.contrib.celery.canvas import ACCUMULATE, Signature, chain, group
@@ -20,6 +21,9 @@ from jobqueue.contrib.celery.serialization import dumps, restored
 from jobqueue.contrib.celery.utils import uuid
 
 __all__ = ["Context", "Task"]
+
+_DECISIONS = (Ignore, Retry, jobqueue.Retry, jobqueue.Release, jobqueue.Fail, jobqueue.Skip)
+"""With these a task says what becomes of it, so `autoretry_for` lets them through."""
 
 
 class Task:
@@ -226,7 +230,7 @@ class Task:
         try:
             return run(*args, **kwargs)
         except tuple(self.autoretry_for) as error:
-            if isinstance(error, (Ignore, Retry, *self.dont_autoretry_for)):
+            if isinstance(error, (*_DECISIONS, *self.dont_autoretry_for)):
                 raise
             options = dict(self.retry_kwargs)
             if self.retry_backoff:

@@ -15,7 +15,7 @@ local waits = require('core.waits')
 
 local UNCHANGED = {
   'id', 'queue', 'name', 'dispatched_at', 'events', 'priority', 'tenant', 'partition',
-  'partition_by', 'notice', 'due', 'tries', 'redrives', 'retry_for', 'start_within', 'start_by',
+  'partition_by', 'notice', 'tries', 'redrives', 'retry_for', 'start_within', 'start_by',
   'has_run', 'unrepeatable', 'crashes', 'losses', 'timed_out', 'guards', 'turn', 'tries_left',
   'next_redrive', 'failed_call_at', 'unique_until_started', 'debounce_until', 'skip_failed', 'flow',
   'position', 'reported', 'callback_of', 'results',
@@ -26,6 +26,8 @@ local convert = {}
 local function fields_of(old)
   local job = {backoff = old.wait, retry_until = old.expires}
   for _, field in ipairs(UNCHANGED) do job[field] = old[field] end
+  -- Format 1 left it on a job that had got its unique key, where it would now mean a wait for that.
+  if old.predecessor or old.order then job.due = old.due end
   if old.cancelling then job.cancelling = 'now' end
   if old.last_try then job.tries_left = 1 end
   if old.overrunning then job.has_run = true end

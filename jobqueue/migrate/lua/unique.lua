@@ -30,6 +30,7 @@ end
 return function(job, old)
   job.unique = {old.unique, unpack(old.aliases or {})}
   if old.failed and old.debounce_until then return_key(job) end
+  if old.cancelling then unique.release(job) end -- It is to stand for no new dispatch.
   if old.unique_until_started then return false end
   local is_successor = old.parked and string.find(old.parked, '^unique:')
   job.lock = is_successor and lock_of_predecessor(old.predecessor) or 'unique:' .. old.unique

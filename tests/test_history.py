@@ -143,6 +143,20 @@ def test_history_is_bounded_by_size_and_age_and_can_be_turned_off(client):
     assert stored(client) == b""
 
 
+def test_turning_history_off_deletes_its_large_payloads_too(client, server):
+    class Upload(Job):
+        text: str
+
+        def handle(self): ...
+
+    Upload(text="x" * 20_000).dispatch()
+    work(client)
+    assert server.command("KEYS", "*:body:*")
+    jobqueue.configure(history="off")
+    work(client)
+    assert server.command("KEYS", "*:body:*") == []
+
+
 def test_history_gives_way_when_redis_is_full(client, server):
     jobqueue.dispatch_many([Receipt(order_id=n, name="x" * 20_000) for n in range(200)])
     work(client)

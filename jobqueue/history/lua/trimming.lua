@@ -24,6 +24,8 @@ end
 -- It is copied and not renamed, since a string that has grown holds spare memory.
 local function close(open)
   local left = segments.time_left(open.opened_at)
+  -- It is too old already, as when history has been turned off.
+  if left <= 0 then delete(segments.OPEN) end
   open.is_open = nil
   for _, part in ipairs(PARTS) do
     local closed = segments.key(open, part)

@@ -6,6 +6,7 @@ the guard looks there, for the id first.
 
 import re
 import string
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
@@ -148,20 +149,30 @@ def _read_value(value: str | int | Rate) -> Request:
 
 
 def _targets(declared: Declared, typed: str) -> list[_Target]:
-    typed, found, names = printable(str(typed).strip()), {}, []
+    """Of each kind only the closest: `api:all` fits `api:{tenant}`, but means its own guard."""
+    typed, names = printable(str(typed).strip()), []
+    fitting: dict[Kind, dict[_Target, tuple[int, bool]]] = defaultdict(dict)
     for template in filter(_ID.fullmatch, declared):
         kind, pattern, variant = _parts(template)
         names.append(pattern)
-        name = pattern if pattern.casefold() == typed.casefold() else None
-        if name is None and "spec" not in declared[template]:
-            name = _filled_in(pattern, typed)
-        if name is not None and (name == pattern or f"{kind}:{name}{variant}" not in found):
-            found[f"{kind}:{name}{variant}"] = template
-    if not found:
+        if pattern.casefold() == typed.casefold():
+            name, spelt_out = pattern, len(typed)
+        elif "spec" not in declared[template] and (filled_in := _filled_in(pattern, typed)):
+            name, spelt_out = filled_in, len(re.sub(r"{.*?}", "", pattern))
+        else:
+            continue
+        fitting[kind][_Target(f"{kind}:{name}{variant}", template)] = spelt_out, name == typed
+    if not fitting:
         nearest = closest(typed, names, cutoff=0)
         hint = f"The nearest is {nearest!r}." if nearest else "No worker has declared any yet."
         raise NotFound(f"No rate limit or concurrency limit is named {typed!r}. {hint}")
-    return [_Target(*each) for each in found.items()]
+    by_id = {
+        target.id: target
+        for of_kind in fitting.values()
+        for target, closeness in of_kind.items()
+        if closeness == max(of_kind.values())
+    }
+    return list(by_id.values())
 
 
 def _filled_in(pattern: str, typed: str) -> str | None:

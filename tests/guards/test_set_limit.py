@@ -62,6 +62,23 @@ def test_the_value_picks_among_the_limits_of_one_name(fleet):
         fleet.client.set_limit("api", "9/m")
 
 
+@pytest.mark.parametrize(
+    ("meant", "other", "typed"),
+    [
+        (("api:all", "9/m"), ("api:{tenant}", "5/s"), "API:all"),
+        (("api:{tenant}:{number}", "9/m"), ("api:{tenant}", "5/s"), "api:1:2"),
+        (("api", "9/s"), ("API", "5/s"), "api"),
+        (("API", "9/s"), ("api", "5/s"), "API"),
+    ],
+)
+def test_a_name_that_fits_several_declarations_means_the_closest(fleet, meant, other, typed):
+    guarded(RateLimit(*meant), RateLimit(*other))
+    fleet.client.set_limit(other[0], "7/s")
+    assert fleet.client.set_limit(typed, "20/s").in_code == meant[1]
+    assert fleet.client.reset_limit(typed)
+    assert [each[:2] for each in listed(fleet) if each[3]] == [(other[0], "7/s")]
+
+
 @pytest.mark.parametrize("value", [0, "-1", "fast", 2.5, None, 3])
 def test_a_value_that_does_not_fit_is_refused(fleet, value):
     guarded(RateLimit("api", "5/s"))

@@ -1,5 +1,6 @@
 """Guards under real workers."""
 
+from jobqueue.testing.drainer import Drainer
 from tests.support.waiting import wait_until
 
 
@@ -56,3 +57,26 @@ def test_timeouts_open_a_breaker_and_listeners_hear_of_every_change(project):
 
     assert [entry.event for entry in project.records()] == ["opened", "closed"] * 2
     assert project.leftovers() == []
+
+
+def test_a_worker_that_stops_when_empty_waits_for_the_probe_that_it_has_called(project):
+    app = project.app("""
+        import time
+
+        class Call(Job):
+            backoff = 0
+            guards = [CircuitBreaker("api", window=1, cooldown=60, probe=lambda: time.sleep(0.3))]
+
+            def handle(self):
+                if self.attempt.number == 1:
+                    raise ConnectionError
+    """)
+    store = project.client.store
+    store.skew = -120
+    ref = project.client.dispatch(app.Call())
+    Drainer(store).drain(within=0)
+    assert ref.status() == "waiting"
+
+    store.skew = 0
+    project.drain()
+    assert ref.status() == "succeeded"

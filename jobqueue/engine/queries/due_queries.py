@@ -1,10 +1,10 @@
 """The work that is due now or soon. Only workers act on timers, so this reads the timers."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jobqueue.engine import fanout
 from jobqueue.engine.queries import fleet_queries
-from jobqueue.engine.queries.reading import loads, scan_sorted
+from jobqueue.engine.queries.reading import loads, scan, scan_sorted
 from jobqueue.engine.store import Store, milliseconds
 
 _TIMERS_READ = 2000
@@ -24,14 +24,11 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
     timers = store.call("ZRANGEBYSCORE", keys["timers"], "-inf", now, "LIMIT", 0, _TIMERS_READ)
     names = {timer.decode() for timer in timers}
     delayed = {name: due_in(name) for name in names if name.startswith("delayed:")}
-    # The timer of a guard that is in no trouble only tidies its record away.
-    others = list(names - delayed.keys())
-    trouble = store.call("ZMSCORE", keys["troubled_guards"], *others) if others else []
-    offering = {queue.decode() for queue in store.call("ZRANGE", keys["offering"], 0, -1)}
+    offering = _queues_with_offers(store, names)
     owners = store.call("SMEMBERS", keys["schedule_owners"])
     due = {
-        ("guard", ""): sum(score is not None for score in trouble),
-        ("workflow", ""): sum(name.startswith("flow:") for name in others),
+        ("guard", ""): _count_due_guards(store, names - delayed.keys(), now),
+        ("workflow", ""): sum(name.startswith("flow:") for name in names),
         ("schedule", ""): sum(due_in(f"ticks:{owner.decode()}") for owner in owners),
     }
     for name, queue in fleet_queries.overview(store).queues.items():
@@ -42,6 +39,28 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
         }
         due |= {(kind, name): 0 if queue.paused else count for kind, count in counts.items()}
     return due
+
+
+def _queues_with_offers(store: Store, due_timers: Collection[str]) -> set[str]:
+    """Those with a line that a worker could take from, such as one that has done gathering."""
+    indexes = (store.keys["offering"], store.keys["offering_alone"])
+    offering = {queue.decode() for key in indexes for queue in store.call("ZRANGE", key, 0, -1)}
+    lines = (name.removeprefix("parked:") for name in due_timers if name.startswith("parked:"))
+    return offering | {line.partition("\t")[0] for line in lines}
+
+
+def _count_due_guards(store: Store, due_timers: Collection[str], now: int) -> int:
+    """Those whose timer or probe is due. A timer of one that is in no trouble only tidies up."""
+    names, troubled = set(due_timers), store.keys["troubled_guards"]
+    for template, stored in scan(store, "guard_settings"):
+        if template.startswith(b"breaker:") and loads(stored).get("has_probe"):
+            probes = store.keys[f"probes:{template.decode()}"]
+            due = store.call("ZRANGEBYSCORE", probes, "-inf", now, "LIMIT", 0, _TIMERS_READ)
+            names.update(map(bytes.decode, due))
+    trouble = store.call("ZMSCORE", troubled, *names) if names else []
+    # The review brings a changed limit to the jobs that wait.
+    needs_review = "review" in names and bool(store.call("EXISTS", troubled))
+    return sum(score is not None for score in trouble) or int(needs_review)
 
 
 def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:

@@ -260,7 +260,7 @@ class Child:
             return False
         if self._alone:
             return clock.monotonic() >= self._busy_at + ALONE_LINGER
-        if not self._options.stop_when_empty:
+        if not self._options.stop_when_empty or self._prober.is_busy:
             return False
         try:
             return not has_work(self._holder.store, self._options.queues)

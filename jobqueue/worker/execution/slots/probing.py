@@ -30,6 +30,11 @@ class Prober:
     def has_room(self) -> bool:
         return len(self._unanswered) < _MOST_AT_ONCE
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether Redis may have yet to hear an answer, which could let jobs go."""
+        return bool(self._unanswered) or self._exchanges.has_news
+
     def is_clogged(self) -> bool:
         """Whether so many calls have never returned that the process should be replaced."""
         return sum(thread.is_alive() for thread in self._abandoned) >= _MOST_AT_ONCE
@@ -40,8 +45,8 @@ class Prober:
 
     def _answer(self, probe: Probe) -> None:
         is_up = guarding.is_service_up(probe, self)
-        self._unanswered.remove(probe)
         self._exchanges.answer_probe(probe, is_up)
+        self._unanswered.remove(probe)
 
     def call(self, function: Callable[[], Any], timeout: float | None) -> None:
         """Ends on time, even if the function cannot be stopped."""

@@ -120,6 +120,13 @@ class _Part(NamedTuple):
     """As it was then. A generator may yield each job in a `jobqueue.context` of its own."""
     callback: str | None = None
 
+    def kept(self) -> "_Part":
+        """To be encoded later, by when a generator may have changed its job to yield it again."""
+        if isinstance(self.member, Workflow):
+            return self
+        object.__setattr__(self.member, "__dispatched__", True)
+        return self._replace(member=self.member.model_copy())
+
 
 def _parts_of(workflow: Workflow, depth: int = 0) -> Iterator[_Part]:
     """The workflow itself, its callbacks, and then its members with all that is in them."""
@@ -153,7 +160,7 @@ class Upload:
     def _envelopes(self, root: Workflow, start: dict[str, Any]) -> Iterator[Envelope]:
         parts = _parts_of(root)
         if self.outgoing.store.count > 1:
-            ahead = list(itertools.islice(parts, _PARTS_READ_AHEAD))
+            ahead = [part.kept() for part in itertools.islice(parts, _PARTS_READ_AHEAD)]
             jobs = [part.member for part in ahead if isinstance(part.member, Job)]
             self._place, parts = {PLACE: _place_of(jobs)}, itertools.chain(ahead, parts)
             self.ref.id = self._new_id()

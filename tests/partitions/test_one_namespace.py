@@ -378,3 +378,18 @@ def test_a_workflows_members_keep_the_context_in_which_they_were_yielded(project
         "callback": None,
         **{name: {"tenant": name[-1]} for name in ("a", "b", "link of a", "link of b")},
     }
+
+
+def test_a_workflows_members_keep_the_values_with_which_they_were_yielded(project):
+    @jobqueue.task
+    def note(name): ...
+
+    def members():
+        job = note.job("")
+        for job.name in "ab":
+            yield job
+
+    project.client.set_partitions(2)
+    jobqueue.batch(members()).dispatch(client=project.client)
+
+    assert sorted(job.payload["name"] for job in project.client.jobs()) == ["a", "b"]

@@ -30,6 +30,7 @@ class Base(DeclarativeBase):
 class Order(Base):
     __tablename__ = "orders"
     id: Mapped[int] = mapped_column(primary_key=True)
+    total: Mapped[int | None]
 
 
 @pytest.fixture
@@ -278,6 +279,36 @@ def test_a_step_that_wrote_to_the_session_is_done_only_once_that_commits(jobs, e
     assert (session.scalar(select(func.count(Order.id))), len(PlaceOrder.charges)) == (2, 1)
 
 
+WRITES = {
+    "on its connection": lambda session, _: session.connection().execute(
+        insert(Order), {"total": 2}
+    ),
+    "in bulk": lambda session, _: session.bulk_insert_mappings(Order, [{"total": 2}]),
+    "to a new object": lambda _, order: setattr(order, "total", 3),
+    "and flushed": lambda session, order: (setattr(order, "total", 3), session.flush()),
+}
+
+
+class Amend(jobqueue.Job):
+    url: str
+    how: str
+
+    def handle(self):
+        engine = create_engine(self.url, poolclass=NullPool)
+        with Session(engine) as session, after_commit(session), session.begin():
+            session.add(order := Order(total=1))
+            self.step("write", lambda: WRITES[self.how](session, order) and None)
+            if self.attempt.number == 1:
+                raise ConnectionError
+
+
+@pytest.mark.parametrize("how", WRITES)
+def test_a_step_is_repeated_after_a_rollback_however_it_wrote(jobs, engine, session, how):
+    Amend(url=str(engine.url), how=how).dispatch()
+    jobs.drain()
+    assert session.scalar(select(func.sum(Order.total))) == 3
+
+
 def test_a_checkpoint_counts_once_its_transaction_commits(session):
     attempt = Note().attempt
     with after_commit(session), session.begin():
@@ -300,7 +331,7 @@ def test_a_worker_sees_the_committed_row(project, session):
 
         class Ship(Job):
             def handle(self):
-                rows = sqlite3.connect("db").execute("select * from orders")
+                rows = sqlite3.connect("db").execute("SELECT id FROM orders")
                 record("rows", rows=list(rows))
     """)
     with after_commit(session), session.begin():

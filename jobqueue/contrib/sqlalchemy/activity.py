@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 import sqlalchemy as sa
 from sqlalchemy import event
 from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction
+from sqlalchemy.orm import Session, SessionTransaction
 
 from jobqueue.jobs.uncommitted import is_write
 from jobqueue.outbox.table import is_mysql_deadlock
@@ -24,6 +24,9 @@ class Activity:
     """What has happened in a session's present transaction."""
 
     has_written: bool = False
+    last_write: object = None
+    """Stands for the latest statement that has written, other than those of a flush."""
+    last_write_before_flush: object = None
     last_has_written: bool = False
     """Of the transaction that has just ended."""
     is_undone: bool = False
@@ -43,10 +46,26 @@ def of(session: Session) -> Activity:
     return activity
 
 
-def is_writing(state: ORMExecuteState) -> bool:
-    if isinstance(state.statement, sa.TextClause):
-        return is_write(state.statement.text)
-    return not state.is_select
+def unflushed(session: Session) -> dict[object, object]:
+    """Each change that it holds, under a key that a further change to the same object lacks.
+
+    The keys are made of identities, and the values keep those from being used again.
+    """
+    changes: dict[object, object] = {id(each): each for each in session.deleted}
+    for each in (*session.new, *session.dirty):
+        state = sa.inspect(each)
+        changes[id(each), "changed"] = each
+        for name in set(state.mapper.attrs.keys()) - state.unmodified:
+            parts = _with_parts(state.dict.get(name))
+            changes[id(each), name, *map(id, parts)] = parts
+    return changes
+
+
+def _with_parts(value: object) -> list[object]:
+    """A collection may be changed in place."""
+    if isinstance(value, dict):
+        return [value, *value.values()]
+    return [value, *value] if isinstance(value, list | set) else [value]
 
 
 def undoes_transaction(failure: ExceptionContext) -> bool:
@@ -61,6 +80,7 @@ def _start_afresh(session: Session, ended: SessionTransaction) -> None:
         activity = of(session)
         activity.last_has_written = activity.has_written
         activity.has_written = activity.is_undone = False
+        activity.last_write = None
 
 
 @event.listens_for(Session, "after_begin")
@@ -69,20 +89,37 @@ def _note_connection(session: Session, _: SessionTransaction, connection: sa.Con
 
 
 @event.listens_for(Session, "transient_to_pending")
-@event.listens_for(Session, "after_flush")
 def _note_change(session: Session, _: object) -> None:
     of(session).has_written = True
 
 
-@event.listens_for(Session, "do_orm_execute")
-def _note_statement(state: ORMExecuteState) -> None:
-    if is_writing(state):
-        of(state.session).has_written = True
+@event.listens_for(Session, "before_flush")
+def _note_flush(session: Session, *_: object) -> None:
+    activity = of(session)
+    activity.last_write_before_flush = activity.last_write
+
+
+@event.listens_for(Session, "after_flush")
+def _discount_flush(session: Session, _: object) -> None:
+    """A step's query may flush changes that were made before that step."""
+    activity = of(session)
+    activity.last_write = activity.last_write_before_flush
+
+
+@event.listens_for(sa.Engine, "before_cursor_execute")
+def _note_statement(connection: sa.Connection, _: object, statement: str, *__: object) -> None:
+    """On the engine, since bulk methods and `session.connection()` fire no event of the session."""
+    if (activity := _activity_on(connection)) and is_write(statement):
+        activity.has_written, activity.last_write = True, object()
+
+
+def _activity_on(connection: sa.Connection | None) -> Activity | None:
+    found = _by_connection.get(connection) if connection else None
+    return found() if found else None
 
 
 @event.listens_for(sa.Engine, "handle_error")
 def _note_error(failure: ExceptionContext) -> None:
-    found = _by_connection.get(failure.connection) if failure.connection else None
-    if found and (activity := found()) and undoes_transaction(failure):
+    if (activity := _activity_on(failure.connection)) and undoes_transaction(failure):
         activity.has_written, activity.is_undone = False, True
         activity.on_undone()

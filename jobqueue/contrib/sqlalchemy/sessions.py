@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, event
-from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, scoped_session
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from jobqueue.contrib.sqlalchemy import activity, blocks, connections, outbox
 from jobqueue.dispatch import producer
@@ -222,29 +222,22 @@ def _watch_step() -> Iterator[Taker]:
         yield lambda step: False
         return
     session = follower.session
-    changed_before = session.new | session.dirty | session.deleted
-    written: set[SessionTransaction | None] = set()
+    seen = activity.of(session)
+    changes_before, write_before = activity.unflushed(session), seen.last_write
+    changed_in: set[SessionTransaction | None] = set()
 
     def note_changes(*_: object) -> None:
-        if (session.new | session.dirty | session.deleted) - changed_before:
-            written.add(session.get_transaction())
-
-    def note_statement(state: ORMExecuteState) -> None:
-        if activity.is_writing(state):
-            written.add(session.get_transaction() or session.begin())
+        if activity.unflushed(session).keys() - changes_before.keys():
+            changed_in.add(session.get_transaction())
 
     def hold(step: Entry) -> bool:
         note_changes()
-        return (
-            session.in_transaction()
-            and session.get_transaction() in written
-            and follower.hold(step)
-        )
+        has_run_a_write = seen.last_write not in (None, write_before)
+        has_written = has_run_a_write or session.get_transaction() in changed_in
+        return session.in_transaction() and has_written and follower.hold(step)
 
     event.listen(session, "before_flush", note_changes)
-    event.listen(session, "do_orm_execute", note_statement)
     try:
         yield hold
     finally:
         event.remove(session, "before_flush", note_changes)
-        event.remove(session, "do_orm_execute", note_statement)

@@ -22,7 +22,6 @@ _PLAIN: dict[str, tuple[Callable[[Client, str], object], str]] = {
     "resume": (Client.resume, "The queue {} is running again."),
     "open": (Client.open_breaker, "The breaker {} is open until you reset it."),
     "reset": (Client.reset_breaker, "The breaker {} lets its jobs go again, gradually."),
-    "reset-limit": (Client.reset_limit, "The limit {} was reset."),
     "pause-schedule": (Client.pause_schedule, "The schedule {} is paused."),
     "resume-schedule": (Client.resume_schedule, "The schedule {} goes on from its next tick."),
     "delete-schedule": (Client.delete_schedule, "The schedule {} was deleted."),
@@ -79,6 +78,12 @@ def _set_limit(visit: Visit, _: str) -> str:
     return f"The limit {limit.name} is now {limit.value}."
 
 
+def _reset_limit(visit: Visit, name: str) -> str:
+    if not visit.client.reset_limit(name):
+        raise WrongState(f"The limit {name} had not been set.")
+    return f"The limit {name} was reset."
+
+
 def _reload(visit: Visit, _: str) -> str:
     return f"Asked {counted(len(visit.client.reload()), 'worker')} to reload."
 
@@ -89,5 +94,6 @@ _OTHERS: dict[str, Callable[[Visit, str], str]] = {
     "set-schedule": _set_schedule,
     "signal": _signal,
     "set-limit": _set_limit,
+    "reset-limit": _reset_limit,
     "reload": _reload,
 }

@@ -102,3 +102,11 @@ def test_a_paused_queue_with_jobs_is_not_keeping_up(project, app, fail, web):
     app.Mail().dispatch()
     wait_until(lambda: project.client.status().queues["mail"].oldest_wait)
     assert "Keeping up" not in web.get("/").text
+
+
+def test_only_a_limit_that_was_set_is_said_to_be_reset(project, web):
+    project.app(APP + "class Limited(Mail):\n    guards = [Concurrency('export', 2)]\n")
+    project.drain()
+    project.client.set_limit("export", 5)
+    first, second = (text_of(submit(web, "/ask/reset-limit?target=export")) for _ in "12")
+    assert "was reset" in first and "had not been set" in second

@@ -17,8 +17,10 @@ from jobqueue.engine.transitions import operating
 from jobqueue.model.checks import check_number
 from jobqueue.model.durations import Rate, to_rate
 from jobqueue.model.errors import ConfigError, NotFound
+from jobqueue.model.masking import is_secret_name
 from jobqueue.model.text import printable
 from jobqueue.model.wording import closest
+from jobqueue.payload.templates import digest
 
 Kind = Literal["rate", "concurrency"]
 Declared = Mapping[str, Request]
@@ -177,14 +179,21 @@ def _targets(declared: Declared, typed: str) -> list[_Target]:
 
 def _filled_in(pattern: str, typed: str) -> str | None:
     """The name that the pattern gives for the typed values, with its own upper and lower case."""
-    pieces = [(text, field is not None) for text, field, _, _ in string.Formatter().parse(pattern)]
-    outline = "".join(
-        re.escape(text) + ("([^{}]+)" if has_field else "") for text, has_field in pieces
-    )
+    pieces = [(text, field) for text, field, _, _ in string.Formatter().parse(pattern)]
+    outline = "".join(re.escape(text) + ("([^{}]+)" if field else "") for text, field in pieces)
     if not (match := re.fullmatch(outline, typed, re.IGNORECASE)):
         return None
     values = iter(match.groups())
-    return "".join(text + (next(values) if has_field else "") for text, has_field in pieces)
+    return "".join(
+        text + (_as_named(field, next(values)) if field else "") for text, field in pieces
+    )
+
+
+def _as_named(field: str, typed: str) -> str:
+    """A guard's name has a digest for text under a secret name; see `Template.render`."""
+    is_digest_or_number = re.fullmatch(r"[0-9a-f]{16}|[0-9]+", typed)
+    is_secret = any(map(is_secret_name, field.split("."))) and not is_digest_or_number
+    return digest(typed)[:16] if is_secret else typed
 
 
 def _with_same_period(targets: list[_Target], limit: Request) -> _Target:

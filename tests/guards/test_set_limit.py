@@ -79,6 +79,19 @@ def test_a_name_that_fits_several_declarations_means_the_closest(fleet, meant, o
     assert [each[:2] for each in listed(fleet) if each[3]] == [(other[0], "7/s")]
 
 
+def test_a_name_with_a_secret_is_given_by_the_secret_or_its_digest_and_shows_no_secret(fleet):
+    kind = guarded(
+        Concurrency("llm:{api_key}", 1), __annotations__={"api_key": str}, api_key="sk-hunter2"
+    )
+    shown = fleet.client.set_limit("llm:sk-hunter2", 3).name
+    dispatch_many(kind(takes=10) for _ in range(5))
+    fleet.run(1)
+
+    assert len(fleet.starts) == 3
+    assert shown == fleet.guard("concurrency").name and "hunter2" not in shown
+    assert fleet.client.reset_limit(shown)
+
+
 @pytest.mark.parametrize("value", [0, "-1", "fast", 2.5, None, 3])
 def test_a_value_that_does_not_fit_is_refused(fleet, value):
     guarded(RateLimit("api", "5/s"))

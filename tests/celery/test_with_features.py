@@ -179,6 +179,28 @@ def test_a_task_that_gives_up_has_failed(jobs, error):
     assert len(jobs.drain(allow_failures=True).tries) == 1
     assert (result.parent.state, result.state) == ("FAILURE", "FAILURE")
 
+def test_a_failure_that_only_another_process_can_report_is_stored(jobs, monkeypatch):
+    def refuse(job, call_next):
+        raise PermissionError("no tenant")
+
+    recorded = jobqueue.JobFailed("PermissionError", "no tenant")
+    monkeypatch.setattr("jobqueue.worker.execution.hooks.announced_error", lambda *_: recorded)
+    result = shared_task(name="refused", middleware=[refuse])(lambda: 1).delay()
+    jobs.drain(allow_failures=True)
+    assert result.state == "FAILURE"
+
+def test_a_secret_that_an_operator_gives_by_position_is_masked(jobs):
+    @shared_task
+    def connect(user, password):
+        assert len(password) > 3
+
+    id = connect.delay("ann", "bad").job_id
+    jobs.drain(allow_failures=True)
+    jobs.client.retry(id, set={"args": ["ann", "hunter2"]})
+    jobs.client.send(connect.name, {"args": ["bob", "hunter3"]})
+    assert "hunter" not in repr(list(jobs.client.jobs()))
+    assert len(jobs.drain().succeeded) == 2
+
 def test_a_wait_is_no_failure(jobs):
     nap, seen = shared_task(name="nap")(lambda: jobqueue.current().sleep("nap", 60)), []
     signals.task_postrun.connect(lambda state, **_: seen.append(state), sender=nap)
@@ -217,7 +239,7 @@ def test_a_task_revoked_as_its_commit_lands_never_runs(jobs, monkeypatch):
 
 def test_calls_keep_their_meaning_beside_our_features(write, python):
     write(APP)
-    assert "26 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
+    assert "28 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
 
 
 def test_a_canvas_runs_encrypted_over_partitions(project, write, python, server):

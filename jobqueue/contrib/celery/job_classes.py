@@ -10,7 +10,7 @@ import jobqueue
 from jobqueue import ConfigError
 from jobqueue.contrib.celery import running
 from jobqueue.contrib.celery.config import check_setting
-from jobqueue.contrib.celery.parameters import to_publish, with_arguments
+from jobqueue.contrib.celery.parameters import completed, to_publish
 
 _KEYED_OPTIONS = ("guards", "unique", "fair_by", "ordered_by", "partition_by")
 OUR_OPTIONS = (
@@ -69,7 +69,7 @@ def _parameter_fields(task: Any, has_keys: bool) -> dict[str, Any]:
     taken = {*dir(running.TaskJob), *running.TaskJob.model_fields, "task"}
     free = [name for name in parameters.parameters if name not in taken and name[0] != "_"]
     names = free if has_keys else []
-    fill = partial(with_arguments, parameters, names)
+    fill = partial(completed, parameters, names, task.secret_parameters)
     return {
         "__annotations__": {"request": dict[str, Any]} | dict.fromkeys(names, Any),
         "request": to_publish(parameters, with_defaults=has_keys) if do_they_matter else {},

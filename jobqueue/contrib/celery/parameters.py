@@ -40,14 +40,25 @@ def published(name: str) -> tuple[Signature, list[str]]:
     return Signature(parameters), list(vars(blank).keys() - {"args", "kwargs", "request"})
 
 
-def with_arguments(parameters: Signature, fields: list[str], payload: Any) -> Any:
+def completed(
+    parameters: Signature, fields: list[str], secrets: dict[int, str], payload: Any
+) -> Any:
+    """With the names and the fields. It also sees what operators dispatch or edit."""
+    if not isinstance(payload, dict) or not isinstance(payload.get("request", {}), dict):
+        return payload  # Pydantic will refuse it.
+    if secrets and isinstance(payload.get("args"), list):
+        payload = {**payload, "args": list(payload["args"])}
+        _name_secrets(secrets, payload["args"])
+    return _with_copies(parameters, fields, payload)
+
+
+def _with_copies(parameters: Signature, fields: list[str], payload: dict[str, Any]) -> Any:
     """Each argument is also a field, so that a key such as "order:{order_id}" can name it.
 
     The request lists these copies, each with the default that it holds, if any. That tells an
     operator's edit, which must reach the task, from a deploy that has changed the task.
     """
-    if not isinstance(payload, dict) or not isinstance(request := payload.get("request", {}), dict):
-        return payload  # Pydantic will refuse it.
+    request = payload.get("request", {})
     if copies := request.get(_COPIES, {}):
         gone = copies.keys() - fields
         payload = {name: value for name, value in payload.items() if name not in gone}
@@ -76,7 +87,7 @@ def secrets_among(parameters: Signature) -> dict[int, str]:
     return {position: name for position, name in names if jobqueue.is_secret_name(name)}
 
 
-def name_secrets(secrets: dict[int, str], args: list[Any], first: int = 0) -> None:
+def _name_secrets(secrets: dict[int, str], args: list[Any], first: int = 0) -> None:
     """`first` is the position of the parameter that the first of `args` goes to."""
     for position, parameter in secrets.items():
         if 0 <= (index := position - first) < len(args):
@@ -89,7 +100,7 @@ def name_secrets_in_signatures(data: Any) -> None:
         for part in data.values() if isinstance(data, dict) else data:
             name_secrets_in_signatures(part)
     if isinstance(data, dict) and data.keys() >= {"task", "args", "immutable"} and data["args"]:
-        name_secrets(_secrets_of(str(data["task"])), data["args"], 0 if data["immutable"] else 1)
+        _name_secrets(_secrets_of(str(data["task"])), data["args"], 0 if data["immutable"] else 1)
 
 
 def _secrets_of(name: str) -> Any:

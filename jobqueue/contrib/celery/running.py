@@ -35,6 +35,7 @@ _REPORTED = "_celery_reported"
 _NO_RETRY_MADE = "Retry was raised, but not by this task's own retry(), so none was queued."
 
 _note_runs_as = patiently(backend.note_runs_as)
+_read = patiently(backend.read)
 _store = patiently(backend.store)
 _after_success = patiently(continuing.after_success)
 _after_failure = patiently(continuing.after_failure)
@@ -84,19 +85,26 @@ class TaskJob(jobqueue.Job):
         It also reports an end that the run itself could not, such as a crash or a time limit.
         """
         request, reason = self.context(), self.attempt.reason
-        is_own_error = _REPORTED in vars(error) or isinstance(error, jobqueue.JobFailed)
+        is_reported = reason == "error" and _has_reported(self.task, request, error)
         if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
             error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
         elif reason in ("crash", "outcome_unknown"):
             error = WorkerLostError(str(error))
         self.task.push_request(vars(request))
         try:
-            if reason == "error" and is_own_error:
+            if is_reported:
                 _after_failure(request, error, ExceptionInfo(error).traceback)
             else:
                 _fail(self.task, request, error, is_final=True)
         finally:
             self.task.pop_request()
+
+
+def _has_reported(task: Any, request: Context, error: BaseException) -> bool:
+    """Whether the run has reported its failure. In another process, only the state can tell."""
+    if _REPORTED in vars(error) or not isinstance(error, jobqueue.JobFailed):
+        return _REPORTED in vars(error)
+    return not _keeps_state(task, request) or _read(request.id)["status"] == states.FAILURE
 
 
 def handle(job: TaskJob) -> None:

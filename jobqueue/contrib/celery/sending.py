@@ -78,12 +78,12 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
     payload = json.loads(dumps({"args": args, "kwargs": kwargs, "request": request}))
     parameters.name_secrets_in_signatures(payload["request"])
     if task := tasks.get(name):
-        parameters.name_secrets(task.secret_parameters, payload["args"])
         job = task.job_class(**payload)
     else:
         signature, fields = parameters.published(name)
-        parameters.name_secrets(parameters.secrets_among(signature), payload["args"])
-        job = jobqueue.Client().build(name, parameters.with_arguments(signature, fields, payload))
+        secrets = parameters.secrets_among(signature)
+        payload = parameters.completed(signature, fields, secrets, payload)
+        job = jobqueue.Client().build(name, payload)
         if job.job_name != name:  # `build` also takes the end of a name.
             raise jobqueue.NotFound(f"No task is named {name!r}. Did you mean {job.job_name!r}?")
     if may_be_dropped(job) and not request.keys().isdisjoint(("chain", "callbacks", "retries")):

@@ -25,7 +25,8 @@ _READERS: dict[str, Any] = {
 
 def named(name: str, value: Any) -> Any:
     """Stores a positional argument under its parameter's name, by which secrets are masked."""
-    return {"__type__": "named", "__value__": {name: value}}
+    is_named = isinstance(value, dict) and value.get("__type__") == "named"
+    return value if is_named else {"__type__": "named", "__value__": {name: value}}
 
 
 def _tagged(value: Any) -> Any:

@@ -45,16 +45,20 @@ def _keys_and_schedules(store: Store, before: int, ready_keys: list[str]) -> Ite
 
 
 def take_unannounced(store: Store, seconds: float) -> list[Stall]:
-    """No other caller gets the same. A stall ends at half the wait, so that it does not flap."""
+    """No other caller gets the same.
+
+    So that a stall does not flap, it ends only at half the wait, and once no look has found it for
+    a while. A single look can miss a job that a worker has claimed ahead and will hand back.
+    """
     ready_keys: list[str] = []
     now = store.now()
     found = find(store, seconds / 2, ready_keys)
     lasting = {f"{stall.kind}:{stall.name}": stall for stall in reversed(found)}
-    not_over = [*lasting, *(f"key:{name}" for name in ready_keys)]
-    is_complete, before = not store.missing, moment((now - seconds) * 1000)
+    before = moment((now - seconds) * 1000)
     request: dict[str, object] = {
         "stalled": [name for name, stall in lasting.items() if stall.since <= before],
-        "lasting": is_complete and dict.fromkeys(not_over, True),
+        "lasting": [*lasting, *(f"key:{name}" for name in ready_keys)],
+        "over_before": 0 if store.missing else milliseconds(now - seconds / 4),
         "not_after": milliseconds(now + max(seconds / 2, _TIME_TO_LOOK)),
     }
     return [lasting[name] for name in sorted(store.once("stalls", request))]

@@ -8,6 +8,8 @@ import jobqueue
 from jobqueue import State
 from jobqueue.admin import stalls
 from jobqueue.dashboard import create_app
+from jobqueue.engine.transitions.holder import Holder
+from jobqueue.engine.transitions.messages import Report
 from tests.support.waiting import wait_until
 
 JOBS = """
@@ -141,4 +143,17 @@ def test_a_worker_that_froze_after_its_look_ends_no_later_stall(project, monkeyp
 
     monkeypatch.setattr(stalls, "find", freeze_after_finding)
     assert stalls.take_unannounced(store, 60) == []
+    assert stalls.take_unannounced(store, 60) == []
+
+
+def test_a_stall_goes_on_while_its_job_is_claimed_ahead_and_handed_back(project):
+    store = project.client.store
+    project.app(JOBS).Plain().dispatch()
+    store.skew += 61
+    assert [stall.name for stall in stalls.take_unannounced(store, 60)] == ["default"]
+    holder = Holder(store, "busy", 60)
+    claimed = holder.exchange(Report(), 1).ids
+    store.skew += 6
+    assert stalls.take_unannounced(store, 60) == []
+    holder.exchange(Report(handed_back=claimed), 0)
     assert stalls.take_unannounced(store, 60) == []

@@ -2,7 +2,8 @@
 --
 -- request  before   for `find`: a time
 --          stalled  for `announce`: the names of the present stalls
---          lasting  each stall that is not over -> true, if the caller has seen every store
+--          lasting  the names of those that are not over, or may soon be stalls
+--          over_before  a stall that nobody has found since this time is over
 --          not_after  when what the caller has seen is out of date, as after a freeze
 
 local call = require('base.call')
@@ -50,16 +51,18 @@ local function find()
   return found
 end
 
--- The set `stalls` has those that have been announced. Returns each new one -> true.
+-- `stalls` has those that have been announced, by when they were last found. Returns each new
+-- one -> true.
 local function announce()
   if call.now > request.not_after then return {} end
   frame.even_when_full()
-  for _, name in ipairs(request.lasting and redis.call('SMEMBERS', keys.stalls) or {}) do
-    if not request.lasting[name] then redis.call('SREM', keys.stalls, name) end
+  for _, name in ipairs(request.lasting) do
+    redis.call('ZADD', keys.stalls, 'XX', call.now, name)
   end
+  redis.call('ZREMRANGEBYSCORE', keys.stalls, 0, '(' .. call.digits(request.over_before))
   local new = {}
   for _, name in ipairs(request.stalled) do
-    new[name] = redis.call('SADD', keys.stalls, name) == 1 or nil
+    new[name] = redis.call('ZADD', keys.stalls, call.now, name) == 1 or nil
   end
   call.expire(keys.stalls, REMEMBERED_FOR)
   return new

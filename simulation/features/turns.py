@@ -15,6 +15,7 @@ _TIMER_TAKES = 0.01
 """From when a delayed job is due until a worker's call has put it in line."""
 _PROMPTLY = 0.5
 """Far less than the time between an idle worker's polls, which would hide a lost signal."""
+_POLL = 3
 
 
 class Turns(Feature):
@@ -72,6 +73,8 @@ class Turns(Feature):
         world, until = self.world, ready_by + _PROMPTLY
         if run.began < until or self._was_disturbed(run.job, ready_by, run.began):
             return
+        if self._may_follow_a_lost_wake_up(run, ready_by):
+            return
         for worker in world.workers:
             queues, slots = worker.options.queues, worker.options.concurrency
             if worker.works_between(ready_by, until) and run.job.queue in (
@@ -88,6 +91,21 @@ class Turns(Feature):
                     "An idle worker starts a job at once",
                     f"{run}, though {worker.host.name} had room for it by {ready_by:.3f}",
                 )
+
+    def _may_follow_a_lost_wake_up(self, run, ready_by):
+        """A machine may have died with the wake-up for an earlier job, which is still in the queue.
+
+        A job that joins others there wakes nobody, so all wait for the next poll.
+        """
+        ledger = self.world.ledger
+        lost = [worker.host for worker in self.world.workers if worker.is_lost]
+        deaths = [each.died_at for each in ledger.processes if each.host in lost]
+        return any(
+            run.began < died_at + _POLL + _PROMPTLY and each.job.sent_at < died_at < ready_by
+            for died_at in deaths
+            for each in ledger.runs
+            if each.job.queue == run.job.queue and each.began > ready_by
+        )
 
     def _check_turn(self, job, ready_by, other):
         if other.is_duplicate:

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from jobqueue.engine import fanout, sealing
 from jobqueue.engine.cipher import cipher_of
-from jobqueue.engine.queries.note_queries import read_notes, steps_in
+from jobqueue.engine.queries.note_queries import read_notes, steps_in, steps_in_order
 from jobqueue.engine.queries.reading import loads
 from jobqueue.engine.store import Request, Store
 from jobqueue.model.errors import ConfigError
@@ -59,6 +59,8 @@ class Wait:
     """The number of the last signal whose failure it has raised."""
     failed_as: str = ""
     """The reason with which the job has failed of that. Empty if the job has caught it."""
+    passed: int | None = None
+    """Once a checkpoint has completed its row: how many steps the job had stored by then."""
 
     @property
     def key(self) -> str:
@@ -107,6 +109,10 @@ class Mailbox:
     def step_results(self) -> dict[str, str]:
         return steps_in(self._store, self.notes)
 
+    def step_names(self) -> list[str]:
+        """In the order in which they were stored."""
+        return [name for name, _ in steps_in_order(self._store, self.notes)]
+
     def show(self, sealed: str) -> str:
         return self._cipher.show(sealed)
 
@@ -132,6 +138,7 @@ class Mailbox:
             owns=int(fact(b"owns" + suffix, 0)),
             raised=int(fact(b"raised" + suffix, 0)),
             failed_as=fact(b"failed_as" + suffix, b"").decode(),
+            passed=int(passed) if (passed := fact(b"passed" + suffix)) else None,
         )
 
 

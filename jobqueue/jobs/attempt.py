@@ -150,6 +150,7 @@ class Attempt:
         except PayloadError as error:
             raise Fail(str(error)) from None
         journal = self.journal()
+        journal.check_checkpoint(cursor)
         store_checkpoint(Entry(partial(journal.record_checkpoint, cursor)))
         if journal.stopping:
             raise HandedBack
@@ -162,7 +163,7 @@ class Attempt:
     @property
     def cursor(self) -> Any:
         """The value of the last checkpoint, in this run or an earlier one. At first, None."""
-        stored = self.journal().cursor
+        stored = self.journal().read_cursor()
         return None if stored is None else _cursor_codec().load(stored)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from pydantic import Secret
 
@@ -90,11 +90,14 @@ class Journal:
     def claim_name(self, name: str) -> None:
         # `setdefault` is atomic, so of two threads only one gets the name.
         if self._begun.setdefault(name, call := object()) is not call:
-            raise Fail(
-                f"The step {name!r:.200} comes twice in one run, and the second would be skipped. "
-                "Put what tells them apart in the name, as in "
-                f'f"{name:.60}:{{who}}" for a loop over `who`.'
-            )
+            self.refuse_repeat(name)
+
+    def refuse_repeat(self, name: str) -> NoReturn:
+        raise Fail(
+            f"The step {name!r:.200} comes twice in one run, and the second would be skipped. "
+            "Put what tells them apart in the name, as in "
+            f'f"{name:.60}:{{who}}" for a loop over `who`.'
+        )
 
     def check_room(self, name: str) -> None:
         if len(name) > MAX_STEP_NAME:
@@ -126,6 +129,12 @@ class Journal:
 
     async def arecord_step(self, name: str, result: bytes) -> None:
         self.record_step(name, result)
+
+    def read_cursor(self) -> bytes | None:
+        return self.cursor
+
+    def check_checkpoint(self, cursor: bytes) -> None:
+        """Only a job that waits can be refused one."""
 
     def record_checkpoint(self, cursor: bytes) -> None:
         self.cursor = cursor

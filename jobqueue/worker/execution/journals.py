@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from pydantic_core import to_json
 
@@ -28,11 +28,14 @@ from jobqueue.watching.lines import UnsentLines
 from jobqueue.worker.execution import guarding
 from jobqueue.worker.execution.run import Run
 from jobqueue.worker.execution.waits.children import Children
+from jobqueue.worker.execution.waits.rows import Rows
 from jobqueue.worker.execution.waits.waiting import Waits, refuse_wrong_place
 from jobqueue.worker.loop.exchange import ExchangeLoop
 
 _T = TypeVar("_T")
 _LONGEST_LINE, _LONGEST_TEXT = 16 * 1024, 1024
+_CAME_TWICE = "(came twice) "
+"""Before a name, it makes that of a step which records that the name was refused."""
 _LOOP_MAY_BE_CLOSED = suppress(RuntimeError)
 
 
@@ -66,6 +69,11 @@ class PastJournal(Journal):
         if not self._is_loaded:
             await asyncio.to_thread(self.load)
         return self.recall_step(name)
+
+    def read_cursor(self) -> bytes | None:
+        if not self._is_loaded:
+            self.load()
+        return self.cursor
 
     def record_line(self, text: str) -> None:
         """The failed job may be gone or running again, so the worker's log gets a hook's lines."""
@@ -105,10 +113,26 @@ class RunningJournal(PastJournal):
         self._loop = loop
         self._has_progress = False
         self._waits: Waits | None = None
+        self._rows: Rows | None = None
 
     @property
     def stopping(self) -> bool:
         return self._loop.is_stopping
+
+    def claim_name(self, name: str) -> None:
+        if _CAME_TWICE + name in self._results:
+            self.refuse_repeat(name)
+        super().claim_name(name)
+        if self._rows:
+            self._rows.names.append(name)
+
+    def refuse_repeat(self, name: str) -> NoReturn:
+        """A checkpoint or an outer step could have a retry see only the second, and skip it."""
+        is_in_later_row = self._rows and name not in self._rows.names
+        if is_in_later_row or self.steps_under_way - {name}:
+            note = Note(self._id, "step", b'{"value":null}', _CAME_TWICE + name)
+            self._loop.notes.send_soon(self._run, note)
+        super().refuse_repeat(name)
 
     def record_step(self, name: str, result: bytes) -> None:
         self.store(Note(self._id, "step", result, name))
@@ -122,6 +146,9 @@ class RunningJournal(PastJournal):
         if self._run.plan.definition.gather:
             raise Fail("A gathered job cannot wait, since others share its call. Dispatch another.")
         refuse_wrong_place(self)
+        return self._open_waits()
+
+    def _open_waits(self) -> Waits:
         if self._waits is None:
             box = Mailbox(self._holder.store, self._notes)
             self._waits = Waits(
@@ -163,7 +190,18 @@ class RunningJournal(PastJournal):
         if note := guarding.note_for_limits(self._run, "spent", units=units):
             self._loop.notes.send_soon(self._run, note)
 
+    def read_cursor(self) -> bytes | None:
+        cursor = super().read_cursor()
+        self._rows = self._rows or self._open_waits().begin_rows()
+        return cursor
+
+    def check_checkpoint(self, cursor: bytes) -> None:
+        if self._rows and cursor != self.cursor:
+            self._rows.check()
+
     def record_checkpoint(self, cursor: bytes) -> None:
+        if self._rows and cursor != self.cursor:
+            self._rows.end(self.step_count)
         super().record_checkpoint(cursor)
         self._loop.notes.send_soon(self._run, Note(self._id, "checkpoint", cursor))
 

@@ -167,8 +167,7 @@ class Children:
                 f"The result of {wait.name!r} does not fit its type ({signalling.misfit(error)}). "
                 "If its class has changed, let it read the old result."
             ) from None
-        self._run.journal().received.append(result)
-        return result
+        return self._run.journal().receive(result)
 
     def _error(self, outcome: Request) -> ChildFailed:
         if not (failure := outcome.get("failure")):

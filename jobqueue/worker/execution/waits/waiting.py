@@ -1,7 +1,7 @@
 """`sleep` and `wait_for` within one run of a job, and what they share with `run` in children.py.
 
 1. The run has read the job's waits and mailbox along with its steps. A call finds its wait by its
-   name, and by how often that name has come in this run.
+   name, and by how often that name has come in this run. For loops that resume, see rows.py.
 2. If the wait is over, the call returns. Otherwise it raises `Suspended`, and the run ends.
 3. The script that parks the job first looks at the signals that have come since step 1.
 4. A signal or a timer makes the job ready, and `handle` runs from the top.
@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from pydantic import ValidationError
@@ -35,6 +36,7 @@ from jobqueue.model.log import log
 from jobqueue.model.outcomes import Errored, Parked
 from jobqueue.model.signals import Fail
 from jobqueue.worker.execution.run import Run
+from jobqueue.worker.execution.waits.rows import Rows
 
 _CALLERS_OF_HANDLE = ("jobqueue.worker.execution.", "jobqueue.jobs.middleware", "jobqueue.testing.")
 
@@ -50,6 +52,9 @@ class Waits:
         journal.wait_count = len(box.waits)
         self._raised: list[tuple[Wait, Signal, ChildFailed]] = []
         """The children's failures that this run has been given."""
+        self._facts: dict[int, Request] = defaultdict(dict)
+        """What this run has noted of each wait. A note replaces one that is still unsent."""
+        self._rows: Rows | None = None
         taken = {wait.took for wait in box.waits}
         self._untaken: dict[str, deque[Signal]] = defaultdict(deque)
         for signal in box.signals:
@@ -96,8 +101,18 @@ class Waits:
     def find(self, kind: str, name: str) -> Wait:
         """The next wait of this name that an earlier run has begun, or else a new one."""
         name = to_name(name)
-        if earlier := self._unclaimed[kind, name]:
-            return earlier.popleft()
+        earlier = self._unclaimed[kind, name]
+        if self._rows:
+            return self._rows.find(earlier, partial(self._new_wait, kind, name))
+        return earlier.popleft() if earlier else self._new_wait(kind, name)
+
+    def begin_rows(self) -> Rows:
+        """The run has read its cursor."""
+        unclaimed = [wait for waits in self._unclaimed.values() for wait in waits]
+        self._rows = Rows(self.box, self._note, unclaimed)
+        return self._rows
+
+    def _new_wait(self, kind: str, name: str) -> Wait:
         self._journal.check_room(name)
         self._journal.wait_count += 1
         self._last_number += 1
@@ -136,7 +151,8 @@ class Waits:
         return Note(self._run.id, "wait", self.box.describe(wait, facts), str(wait.number))
 
     def _note(self, wait: Wait, facts: Request) -> None:
-        self._send(self.note_of(wait, facts))
+        self._facts[wait.number] |= facts
+        self._send(self.note_of(wait, self._facts[wait.number]))
 
     def _now(self) -> str:
         return str(int(self._run.plan.now() * 1000))
@@ -155,8 +171,7 @@ class Waits:
                 f"The signal {wait.name!r} does not fit its type ({signalling.misfit(error)}). It "
                 "is kept. A retry takes it if it fits by then, and otherwise waits for the next."
             ) from None
-        self._journal.received.append(value)
-        return value
+        return self._journal.receive(value)
 
 
 def _causes_of(error: BaseException) -> set[int]:

@@ -10,10 +10,11 @@ from jobqueue.dispatch.envelopes import DispatchOptions as DispatchOptions
 from jobqueue.dispatch.refs import JobRef as JobRef
 from jobqueue.gathering.option import handle_alone, not_shared
 from jobqueue.guards.kinds import Guard
-from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler
+from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler, current
 from jobqueue.jobs.classes import other_queues
 from jobqueue.jobs.classes.metaclass import JobMeta
 from jobqueue.jobs.definition import Definition
+from jobqueue.jobs.guests import Guest
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
 from jobqueue.model.durations import Duration
 from jobqueue.model.error_rules import ErrorSpec
@@ -104,9 +105,15 @@ class Job(_Model):
     @property
     def attempt(self) -> Attempt:
         """The try in progress. Outside a worker it is a first try, so tests can call `handle()`."""
-        if not hasattr(self, "__attempt__"):
-            object.__setattr__(self, "__attempt__", attempt_outside_a_worker(self.__definition__))
-        return object.__getattribute__(self, "__attempt__")  # type: ignore[no-any-return]
+        attempt: Attempt | None = getattr(self, "__attempt__", None)
+        host = current()
+        if attempt is None or (type(attempt) is Guest and host and host is not attempt.host):
+            if host:
+                attempt = Guest(host, self, self.__definition__.name)
+            else:
+                attempt = attempt_outside_a_worker(self.__definition__)
+            object.__setattr__(self, "__attempt__", attempt)
+        return attempt
 
     def progress(self, done: float, total: float, text: str | None = None) -> None:
         """See `Attempt.progress`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jobqueue.model.errors import ConfigError, JobTimeout
-from jobqueue.model.signals import Fail, Retry, errors_in
+from jobqueue.model.signals import Fail, Retry, errors_in, is_request
 
 ErrorSpec = type[BaseException] | Sequence[type[BaseException]] | Callable[[Any], object] | None
 
@@ -46,6 +46,9 @@ def _matcher(spec: object, what: str, enough: Callable[[Iterable[bool]], bool]) 
                 f"{what} has {item!r}, which is not an exception class. "
                 "Give a class such as OSError, a list of classes, or a function of the error."
             )
-    return lambda error: (
-        isinstance(error, classes) or enough(isinstance(each, classes) for each in errors_in(error))
-    )
+
+    def matches(error: BaseException) -> bool:
+        errors = [each for each in errors_in(error) if not is_request(each)] or [error]
+        return isinstance(error, classes) or enough(isinstance(each, classes) for each in errors)
+
+    return matches

@@ -70,12 +70,19 @@ def errors_in(error: BaseException) -> list[BaseException]:
     return [each for part in error.exceptions for each in errors_in(part)]
 
 
+def is_request(error: BaseException) -> bool:
+    """Whether it only asks to wait or to skip."""
+    return issubclass(type(error), Retry | Release | Skip)
+
+
 def unbundled(error: BaseException) -> BaseException:
-    """Of a bundle of nothing but requests to wait, the strongest. Anything else stays as it is."""
+    """Of a bundle of nothing but requests, the strongest. Anything else stays as it is."""
     errors = errors_in(error)
-    waits = [cast(Retry, each) for each in errors if issubclass(type(each), Retry | Release)]
-    if len(waits) < len(errors):
+    if not all(map(is_request, errors)):
         return error
+    waits = [cast(Retry, each) for each in errors if not isinstance(each, Skip)]
+    if not waits:
+        return errors[0]
     return max(waits, key=lambda w: (isinstance(w, Retry), isinstance(w, Throttled), w.after or 0))
 
 

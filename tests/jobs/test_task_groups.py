@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from jobqueue import Fail, Release, Retry, Throttled, current, retrying, task
+from jobqueue import Fail, Release, Retry, Skip, Throttled, current, retrying, task
 
 
 async def raise_in_tasks(errors):
@@ -27,6 +27,10 @@ async def raise_in_tasks(errors):
         ({"retry_on": OSError}, [Retry(after=1)], [1, 2]),
         ({}, [Throttled(after=1), Release(after=2)], [1, 1]),
         ({}, [Throttled(after=1), OSError()], [1, 2]),
+        ({"retry_on": OSError}, [Throttled(after=1), OSError()], [1, 2]),
+        ({}, [Skip("paid already")], [1]),
+        ({}, [Skip(), Release(after=0)], [1, 1]),
+        ({}, [Skip(), OSError()], [1, 2]),
     ],
 )
 def test_a_job_goes_by_the_errors_in_the_bundle(jobs, options, errors, tries):
@@ -44,7 +48,16 @@ def test_a_job_goes_by_the_errors_in_the_bundle(jobs, options, errors, tries):
     assert seen == tries
 
 
-@pytest.mark.parametrize("error", [Fail("declined"), Throttled()])
+def test_a_skip_is_a_success(jobs):
+    @task(tries=1)
+    async def work():
+        await raise_in_tasks([Skip("paid already")])
+
+    work.dispatch()
+    assert len(jobs.drain().succeeded) == 1
+
+
+@pytest.mark.parametrize("error", [Fail("declined"), Throttled(), Skip()])
 def test_retrying_does_too(error):
     calls = []
 

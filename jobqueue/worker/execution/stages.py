@@ -21,7 +21,7 @@ from jobqueue.model.errors import JobCancelled, JobTimeout, PayloadError, Suspen
 from jobqueue.model.failure import ErrorInfo
 from jobqueue.model.masking import may_have_secret_names
 from jobqueue.model.outcomes import Expired, Skipped, out_of_time
-from jobqueue.model.signals import Fail, Skip
+from jobqueue.model.signals import Fail, Skip, unbundled
 from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, hooks
 from jobqueue.worker.execution.journals import RunningJournal
@@ -162,16 +162,23 @@ async def handle(run: Run, runner: Runner) -> Any:
             result = await runner.acall(call, plan.policy.timeout)
         else:
             result = runner.call(call, plan.policy.timeout)
-    except Skip as skip:
+    except (Skip, ExceptionGroup) as error:
         if run.job is None:
             raise  # From a validator.
-        run.decision = Skipped(run.describe(skip).message)
+        run.decision = skip_or_raise(error, run)
         return None
     if run._journal and run.parked:
         raise Suspended  # The job has caught the first one.
     if result is not None:
         refuse_undone_work(result, run)
     return result
+
+
+def skip_or_raise(error: Exception, run: Run) -> Skipped:
+    """A task group's bundle counts if it has nothing but `Skip`."""
+    if not issubclass(type(skip := unbundled(error)), Skip):
+        raise error
+    return Skipped(run.describe(skip).message)
 
 
 def _journal(run: Run) -> RunningJournal:

@@ -395,6 +395,61 @@ def test_no_job_runs_under_middleware_that_acts_for_another_tenant(fleet, gather
     assert ["Put {tenant} in Gather's by" in each.message for each in errors] == [True] * (not by)
 
 
+@pytest.mark.parametrize("by_middleware", [False, True])
+def test_no_job_is_skipped_for_a_step_that_another_call_has_stored(fleet, gathered, by_middleware):
+    """The first job's retry meets a newer job."""
+    paid = []
+
+    def answer(jobs):
+        def pay():
+            paid.extend(job.n for job in jobs)
+
+        pay() if by_middleware else jobqueue.current().step("pay", pay)
+        return [OSError() if job.n == 0 and job.attempt.number == 1 else 1 for job in jobs]
+
+    def once(job, call_next):
+        return job.step("pay", lambda: call_next() and None) or fail_at_first(job)
+
+    def fail_at_first(job):
+        if paid == [0] and job.attempt.number == 1:
+            raise OSError
+
+    kind = gathered(2, answer, tries=5, middleware=[once] * by_middleware)
+    kind(n=0).dispatch()
+    fleet.run(3.5)
+    kind(n=1).dispatch()
+    fleet.drain()
+    assert sorted(paid) == [0, 1]
+
+
+def test_progress_of_the_call_is_that_of_each_job(fleet, gathered):
+    def answer(jobs):
+        jobqueue.current().progress(1, 2)
+        return [Fail("no") for _ in jobs]
+
+    refs = dispatch_many([gathered(2, answer)(n=1)] * 2)
+    fleet.drain()
+    assert [fleet.client.show(ref.id).progress[:2] for ref in refs] == [(1, 2), (1, 2)]
+
+
+def test_a_skipped_job_keeps_its_reason(fleet, gathered):
+    kind = gathered(2, lambda jobs: [jobqueue.Skip("no address"), 1])
+    refs = dispatch_many(kind(n=n) for n in range(2))
+    fleet.drain()
+    assert "no address" in repr(fleet.client.show(refs[0].id))
+
+
+def test_an_error_masks_what_a_step_has_given_since_the_last_line(fleet, gathered):
+    def answer(jobs):
+        jobs[0].attempt.log("logging in")
+        session = jobs[0].step("log in", lambda: {"token": "hunter2"})
+        raise Fail(f"{session['token']} has expired")
+
+    gathered(1, answer)(n=0).dispatch()
+    fleet.drain()
+    assert errors(fleet) == {0: f"{MASK} has expired"}
+
+
 def test_a_worker_that_freezes_before_the_call_does_not_make_it(fleet, gathered, calls):
     def freeze(job):
         leases.recover(fleet.store, leases.Death(fleet._holder.id, "it fell silent", {}))

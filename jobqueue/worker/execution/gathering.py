@@ -16,7 +16,7 @@ from jobqueue.jobs import events, middleware
 from jobqueue.jobs.attempt import current_attempt
 from jobqueue.jobs.definition import Definition
 from jobqueue.model import clock
-from jobqueue.model.outcomes import Separated, Skipped
+from jobqueue.model.outcomes import Separated
 from jobqueue.model.signals import Skip
 from jobqueue.worker import logs
 from jobqueue.worker.execution import guarding, stages
@@ -122,6 +122,8 @@ async def _call(group: Group, members: list[Run], runner: Runner) -> list[Any]:
     except BaseException as error:
         group.raised = error
         return [error] * len(members)
+    finally:
+        group.secrets = None  # Steps may have brought more since a log line has needed them.
     return list(outcomes_in(returned, len(members)))
 
 
@@ -141,8 +143,8 @@ async def _handle_many(run: Run, runner: Runner) -> Any:
 async def _deliver(outcomes: dict[Run, Any], run: Run, runner: Runner) -> Any:
     try:
         result = as_result(outcomes[run])
-    except Skip:
-        run.decision = Skipped()
+    except (Skip, ExceptionGroup) as error:
+        run.decision = stages.skip_or_raise(error, run)
         return None
     refuse_undone_work(result, run)
     return result

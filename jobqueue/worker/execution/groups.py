@@ -9,6 +9,7 @@ from jobqueue.jobs.job import Job
 from jobqueue.jobs.journal import Journal
 from jobqueue.model.failure import Reason
 from jobqueue.model.outcomes import Errored
+from jobqueue.model.signals import Fail
 from jobqueue.worker.execution.run import Run, set_attempt
 
 _MOST_SHARED_TRIES = 2
@@ -52,7 +53,7 @@ class Group(Run):
         if len(self.in_call) == 1:
             return first
         common = copy(first)
-        set_attempt(common, first.attempt)
+        set_attempt(common, self)
         for name, value in vars(first).items():
             if any(vars(member.job).get(name) != value for member in self.in_call):
                 del vars(common)[name]
@@ -65,7 +66,21 @@ class Group(Run):
         return self.secrets
 
     def journal(self) -> Journal:
+        """A retry may meet other jobs, for which the call's stored step would be skipped."""
+        if len(self.in_call) > 1:
+            raise Fail(
+                "A call for several jobs has no steps, checkpoint or workflow of its own, so each "
+                "job now runs alone. In handle_many, use each job's `step` and `attempt`."
+            )
         return self.in_call[0].journal()
+
+    @property
+    def stopping(self) -> bool:
+        return self.in_call[0].stopping
+
+    def progress(self, done: float, total: float, text: str | None = None) -> None:
+        for member in self.in_call:
+            member.progress(done, total, text)
 
     def log(self, text: object) -> None:
         for member in self.in_call:

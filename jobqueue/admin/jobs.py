@@ -191,6 +191,7 @@ class JobActions(FleetActions):
         id, edit = to_id(id), None
         if set and (body := job_queries.read_body(self.store, id)):
             edit = operating.Edit(edited(self.store, body, set, self.max_payload), list(set))
+            self._refuse_edit_above_failed_child(id)
         revived, blocked = operating.revive(self.store, [id], edit=edit, named=True)
         if blocked:
             raise WrongState(f"The job {id} stays failed: {WHY_NOT_RETRIED[blocked[id]]}.")
@@ -202,6 +203,21 @@ class JobActions(FleetActions):
         if not operating.forget(self.store, [id := to_id(id)]):
             raise self._not_failed(id)
         operating.control(self.store, "log", log=f"The failed job {id} was deleted", job=id)
+
+    def _refuse_edit_above_failed_child(self, id: str) -> None:
+        """The parent's retry would retry that child, which the edit does not reach."""
+        for wait in mailbox.read(self.store, id).waits:
+            if not (wait.owns and wait.failed_as and wait.child):
+                continue
+            read = (
+                workflow_queries.read_workflow if wait.kind == "workflow" else job_queries.read_job
+            )
+            if (child := read(self.store, wait.child)) and child.state is State.FAILED:
+                raise WrongState(
+                    f"The job {id} stays failed: its child {wait.child} would run again with the "
+                    "old values. First retry that child or its failed members, with new values "
+                    "if they need them."
+                )
 
     def _with_estimate(self, job: JobRecord) -> JobRecord:
         """With jobs waiting, those that run show how many slots the queue gets."""

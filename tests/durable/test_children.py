@@ -202,6 +202,41 @@ def test_no_bulk_retry_of_a_parent_repeats_a_child_whose_outcome_is_unknown(clie
     assert (ref.result(), ran.count("charge")) == (1, 2)
 
 
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_an_edit_of_the_parent_repeats_no_child_with_the_old_values(client, drain, as_batch):
+    class Parent(Job):
+        n: int
+
+        def handle(self) -> None:
+            self.attempt.run("read", batch([Read(n=self.n)]) if as_batch else Read(n=self.n))
+
+    broken.add(1)
+    ref = Parent(n=1).dispatch()
+    drain(allow_failures=True)
+    with pytest.raises(WrongState, match="old values"):
+        client.retry(ref.id, set={"n": 2})
+
+    [child] = client.failed(job="Read")
+    client.retry(child.id, set={"n": 2})
+    client.retry(ref.id, set={"n": 2})
+    drain()
+    assert (ref.status(), ran) == ("succeeded", [1, 2])
+
+
+def test_a_failure_hook_gets_the_last_checkpoint(drain):
+    class Stops(Job):
+        def handle(self) -> None:
+            self.attempt.checkpoint(7)
+            raise Fail
+
+        def failed(self, error) -> None:
+            ran.append(self.attempt.cursor)
+
+    Stops().dispatch()
+    drain(allow_failures=True)
+    assert ran == [7]
+
+
 @pytest.mark.parametrize("child", [Hangs(depth=1), batch([Hangs(), Hangs(depth=1)])])
 @pytest.mark.parametrize("in_bulk", [False, True])
 def test_cancelling_a_job_cancels_all_below_it(project, client, drain, child, in_bulk):

@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import cast
 
 from jobqueue.model import clock
 from jobqueue.model.durations import Duration, format_duration, to_seconds
@@ -78,12 +77,17 @@ def is_request(error: BaseException) -> bool:
 def unbundled(error: BaseException) -> BaseException:
     """Of a bundle of nothing but requests, the strongest. Anything else stays as it is."""
     errors = errors_in(error)
-    if not all(map(is_request, errors)):
+    if errors[0] is error or not all(map(is_request, errors)):
         return error
-    waits = [cast(Retry, each) for each in errors if not isinstance(each, Skip)]
+    waits = [each for each in errors if not isinstance(each, Skip)]
     if not waits:
         return errors[0]
-    return max(waits, key=lambda w: (isinstance(w, Retry), isinstance(w, Throttled), w.after or 0))
+    return max(waits, key=_strength)
+
+
+def _strength(wait: BaseException) -> tuple[bool, bool, float]:
+    """The app's own subclass may never have set `after`."""
+    return isinstance(wait, Retry), isinstance(wait, Throttled), vars(wait).get("after") or 0
 
 
 def _seconds_from_now(after: Duration, what: str) -> float:

@@ -52,6 +52,7 @@ def test_no_exception_harms_the_worker(project):
         ]
         KINDS += [type("Empty", (Exception,), dict(__len__=lambda _: 0)), Unsigned]
         KINDS += [dataclasses.dataclass(frozen=True)(type("Frozen", (Exception,), dict()))]
+        KINDS += [lambda: ExceptionGroup("tasks", [Unsigned(), Unsigned()])]
         KINDS += [GeneratorExit, StopIteration, SystemExit, asyncio.CancelledError]
 
         class Raises(Job):

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar, overload
 
@@ -318,7 +318,17 @@ async def _off_the_loop(read: Callable[[], Iterator[_T]]) -> AsyncIterator[_T]:
 
 
 def _step_codec(name: str, function: object, returns: Any) -> ValueCodec:
-    return ValueCodec(f"The step {name!r}: its return", returns or return_type(function))
+    annotation = returns or return_type(function)
+    try:
+        return _codec_of_step(name, annotation)
+    except TypeError:  # The annotation cannot be hashed.
+        return _codec_of_step.__wrapped__(name, annotation)
+
+
+@lru_cache(maxsize=256)
+def _codec_of_step(name: str, annotation: Any) -> ValueCodec:
+    """Making one for each call would add a tenth to the cost of an async step."""
+    return ValueCodec(f"The step {name!r}: its return", annotation)
 
 
 def _dump_step(codec: ValueCodec, result: object) -> bytes:

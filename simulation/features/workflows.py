@@ -15,6 +15,7 @@ from simulation.world.kernel import kernel
 _CALLBACKS = ("then", "catch", "always")
 _NO_MEMBERS = ("unique", "ordered_by")
 _ABANDONED_AFTER = 3600
+_CUT_SHORT = (None, "HandedBack", "JobTimeout", "JobCancelled", "CancelledError")
 _CLAIMED_AHEAD = 0.15
 _OPENS_WITHIN = 0.5
 
@@ -236,7 +237,7 @@ class Workflows(Feature):
         world = self.world
         return "page" in world.setup and any(
             any("children" in wait for wait in run.job.extras.get("waits", ()))
-            and run.outcome in (None, "HandedBack")
+            and run.outcome in _CUT_SHORT
             for run in world.ledger.runs
         )
 

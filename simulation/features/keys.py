@@ -171,7 +171,9 @@ class Keys(Feature):
         if not older.came_before(newer) or not older.runs:
             return
         last = older.runs[-1]
-        is_redone = ledger.rollbacks and any(run.began > last.began for run in newer.runs)
+        # A failover may forget both. The newer one then runs again, or one that has replaced it.
+        heirs = [newer, *(each for each in self._rivals(newer) if newer.came_before(each))]
+        is_redone = ledger.rollbacks and any(r.began > last.began for e in heirs for r in e.runs)
         asked = [act for act in ledger.acts_on(older, "retry") if not act.is_bulk]
         world.expect(
             last.began < newer.succeeded_at or asked or is_redone or world.may_be_disowned(last),

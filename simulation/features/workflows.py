@@ -250,7 +250,9 @@ class Workflows(Feature):
         if flow.role_of(job) == "catch":
             # A failure that is retried at once may come and go between two looks at a nested one.
             members = [member for member in flow.members if isinstance(member, Job)]
-            return not any(each.is_announced for member in members for each in member.failures)
+            told = (each.seen_at for job in members for each in job.failures if each.is_announced)
+            # Redis may have forgotten the failure, and then seen the member succeed.
+            return all(self.world.was_rolled_back(at, at) for at in told)
         return False
 
     def check(self):

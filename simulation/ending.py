@@ -16,6 +16,7 @@ _MOST_BULK_ACTS = 6
 """Some jobs fail again however often they are retried."""
 _ACTS_BEFORE_ONE_AT_A_TIME = 100
 """Jobs that are retried together can crowd each other out of a limit, and so expire, for ever."""
+_LIMITS_REFILL_IN = 2
 _DAY = 24 * 3600
 _STORED = ("ready", "delayed", "waiting", "running", "failed")
 _KEPT_FOR_GOOD = re.compile(
@@ -54,7 +55,8 @@ def _deal_with_failures(world):
     if world.setup.get("retries_in_bulk") and _retry_all(world):
         return
     if len(world.ledger.acts) >= _ACTS_BEFORE_ONE_AT_A_TIME:
-        failed = failed[-1:]  # The oldest.
+        is_quiet = all(run.ended < kernel.now - _LIMITS_REFILL_IN for run in world.ledger.runs)
+        failed = failed[-1:] if is_quiet else []  # The oldest.
     for record, job in failed:
         if record.due_at:
             continue  # It will be redriven.

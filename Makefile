@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 VENV_NEWEST ?= $(VENV)-newest
 # Django, and what relies on Python's inner workings: stopping a thread, and starting a process.
 NEWEST_TESTS := tests/contrib/test_django*.py tests/faults tests/worker tests/test_docs.py \
-	-k "test_django or django.md or timeout or subprocess or process_pool or fork"
+	-k "test_django or django.md or timeout or subprocess or shared_resources or process_pool or fork"
 DJANGO6_ONLY := tests/contrib/test_django_tasks.py
 HAS_DJANGO6 = $(shell "$(BIN)/python" -c 'import django; django.VERSION >= (6,) and print("yes")')
 

@@ -79,8 +79,9 @@ def test_stopping_a_job_spares_a_pool_that_a_module_holds(project, method, pool)
     assert [each.at for each in project.records("done")] == ["go"]
 
 
-def test_a_job_that_times_out_while_it_waits_for_a_lock_leaves_it_free(project):
-    app = project.app("""
+@pytest.mark.parametrize("lock", ["Service.lock", "locks[key]"])
+def test_a_job_that_times_out_while_it_waits_for_a_lock_leaves_it_free(project, lock):
+    app = project.app(f"""
         import threading
 
         class Service:
@@ -93,7 +94,8 @@ def test_a_job_that_times_out_while_it_waits_for_a_lock_leaves_it_free(project):
             def handle(self):
                 Service.lock.acquire()  # For another job, which is done in half a second.
                 threading.Timer(0.5, Service.lock.release).start()
-                with Service.lock:
+                locks, key = dict(a=Service.lock), "a"
+                with {lock}:
                     time.sleep(0.2)
 
             def failed(self, error):

@@ -30,19 +30,27 @@ def release_lock_left_by(error: BaseException | None) -> None:
     before = [each for each in instructions if each.offset < landing.tb_lasti]
     if before and (before[-1].opname, before[-1].argrepr) == ("LOAD_SPECIAL", "__enter__"):
         with suppress(LookupError, AttributeError, TypeError, RuntimeError):
-            lock = _value_of(before[:-_FROM_COPY_TO_CALL], landing.tb_frame)
+            lock = _pop_value(before[:-_FROM_COPY_TO_CALL], landing.tb_frame)
             if isinstance(lock, _LOCKS):
                 lock.release()
 
 
-def _value_of(instructions: list[dis.Instruction], frame: FrameType) -> Any:
-    """What the last of them have loaded, if that is a variable or a chain of its attributes."""
-    *earlier, last = instructions
+def _pop_value(instructions: list[dis.Instruction], frame: FrameType) -> Any:
+    """Takes the last expression off them, if it is made of variables, attributes and items."""
+    last = instructions.pop()
     if last.opname == "LOAD_ATTR":
-        return getattr(_value_of(earlier, frame), last.argval)
+        return getattr(_pop_value(instructions, frame), last.argval)
+    if last.argrepr == "[]":
+        key = _pop_value(instructions, frame)
+        return _pop_value(instructions, frame)[key]
+    if last.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        return last.argval
     if last.opname == "LOAD_GLOBAL":
         return frame.f_globals[last.argval]
-    if "LOAD_FAST" in last.opname or last.opname == "LOAD_DEREF":
-        # One instruction may handle two variables.
-        return frame.f_locals[last.argval[-1] if isinstance(last.argval, tuple) else last.argval]
-    return None
+    if "LOAD_FAST" not in last.opname and last.opname != "LOAD_DEREF":
+        raise LookupError(last.opname)
+    if not isinstance(last.argval, tuple):
+        return frame.f_locals[last.argval]
+    # One instruction may handle two variables.
+    instructions.append(last._replace(argval=last.argval[0]))
+    return frame.f_locals[last.argval[1]]

@@ -17,6 +17,7 @@ from jobqueue import (
     context,
     task,
 )
+from jobqueue.dispatch.signalling import OutgoingSignal
 from jobqueue.durable import mailbox
 from jobqueue.partitions import growing, routing
 from tests.durable.test_waits import Does, DoesAsync, deploy
@@ -484,3 +485,29 @@ def test_a_process_whose_first_call_is_a_signal_finds_the_jobs_partition(
     client.job(ids[0]).cancel()
     with pytest.raises(WrongState, match="has ended"):
         first_call(lambda new: new.job(ids[0]).signal("go", 1))
+
+
+def test_an_errand_after_a_rollback_is_not_taken_for_a_repeat_of_an_earlier_one(
+    project, monkeypatch
+):
+    monkeypatch.setattr(growing, "TRUST_FOR", 0)
+    app = project.app("""
+    class Adds(Job):
+        keep_result = "1h"
+
+        def handle(self) -> int:
+            return self.attempt.wait_for("term") + self.attempt.wait_for("term")
+    """)
+    client, home = project.client, project.client.store
+    client.set_partitions(2)
+    refs = [client.dispatch(app.Adds()) for _ in range(8)]
+    away = next(ref for ref in refs if next(home.stores_of(ref.id)).number)
+    # Each signal then goes to the home, and on from there by an errand.
+    monkeypatch.setattr(OutgoingSignal, "_named_partition", lambda _: None)
+    project.worker("--processes", 1)
+    wait_until(lambda: all(ref.status() == "waiting" for ref in refs))
+    for count in (1, 2):
+        home.call("HSET", home.keys["meta"], "serial", 100)
+        away.signal("term", count)
+        wait_until(lambda: not client.count_jobs(state=("ready", "running")))
+    assert away.result(timeout=5) == 3

@@ -15,10 +15,10 @@ local jobs = {
   CRASHES_TO_ISOLATE = 2,
 }
 
--- For a job that a script makes on behalf of another.
+-- For a job that a script makes on behalf of another. A rollback repeats serials, but not the time.
 function jobs.new_id(other_id)
   local serial = require('base.records').next_serial()
-  local id = string.sub(redis.sha1hex(other_id .. serial), 1, jobs.ID_LENGTH)
+  local id = string.sub(redis.sha1hex(other_id .. serial .. call.stamp), 1, jobs.ID_LENGTH)
   -- Where an id has a 'u' says which of the namespace's stores has the job.
   for _, at in ipairs(call.request.address or {}) do
     id = string.sub(id, 1, at) .. 'u' .. string.sub(id, at + 2)

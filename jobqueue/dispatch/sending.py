@@ -205,10 +205,11 @@ class Outgoing:
                 if self._unannounced:
                     unannounced += chunk
         except BaseException:
-            # If Redis is out of reach, it removes the unfinished workflow by itself later.
+            # If Redis is out of reach, it removes the unfinished workflow by itself later. One
+            # whose last part has arrived stays: it may have started, and holds its idempotency key.
             with suppress(JobQueueError):
                 if sent:
-                    operating.cancel_workflow(self.store, root.id)
+                    operating.cancel_workflow(self.store, root.id, unless_whole=True)
             raise
         self.stored(unannounced, duplicates)
 

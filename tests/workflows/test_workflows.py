@@ -195,6 +195,24 @@ def test_a_producer_that_fails_midway_leaves_nothing(project, drain, small_chunk
     assert (project.leftovers(), drain()) == ([], [])
 
 
+def test_a_producer_that_is_stopped_at_its_last_part_leaves_the_workflow_whole(
+    drain, small_chunks, monkeypatch
+):
+    store_in = dispatching.store_in
+
+    def interrupted(store, envelopes, delivery):
+        duplicates = store_in(store, envelopes, delivery)
+        if delivery.part.is_last:
+            raise TimeoutError
+        return duplicates
+
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(dispatching, "store_in", interrupted)
+        batch(parts("abc")).dispatch(idempotency_key="import")
+    assert batch(parts("abc")).dispatch(idempotency_key="import").duplicate
+    assert drain() == [*"abc"]
+
+
 def test_a_producer_learns_that_a_part_it_is_still_sending_was_cancelled(project, small_chunks):
     client = project.client
 

@@ -116,11 +116,12 @@ def cancel_job(store: Store, job: JobRecord, running: bool) -> Literal["deleted"
 
 
 @fanout.where_found
-def cancel_workflow(store: Store, id: str) -> bool:
+def cancel_workflow(store: Store, id: str, unless_whole: bool = False) -> bool:
     """Stops the workflow, and removes its members even if no worker is up to do it."""
-    first = reply = store.once("cancel", {"flow": id})
+    request = {"flow": id, "unless_whole": unless_whole}
+    first = reply = store.once("cancel", request)
     while not reply["is_done"]:
-        reply = store.once("cancel", {"flow": id})
+        reply = store.once("cancel", request)
     return bool(first["cancelled"])
 
 

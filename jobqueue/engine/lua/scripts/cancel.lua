@@ -6,6 +6,7 @@
 --          queue    optional: only those of this queue
 --          before   optional: only those that were queued, or have failed, by this time
 --          flow     in place of all that, a workflow's id
+--          unless_whole  leave that workflow if all its parts have arrived
 -- reply    JSON {cancelled, held}: how many have ended, and the ids of those that were asked to.
 --          For a workflow {cancelled, is_done}; call again until it is done.
 
@@ -53,6 +54,7 @@ local function cancel_workflow()
   local flows = require('workflows.flows')
   local flow = flows.get(request.flow)
   local is_stoppable = flow and not (flow.stopped or flow.forget_at)
+  if request.unless_whole then is_stoppable = is_stoppable and flow.parts end
   if is_stoppable then
     flow.stopped = true
     flows.touch(flow)

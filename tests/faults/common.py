@@ -8,6 +8,16 @@ from tests.support.waiting import wait_until
 
 SHORT_LEASE = ("--lease", "2s")
 
+# A worker that is to FREEZE holds 50 jobs. Left to itself, it claims ahead only while jobs are
+# quick, which on a busy machine they may not be.
+CLAIMS_AHEAD = """
+        if "FREEZE" in os.environ:
+            from jobqueue.worker.loop import child, pacing
+
+            pacing.Pace.want = lambda self, load: max(0, 50 - load)
+            child.HAND_BACK_AFTER = 3600
+"""
+
 # Each has one try, so a try that a fault spends shows as a failure.
 JOBS = """
         class Quick(Job):

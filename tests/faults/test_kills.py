@@ -7,6 +7,7 @@ import time
 
 import jobqueue
 from tests.faults.common import (
+    CLAIMS_AHEAD,
     JOBS,
     SHORT_LEASE,
     assert_all_succeed,
@@ -262,19 +263,18 @@ def test_of_jobs_that_are_not_idempotent_only_the_one_that_started_is_not_repeat
 
 
 def test_jobs_that_a_killed_worker_had_fetched_ahead_still_expire(project):
-    app = project.app("""
+    app = project.app(f"""{CLAIMS_AHEAD}
         class Code(Job):
             n: int
             def handle(self):
-                if self.n >= 500:
-                    record("began", n=self.n)
-                if self.n == 500 and "FREEZE" in os.environ:
+                record("began", n=self.n)
+                if "FREEZE" in os.environ:
                     os.kill(os.getppid(), signal.SIGSTOP)
                     os.kill(os.getpid(), signal.SIGSTOP)
     """)
     worker = project.worker(*SHORT_LEASE, "--concurrency", 1, FREEZE="yes")
     await_log(worker, "worker started")
-    jobqueue.dispatch_many((app.Code(n=n) for n in range(600)), expires="3s")
+    jobqueue.dispatch_many((app.Code(n=n) for n in range(100)), expires="3s")
     expired_at = time.time() + 3
     project.await_records("began")
     assert project.client.status().queues["default"].running > 1, "it has fetched ahead"
@@ -282,4 +282,4 @@ def test_jobs_that_a_killed_worker_had_fetched_ahead_still_expire(project):
     wait_until(lambda: time.time() > expired_at)
     project.drain(*SHORT_LEASE)
     assert [job.reason for job in project.client.failed()] == ["expired"] * 99
-    assert runs(project, "began") == {500: 2}
+    assert runs(project, "began") == {0: 2}

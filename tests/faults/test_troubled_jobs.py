@@ -4,6 +4,7 @@ import signal
 
 import jobqueue
 from tests.faults.common import (
+    CLAIMS_AHEAD,
     JOBS,
     SHORT_LEASE,
     assert_all_succeed,
@@ -176,19 +177,19 @@ def test_code_that_hangs_beside_handle_costs_no_slot_and_repeats_no_success(proj
 
 
 def test_a_thawed_worker_starts_none_of_the_jobs_that_it_had_claimed(project):
-    app = project.app("""
+    app = project.app(f"""{CLAIMS_AHEAD}
         class Freezes(Job):
             n: int
             def handle(self):
-                if self.n > 3000 and "FREEZE" in os.environ:
+                if "FREEZE" in os.environ:
                     del os.environ["FREEZE"]
                     record("freezing")
                     os.kill(os.getppid(), signal.SIGSTOP)
                     os.kill(os.getpid(), signal.SIGSTOP)
-                elif self.n > 3000:
+                else:
                     record("done", n=self.n)
     """)
-    jobqueue.dispatch_many(app.Freezes(n=n) for n in range(3100))
+    jobqueue.dispatch_many(app.Freezes(n=n) for n in range(100))
     frozen = project.worker(*SHORT_LEASE, "--concurrency", 1, FREEZE="yes")
     (freezing,) = project.await_records("freezing")
     assert project.client.status().queues["default"].running > 1, "it has claimed ahead"

@@ -7,7 +7,7 @@ import pytest
 import uvicorn
 from starlette.testclient import TestClient
 
-from jobqueue.dashboard import create_app, server
+from jobqueue.dashboard import bulk, create_app, server
 
 PASSWORD = "open sesame é"
 APP = """
@@ -43,6 +43,12 @@ class Slow(Job):
         self.progress(3, 8)
         gate("slow")
 """
+
+
+@pytest.fixture(autouse=True)
+def requests_wait_for_results(monkeypatch):
+    """On a busy machine, a bulk action could otherwise end on its progress page."""
+    monkeypatch.setattr(bulk, "BRIEF", 60)
 
 
 @pytest.fixture

@@ -13,11 +13,6 @@ from tests.dashboard.conftest import address_in, confirmed, listed, text_of, to_
 from tests.support.waiting import wait_until
 
 
-@pytest.fixture(autouse=True)
-def requests_wait_for_results(monkeypatch):
-    monkeypatch.setattr(bulk, "BRIEF", 60)
-
-
 def failed_ids(project):
     return {job.id for job in project.client.failed(detail=False)}
 

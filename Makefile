@@ -46,7 +46,7 @@ demo: $(VENV)/.extra-demo
 
 test: $(VENV)/.extra-dev test-servers
 	@scripts/need chromium "the browser tests of the dashboard will be skipped"
-	"$(BIN)/pytest" -n 6 -ra $(if $(HAS_DJANGO6),,--ignore $(DJANGO6_ONLY)) $(ARGS)
+	"$(BIN)/pytest" -n 4 -ra $(if $(HAS_DJANGO6),,--ignore $(DJANGO6_ONLY)) $(ARGS)
 	@$(if $(HAS_DJANGO6),:,echo "Left out: $(DJANGO6_ONLY), since Django 6 needs Python 3.12. Run make test-newest.")
 
 test-newest: $(VENV_NEWEST)/.installed test-servers

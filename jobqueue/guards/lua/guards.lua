@@ -21,6 +21,8 @@ local visits = require('base.visits')
 
 -- A guard's score in `troubled_guards` is this for its state, plus its parked jobs.
 local TROUBLE = {recovering = 1e12, open = 2e12}
+-- Stands for a cost of zero in a division.
+local LEAST_UNITS = 1e-9
 
 local guards = {}
 
@@ -117,7 +119,7 @@ end
 function guards.reserved_room(guard, job)
   local reservation = guard.reservation
   if not (reservation and reservation.units) then return reservation and reservation.room or 0 end
-  return math.ceil(reservation.units / math.max(guards.units(guard, job), 1e-9))
+  return math.ceil(reservation.units / math.max(guards.units(guard, job), LEAST_UNITS))
 end
 
 -- The guard that is being visited. Unlike `get`, this asks for no further visit.

@@ -9,8 +9,8 @@ local ready = require('ready.ready')
 
 local moves = {}
 
--- The job joins its queue: at the back, unless it has a `place`; see `fifo.push`.
-function moves.make_ready(job, place)
+-- The job joins its queue: at the back, unless `joins_at` is given; see `fifo.push`.
+function moves.make_ready(job, joins_at)
   if cancelling.end_if_called_off(job) then return end
   deadlines.start(job, call.now)
   if job.has_run and redis.call('HEXISTS', keys.overruns, job.id) == 1 then
@@ -18,7 +18,7 @@ function moves.make_ready(job, place)
   end
   if job.gather and require('gathering.groups').park(job) then return end
   if jobs.is_suspect(job) then return require('guards.parked').park_suspect(job) end
-  ready.add(job, place)
+  ready.add(job, joins_at)
 end
 
 function moves.run_at(job, due)

@@ -13,7 +13,10 @@ local counters = require('base.counters')
 local jobs = require('core.jobs')
 local keys = require('base.keys')
 
-local SMALL_HASH, LONG_FIELD = 64, string.rep('-', 65)
+-- A batch's fields and values, past which a table is the faster kind of hash.
+local SMALL_HASH = 64
+-- One byte longer than Redis's default `hash-max-listpack-value`.
+local LONG_FIELD = string.rep('-', 65)
 local MOST_NOTES_GIVEN = 64
 
 local holding = {}

@@ -115,9 +115,9 @@ function settle.hand_back(job)
   -- After a rollback of Redis, a holder also hands back jobs that it has run and forgotten.
   if job.unrepeatable then return settle.interruption(job, nil, 'its worker lost track of it') end
   -- Another holder may have handed back older jobs. A wait at a guard was none in the queue.
-  local place = not job.guards and call.memory.ready_at[job.id] or 'front'
+  local joins_at = not job.guards and call.memory.ready_at[job.id] or 'front'
   free_guards(job, 'unstarted')
-  moves.make_ready(job, place)
+  moves.make_ready(job, joins_at)
 end
 
 -- The worker has found the job past its `start_by`, unless a later dispatch has moved that.

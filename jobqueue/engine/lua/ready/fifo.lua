@@ -31,15 +31,15 @@ local function first_in(key, time)
   return score >= lowest and score or nil
 end
 
--- Adds jobs at the back. One job may have another `place`: the 'front', or the millisecond at which
--- it first became ready. Returns whether there were none before.
-function fifo.push(name, ids, place)
+-- Adds jobs at the back. For one job, `joins_at` may be the 'front', or the millisecond at which it
+-- first became ready. Returns whether there were none before.
+function fifo.push(name, ids, joins_at)
   local key, score = fifo.key_of(name), call.now * 1000
-  local neighbour = score_at(key, place and '0' or '-1')
+  local neighbour = score_at(key, joins_at and '0' or '-1')
   if neighbour then
-    score = place and math.min(score, neighbour - 1) or math.max(score, neighbour + 1)
+    score = joins_at and math.min(score, neighbour - 1) or math.max(score, neighbour + 1)
   end
-  if type(place) == 'number' then score = first_in(key, place) or score end
+  if type(joins_at) == 'number' then score = first_in(key, joins_at) or score end
   local members, format = {}, string.format
   for i = 1, #ids do members[2 * i - 1], members[2 * i] = format('%d', score + i - 1), ids[i] end
   redis.call('ZADD', key, unpack(members))

@@ -90,11 +90,11 @@ local function resize(line, change, since)
 end
 
 -- Adds a ready job. The caller saves it.
-function lines.add(job, place)
+function lines.add(job, joins_at)
   local line = lines.for_job('line', job)
   job.line = line.name
-  fifo.push(line.name, {job.id}, place)
-  resize(line, 1, place and fifo.first_since(line.name) or line.since or call.now)
+  fifo.push(line.name, {job.id}, joins_at)
+  resize(line, 1, joins_at and fifo.first_since(line.name) or line.since or call.now)
 end
 
 function lines.remove(job)

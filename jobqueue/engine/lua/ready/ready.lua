@@ -11,20 +11,20 @@ local keys = require('base.keys')
 local ready = {}
 
 -- Adds jobs that have no priority and no tenant. It writes no record for them.
-function ready.add_plain(queue, ids, place)
-  local was_empty = fifo.push(queue, ids, place)
+function ready.add_plain(queue, ids, joins_at)
+  local was_empty = fifo.push(queue, ids, joins_at)
   if not was_empty then return end
   redis.call('ZADD', keys.active, call.digits(call.now), queue)
   require('base.wakeups').set(queue, true)
 end
 
--- Adds a job to those like it, and saves it. For `place`, see `fifo.push`.
-function ready.add(job, place)
+-- Adds a job to those like it, and saves it. For `joins_at`, see `fifo.push`.
+function ready.add(job, joins_at)
   local jobs = require('core.jobs')
   if job.priority or job.tenant then
-    require('ready.lines').add(job, place)
+    require('ready.lines').add(job, joins_at)
   else
-    ready.add_plain(job.queue, {job.id}, place)
+    ready.add_plain(job.queue, {job.id}, joins_at)
   end
   jobs.enter(job, 'ready')
   jobs.save(job)

@@ -4,7 +4,6 @@ from math import inf
 
 from simulation.feature import Feature
 from simulation.features.dispatching import delay_of
-from simulation.world.kernel import kernel
 
 _STARTS_WITHIN = 0.15
 """Of its worker's look at the deadline."""
@@ -14,18 +13,9 @@ class Deadlines(Feature):
     options = traits = ("expires",)
     popularity = {"expires": 1.3}
 
-    def __init__(self, world=None):
-        super().__init__(world)
-        self._start_notes = []
-        """When a worker told Redis that it was starting jobs: the time, process and request."""
-
     def prepare(self):
-        self.world.network.taps.append(self._notice_start_notes)
-
-    def _notice_start_notes(self, arguments):
-        for text in arguments:
-            if isinstance(text, bytes) and b'"kind":"started"' in text:
-                self._start_notes.append((kernel.now, kernel.thread.process, text))
+        self._start_notes = self.world.network.requests_with(b'"kind":"started"')
+        """In these, workers told Redis that they were starting jobs."""
 
     def _may_have_started_unseen(self, job, deadline):
         """Its worker said so in time, and was stopped before `handle`. Redis cannot know that."""

@@ -7,7 +7,6 @@ from simulation.feature import Feature
 from simulation.features.dispatching import delay_of
 from simulation.features.guards import GUARDS
 from simulation.features.retries import longest_wait
-from simulation.world.kernel import kernel
 
 _CLAIMED_AHEAD = 0.15
 """For how long a worker may have a job before it starts it or gives it back."""
@@ -21,18 +20,9 @@ _POLL = 3
 class Turns(Feature):
     options = traits = ("priority", "fair_by")
 
-    def __init__(self, world=None):
-        super().__init__(world)
-        self._hand_backs = []
-        """When a worker gave back jobs that it had claimed ahead: the time, process and request."""
-
     def prepare(self):
-        self.world.network.taps.append(self._notice_hand_backs)
-
-    def _notice_hand_backs(self, arguments):
-        for text in arguments:
-            if isinstance(text, bytes) and b'"action":"hand_back"' in text:
-                self._hand_backs.append((kernel.now, kernel.thread.process, text))
+        self._hand_backs = self.world.network.requests_with(b'"action":"hand_back"')
+        """In these, workers gave back jobs that they had claimed ahead."""
 
     def _was_held_elsewhere(self, job, run):
         """Whether another process had claimed the job ahead when that run's job was claimed."""

@@ -148,6 +148,18 @@ class Network:
         self._tap(command[0], command)
         return self.redis.call(*command)
 
+    def requests_with(self, words):
+        """A list that gains each request with these words in it, as (time, process, text)."""
+        found = []
+
+        def notice(arguments):
+            for text in arguments:
+                if isinstance(text, bytes) and words in text:
+                    found.append((kernel.now, kernel.thread.process, text))
+
+        self.taps.append(notice)
+        return found
+
     def _tap(self, name, arguments):
         self.calls[name] += 1
         self.total_calls += 1

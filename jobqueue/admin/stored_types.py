@@ -22,10 +22,10 @@ from jobqueue.engine.store import Store
 from jobqueue.jobs.job import Job
 from jobqueue.model.body import Body, UnreadableBody
 from jobqueue.model.errors import ConfigError, NotFound, Undecryptable
-from jobqueue.payload.codec import ValueCodec, return_type
+from jobqueue.payload.codec import ValueCodec, cached_by_annotation, return_type
 
 _KINDS = {"step": "step", "astep": "step", "wait_for": "signal", "await_for": "signal"}
-_step_codec = cache(partial(ValueCodec, "A step"))
+_step_codec = cached_by_annotation(partial(ValueCodec, "A step"))
 
 
 class _Call(NamedTuple):

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, Protocol, TypeVar, overload
 
@@ -19,7 +19,7 @@ from jobqueue.model.failure import Reason
 from jobqueue.model.on_demand import asyncio
 from jobqueue.model.records import JobRecord
 from jobqueue.model.signals import Fail
-from jobqueue.payload.codec import ValueCodec, return_type
+from jobqueue.payload.codec import ValueCodec, cached_by_annotation, return_type
 from jobqueue.payload.secrets import secrets_of
 from jobqueue.payload.untyped import Untyped
 
@@ -178,7 +178,7 @@ class Attempt:
         annotation gives. A name that comes twice in one run fails the job.
         """
         name = str(name)
-        journal, codec = self.journal(), _step_codec(name, function, returns)
+        journal, codec = self.journal(), _step_codec(name, returns or return_type(function))
         if (stored := journal.recall_step(name)) is not None:
             return journal.receive(codec.load(stored))  # type: ignore[no-any-return]
         with watching_step() as waits_for_commit:
@@ -204,7 +204,7 @@ class Attempt:
     async def astep(self, name: str, function: Callable[[], Any], *, returns: Any = None) -> Any:
         """`step` for async jobs."""
         name = str(name)
-        journal, codec = self.journal(), _step_codec(name, function, returns)
+        journal, codec = self.journal(), _step_codec(name, returns or return_type(function))
         if (stored := await journal.arecall_step(name)) is not None:
             return journal.receive(codec.load(stored))
         with watching_step() as waits_for_commit:
@@ -317,16 +317,8 @@ async def _off_the_loop(read: Callable[[], Iterator[_T]]) -> AsyncIterator[_T]:
             yield item
 
 
-def _step_codec(name: str, function: object, returns: Any) -> ValueCodec:
-    annotation = returns or return_type(function)
-    try:
-        return _codec_of_step(name, annotation)
-    except TypeError:  # The annotation cannot be hashed.
-        return _codec_of_step.__wrapped__(name, annotation)
-
-
-@lru_cache(maxsize=256)
-def _codec_of_step(name: str, annotation: Any) -> ValueCodec:
+@cached_by_annotation
+def _step_codec(name: str, annotation: Any) -> ValueCodec:
     """Making one for each call would add a tenth to the cost of an async step."""
     return ValueCodec(f"The step {name!r}: its return", annotation)
 

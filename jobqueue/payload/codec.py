@@ -5,10 +5,10 @@ validator or a serializer could change it.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, SecretBytes, create_model
 from pydantic_core import ValidationError, from_json, to_json
@@ -25,6 +25,7 @@ JSON_CONFIG = ConfigDict(
     ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"
 )
 
+_T = TypeVar("_T")
 _MASKED = MASK.encode()
 _STAR = _MASKED[0]  # Searching for one byte is several times quicker.
 _BITS_ALWAYS_READ = 64
@@ -152,10 +153,7 @@ class ValueCodec:
     """The same guarantee for what a function returns: a step's or a job's result."""
 
     def __init__(self, what: str, annotation: Any) -> None:
-        try:
-            self._model = _model_holding(annotation)
-        except TypeError:  # The annotation cannot be hashed.
-            self._model = _model_holding.__wrapped__(annotation)
+        self._model = _model_holding(annotation)
         self._codec = Codec(what, self._model)
         self._annotation = annotation
 
@@ -179,7 +177,20 @@ def _is_kept_as_it_is(value: object) -> bool:
     return value is None or type(value) is bool or (type(value) is str and value.isascii())
 
 
-@lru_cache(maxsize=256)
+def cached_by_annotation(make: Callable[..., _T]) -> Callable[..., _T]:
+    """Like `lru_cache`, but takes an annotation that cannot be hashed, as `Annotated[int, []]`."""
+    cached = lru_cache(maxsize=256)(make)
+
+    def get(*arguments: Any) -> _T:
+        try:
+            return cached(*arguments)
+        except TypeError:
+            return make(*arguments)
+
+    return get
+
+
+@cached_by_annotation
 def _model_holding(annotation: Any) -> type[BaseModel]:
     """Making one takes as long as dozens of steps, each of which may have a name of its own."""
     config = JSON_CONFIG | ConfigDict(arbitrary_types_allowed=True)

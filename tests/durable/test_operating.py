@@ -96,6 +96,23 @@ def test_the_doctor_reads_what_waiting_jobs_have_stored_with_the_new_types(proje
     assert "the signal 'n' of app.listen" in problems("returns=int", "returns=list[int]")
 
 
+def test_a_step_may_return_a_type_that_cannot_be_hashed(project, client, drain):
+    source = """
+        from typing import Annotated
+
+        class Count(Job):
+            def handle(self):
+                self.step("count", self.count)
+                self.attempt.sleep("nap", "1d")
+
+            def count(self) -> Annotated[int, {"unit": "rows"}]:
+                return 7
+    """
+    project.app(source).Count().dispatch()
+    drain(within=0)
+    assert "read every stored job (1)" in project.cli("doctor", "--app", "app").stdout
+
+
 PARENT = """
     from jobqueue import batch
 

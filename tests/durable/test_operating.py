@@ -100,13 +100,12 @@ def test_a_step_may_return_a_type_that_cannot_be_hashed(project, client, drain):
     source = """
         from typing import Annotated
 
+        Rows = Annotated[int, {"unit": "rows"}]
+
         class Count(Job):
             def handle(self):
-                self.step("count", self.count)
+                self.step("count", lambda: 7, returns=Rows)
                 self.attempt.sleep("nap", "1d")
-
-            def count(self) -> Annotated[int, {"unit": "rows"}]:
-                return 7
     """
     project.app(source).Count().dispatch()
     drain(within=0)

@@ -12,7 +12,7 @@ from jobqueue.gathering.option import handle_alone, not_shared
 from jobqueue.guards.kinds import Guard
 from jobqueue.jobs.attempt import AsyncHandler, Attempt, Handler, current
 from jobqueue.jobs.classes import other_queues
-from jobqueue.jobs.classes.metaclass import JobMeta
+from jobqueue.jobs.classes.metaclass import JobMeta, hiding_secrets
 from jobqueue.jobs.definition import Definition
 from jobqueue.jobs.guests import Guest
 from jobqueue.model.backoff import BackoffSpec, StepsSpec, exponential
@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 else:
 
     class _Model(BaseModel, metaclass=JobMeta):
+        model_validate = classmethod(hiding_secrets(BaseModel.model_validate.__func__))
+        model_validate_json = classmethod(hiding_secrets(BaseModel.model_validate_json.__func__))
+        model_validate_strings = classmethod(
+            hiding_secrets(BaseModel.model_validate_strings.__func__)
+        )
+
         def __getattr__(self, name: str) -> Any:
             try:
                 return super().__getattr__(name)

@@ -30,6 +30,7 @@ from jobqueue.model.checks import check_arguments, is_generator
 from jobqueue.model.durations import Duration
 from jobqueue.model.error_rules import ErrorSpec
 from jobqueue.model.errors import ConfigError
+from jobqueue.payload.validation_errors import without_secrets
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
@@ -116,9 +117,9 @@ class Task(Generic[_P, _R]):
         """The call as a `Job`: to dispatch with options, or for a workflow or a schedule."""
         try:
             job: Call[_R] = self._validate(self._parameters.bind(args, kwargs))
-        except ValidationError:
+        except ValidationError as error:
             self._parameters.bind_strictly(args, kwargs)  # A wrong call is a TypeError.
-            raise
+            raise without_secrets(error, self.job_class) from None
         if type(self._parameters) is WrappedParameters:
             job.model_fields_set.update(self._parameters.shape(args, kwargs))
         return job

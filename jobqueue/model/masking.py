@@ -14,6 +14,8 @@ MASK = "**********"
 _SHORT = 2
 """A secret of up to so many characters is also part of most words, so it counts only alone."""
 _EDGE = r"\s'\"`=:,;()\[\]{}<>"
+_SHORTENED_INPUT = re.compile(r"(?<=input_value=)(.{1,25})\.\.\.(.{1,25}?)(?=, input_type=)")
+"""In an error of any pydantic model, a long value is cut down to its beginning and its end."""
 
 SECRET_WORDS = (
     *("password", "passwd", "passphrase", "secret", "token", "authorization", "credential"),
@@ -89,6 +91,8 @@ class Secrets:
         self._forms |= {form for value in values for form in _forms(value) if form.strip()}
 
     def mask(self, text: str) -> str:
+        if "input_value=" in text:
+            text = _SHORTENED_INPUT.sub(self._mask_at_the_cut, text)
         found = [form for form in list(self._forms) if form in text]  # A thread may add to it.
         # Longest first, since one may contain another.
         for form in sorted(found, key=lambda form: (-len(form), form)):
@@ -98,6 +102,20 @@ class Secrets:
                 alone = rf"(?<![^{_EDGE}]){re.escape(form)}(?=[.!?]?(?:[{_EDGE}]|$))"
                 text = re.sub(alone, MASK, text)
         return text
+
+    def _mask_at_the_cut(self, shortened: re.Match[str]) -> str:
+        """The head may end with a secret's beginning, and the tail begin with a secret's end."""
+        head, tail = shortened.groups()
+        forms = list(self._forms)
+        for start in range(len(head) - _SHORT):
+            if any(form.startswith(head[start:]) for form in forms):
+                head = head[:start] + MASK
+                break
+        for end in range(len(tail), _SHORT, -1):
+            if any(form.endswith(tail[:end]) for form in forms):
+                tail = MASK + tail[end:]
+                break
+        return f"{head}...{tail}"
 
 
 def leaves(value: object) -> Iterator[str | bytes]:

@@ -20,6 +20,7 @@ from jobqueue.payload.comparison import Comparison, Difference, same_simple_fiel
 from jobqueue.payload.hints import Restorer, call_shape
 from jobqueue.payload.parts import Steps, parts_of
 from jobqueue.payload.secrets import revealed, secret_paths
+from jobqueue.payload.validation_errors import without_secrets
 
 JSON_CONFIG = ConfigDict(
     ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"
@@ -71,13 +72,19 @@ class Codec:
         try:
             value = self._validate(data, by_alias=False, by_name=True)
         except ValidationError as error:
-            value = self._load_with_defaults(data, error)
+            try:
+                value = self._load_with_defaults(data, error)
+            except ValidationError as refusal:
+                raise without_secrets(refusal, self._model) from None
         return Restorer(hints).restore(value) if hints else value
 
     def build(self, fields: Mapping[str, Any]) -> Any:
         """From Python's values, which are converted where the types call for it."""
-        validator = self._model.__pydantic_validator__
-        return validator.validate_python(dict(fields), strict=False, by_alias=False, by_name=True)
+        validate = self._model.__pydantic_validator__.validate_python
+        try:
+            return validate(dict(fields), strict=False, by_alias=False, by_name=True)
+        except ValidationError as error:
+            raise without_secrets(error, self._model) from None
 
     def dump(self, value: Any, limit: int) -> tuple[bytes, list[Path], Any]:
         """The JSON, the paths of the secrets in it, and the value as that JSON gives it."""

@@ -23,9 +23,11 @@ FACTORIES: dict[str, Any] = {f.__name__: f for f in (list, dict, set, frozenset,
 """The default factories that any process can call."""
 
 
-def schema_of(model: type[BaseModel], *, with_defaults: bool = True) -> Schema:
+def schema_of(
+    model: type[BaseModel], *, with_defaults: bool = True, by_alias: bool = False
+) -> Schema:
     model.model_rebuild()
-    writer = _Writer(by_alias=False)
+    writer = _Writer(by_alias=by_alias)
     writer.with_defaults = with_defaults
     return writer.generate(model.__pydantic_core_schema__)
 

@@ -1,6 +1,6 @@
 """Finding a payload's secrets. The values say which they are, since a serializer may hide that."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -20,6 +20,17 @@ def secrets_of(job: object) -> list[str | bytes]:
         if isinstance(part, str | bytes)
     ]
     return [*leaves(list(_secrets_in(job))), *named]
+
+
+def secrets_under(names: Container[str], data: object) -> list[str | bytes]:
+    """What the data holds under any of these names, at any depth."""
+    return [
+        leaf
+        for container in _everything_in(data)
+        for name, value in (parts_of(container) or {}).items()
+        if name in names
+        for leaf in leaves([part for part in _everything_in(value) if type(part) in SCALARS])
+    ]
 
 
 def _under_secret_names(container: Any) -> list[Any]:

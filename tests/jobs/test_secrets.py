@@ -12,6 +12,7 @@ from pydantic import (
     Secret,
     SecretBytes,
     SecretStr,
+    ValidationError,
     field_serializer,
     field_validator,
     model_validator,
@@ -31,6 +32,7 @@ from tests.jobs.test_payload import Card, Runnable, body_of, carrying
 Dumped = Annotated[SecretStr, PlainSerializer(SecretStr.get_secret_value)]
 Reversed = Annotated[
     SecretStr,
+    ValidationError,
     PlainSerializer(lambda secret: secret.get_secret_value()[::-1], when_used="json"),
     BeforeValidator(lambda value: value[::-1] if isinstance(value, str) else value),
 ]
@@ -291,3 +293,116 @@ def test_the_refusal_of_an_edit_gives_away_no_stored_secret(jobs):
 
     with pytest.raises(PayloadError, match=r"Value error, \*+ is not valid in us"):
         jobs.client.retry(ref.id, set={"region": "us"})
+
+
+LONG_SECRET = "QZ" * 40
+"""Pydantic shows only the beginning and the end of so long a value."""
+
+
+class Account(BaseModel):
+    pin: SecretStr = Field(alias="PIN", max_length=80)
+    port: int = 0
+
+
+class Pay(Job):
+    card: SecretStr
+    amount: int
+    api_key: str = Field(default="", max_length=80)
+    account: Account | None = None
+    data: dict[str, int] = {}
+
+    @model_validator(mode="after")
+    def is_covered(self):
+        if self.amount > 100:
+            raise ValueError(f"{self.card.get_secret_value()} does not cover it")
+        return self
+
+    def handle(self): ...
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda fields: Pay(**fields),
+        Pay.model_validate,
+        lambda fields: Pay.model_validate_json(json.dumps(fields)),
+        lambda fields: Pay.model_validate_json(json.dumps(fields)[:-1]),
+        lambda fields: Pay.__definition__.codec.load(json.dumps(fields).encode()),
+        lambda fields: Pay.__definition__.codec.build(fields),
+    ],
+)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"card": LONG_SECRET},
+        {"card": [LONG_SECRET], "amount": 1},
+        {"crad": LONG_SECRET, "amount": 1},
+        {"card": LONG_SECRET, "amount": 101},
+        {"card": "c", "amount": 1, "api_key": LONG_SECRET * 2},
+        {"card": "c", "amount": 1, "account": {"PIN": LONG_SECRET * 2}},
+        {"card": "c", "amount": 1, "account": [{"PIN": LONG_SECRET}]},
+        {"card": "c", "amount": 1, "data": {"in": {"token": LONG_SECRET}}},
+        {"card": "c", "amount": f"redis://an:{LONG_SECRET}@host"},
+    ],
+)
+def test_the_refusal_of_a_job_quotes_no_part_of_a_secret(build, fields):
+    with pytest.raises(ValidationError) as raised:
+        build(fields)
+
+    assert "QZ" not in ErrorInfo.capture(raised.value).traceback + raised.value.json()
+
+
+def test_the_refusal_of_a_job_names_the_values_of_ordinary_fields():
+    with pytest.raises(ValidationError) as raised:
+        Pay(card=4111, amount="ten", account={"PIN": "QZ", "port": "http"})
+
+    assert [(each["loc"], each["type"], each["input"]) for each in raised.value.errors()] == [
+        (("card",), "string_type", MASK),
+        (("amount",), "int_parsing", "ten"),
+        (("account", "port"), "int_parsing", "http"),
+    ]
+    assert "input_value='ten'" in str(raised.value)
+
+
+def test_the_refusal_of_a_tasks_call_quotes_no_secret():
+    @task
+    def pay(card: SecretStr, amount: int): ...
+
+    with pytest.raises(ValidationError, match="input_value='ten'") as raised:
+        pay.job([LONG_SECRET], "ten")
+    with pytest.raises(TypeError, match="amount") as wrong_call:
+        pay.job(LONG_SECRET)
+
+    assert "QZ" not in ErrorInfo.capture(raised.value).traceback
+    assert "QZ" not in ErrorInfo.capture(wrong_call.value).traceback
+
+
+def test_a_job_may_name_a_local_type_that_is_defined_after_it():
+    class Ship(Runnable):
+        to: "Address"
+
+    class Address(BaseModel):
+        city: str
+
+    assert Ship(to={"city": "Oslo"}).to == Address(city="Oslo")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda own: Pay(card=LONG_SECRET),
+        lambda own: Pay(card="c", amount=own),
+        lambda own: Account(port=own),
+    ],
+)
+def test_a_job_that_builds_a_misfit_stores_no_part_of_a_secret(jobs, build):
+    @task(tries=1)
+    def call(key: SecretStr):
+        build(key.get_secret_value())
+
+    ref = call.dispatch("XJ" * 40)
+    jobs.drain(allow_failures=True)
+
+    error = jobs.client.show(ref.id).error
+    assert error.type == "ValidationError"
+    assert "QZ" not in error.traceback and "XJ" not in error.traceback

@@ -1,23 +1,44 @@
 """Turns the usual slips in a job's class body into errors that say what was meant."""
 
+import functools
 import inspect
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from jobqueue.jobs.classes import other_queues
 from jobqueue.jobs.options.unreserved import UNRESERVED, assigned_in
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.wording import closest
+from jobqueue.payload.validation_errors import without_secrets
 
 _ModelMeta: Any = type(BaseModel)
 
 
+def hiding_secrets(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps one of pydantic's ways to make a job of a class, so that its errors quote no secret."""
+
+    @functools.wraps(build)
+    def wrapper(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not cls.__pydantic_complete__:
+            # Pydantic would look for local types in its caller's frame, which is now this one.
+            cls.model_rebuild(raise_errors=False, _types_namespace=sys._getframe(1).f_locals)
+        try:
+            return build(cls, *args, **kwargs)
+        except ValidationError as error:
+            raise without_secrets(error, cls) from None
+
+    return wrapper
+
+
 class JobMeta(_ModelMeta):  # type: ignore[misc]
+    # Not `Job.__init__`, which pydantic would then call for each stored payload too.
+    __call__ = hiding_secrets(type.__call__)
+
     def __new__(mcs, name: str, bases: tuple[Any, ...], body: dict[str, Any], **kwargs: Any) -> Any:
         options = {option for base in bases for option in getattr(base, "__class_vars__", ())}
         assigned = assigned_in(body, bases)

@@ -149,8 +149,9 @@ class Definition:
 
     @property
     def middleware(self) -> list[Layer]:
-        """Outermost first."""
-        return _joined(middleware.everywhere, self._own_middleware)
+        """Outermost first. A Celery task has a layer that must see what all others have done."""
+        outermost = getattr(self.job_class, "__outermost_middleware__", [])
+        return [*outermost, *_joined(middleware.everywhere, self._own_middleware)]
 
     @property
     def is_unique(self) -> bool:

@@ -113,7 +113,8 @@ class Reader:
             return Part(list(distinct.values()), frozenset(distinct))
         values = [part.value for part in parts]
         hints = tuple(hint for part in parts for hint in part.hints)
-        return Part([part.json for part in parts], tuple(values) if first else values, hints)
+        is_tuple = first and "items" not in schema
+        return Part([part.json for part in parts], tuple(values) if is_tuple else values, hints)
 
     def _dict(self, given: Mapping[Any, Any], schema: Schema, at: Steps) -> Part:
         kinds = [*schema.get("patternProperties", {}).values(), schema.get("additionalProperties")]

@@ -180,12 +180,13 @@ def test_a_task_that_gives_up_has_failed(jobs, error):
     assert (result.parent.state, result.state) == ("FAILURE", "FAILURE")
 
 def test_a_failure_that_only_another_process_can_report_is_stored(jobs, monkeypatch):
-    def refuse(job, call_next):
-        raise PermissionError("no tenant")
+    @shared_task
+    def refused():
+        raise Reject("no tenant")
 
-    recorded = jobqueue.JobFailed("PermissionError", "no tenant")
+    recorded = jobqueue.JobFailed("Reject", "no tenant")
     monkeypatch.setattr("jobqueue.worker.execution.hooks.announced_error", lambda *_: recorded)
-    result = shared_task(name="refused", middleware=[refuse])(lambda: 1).delay()
+    result = refused.delay()
     jobs.drain(allow_failures=True)
     assert result.state == "FAILURE"
 

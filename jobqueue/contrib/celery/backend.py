@@ -64,8 +64,16 @@ def store(task_id: str, state: str, result: Any, traceback: str | None = None) -
             "error" if is_error else "result": describe_error(result) if is_error else result,
             "traceback": traceback and without_secrets(traceback),
             "date_done": datetime.now(UTC) if state in states.READY_STATES else None,
+            "job_id": getattr(jobqueue.current(), "job_id", None),
         }
         _keep(task_id, "meta", dumps(meta))
+
+
+def success_of(task_id: str, job_id: str) -> dict[str, Any] | None:
+    """The success that this job has stored, if any. An earlier call may have had the same id."""
+    meta = json.loads(_state_of(task_id).read().get("meta", "{}"))
+    is_success = meta.get("status") == states.SUCCESS and meta["job_id"] == job_id
+    return restored(meta) if is_success else None
 
 
 def note_runs_as(job_id: str, task_id: str) -> None:
@@ -135,14 +143,23 @@ def revoke(task_id: str, terminate: bool) -> None:
     if not (job_id := job_id_of(task_id)):
         return
     job = jobqueue.Client().job(job_id)
-    if job.cancel(running=terminate):
-        store(task_id, states.REVOKED, TaskRevokedError("revoked"))
+    if job.cancel():
+        if not success_of(task_id, job_id):
+            store(task_id, states.REVOKED, TaskRevokedError("revoked"))
     elif job.status() not in _ENDED:
+        if terminate:
+            job.cancel(running=True)  # Its worker stores the state, unless a success comes first.
         # It may have been waiting for a commit, or a worker may have fetched it ahead.
-        do_workers_ask = _ANY_REVOKED.read()
-        _ANY_REVOKED.put("revoked", "yes", keep=_NOTES_LAST)
-        _is_any_revoked.cache_clear()
-        time.sleep(0 if do_workers_ask else _LOOK_FOR_REVOCATIONS_EVERY)
+        _make_workers_ask()
+
+
+def _make_workers_ask() -> None:
+    """Sets the flag that `is_revoked` reads, and returns once no worker can have missed it."""
+    _ANY_REVOKED.put("revoked", "yes", keep=_NOTES_LAST)
+    _is_any_revoked.cache_clear()
+    if "seen" not in _ANY_REVOKED.read():
+        time.sleep(_LOOK_FOR_REVOCATIONS_EVERY)
+        _ANY_REVOKED.put("seen", "yes", keep=_NOTES_LAST)
 
 
 def is_revoked(task_id: str, is_plain: bool) -> bool:

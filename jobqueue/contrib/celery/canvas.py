@@ -5,6 +5,7 @@ top is last. An entry is a signature, or a join: the place where a group's membe
 other. continuing.py works the stack off.
 """
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from jobqueue import ConfigError, Unavailable
 from jobqueue.contrib.celery import backend
 from jobqueue.contrib.celery._state import get_current_app, tasks
 from jobqueue.contrib.celery.result import AsyncResult, GroupResult
-from jobqueue.contrib.celery.sending import as_list, send
+from jobqueue.contrib.celery.sending import as_list, is_unique, might_be_dropped, send
 from jobqueue.contrib.celery.utils import uuid
 
 ACCUMULATE = "celery.accumulate"
@@ -118,11 +119,17 @@ class Signature(dict[str, Any]):
             options["once"] = once
         if self.task in tasks:
             return self.type.apply_async(self.args, self.kwargs, **options)
-        return send(self.task, self.args, self.kwargs, options)
+        return send_checked(self.task, self.args, self.kwargs, options)
 
     def leaves(self) -> list["Signature"]:
         """The signatures of its tasks."""
         return [self]
+
+    def awaited(self, is_followed: bool) -> Iterator["Signature"]:
+        """The calls in it, or among its callbacks, that another task waits for."""
+        if is_followed or self.options.get("link"):
+            yield self
+        yield from _awaited_callbacks(self.options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self.clone(args, kwargs)
@@ -173,7 +180,13 @@ class chain(_Composite):
             first.parent = earlier
         return result
 
+    def awaited(self, is_followed: bool) -> Iterator[Signature]:
+        parts = self.parts()
+        for part in parts:
+            yield from part.awaited(is_followed or part is not parts[-1])
+
     def start(self, rest: list[Any], once: str | None) -> Any:
+        refuse_droppable(self.awaited(bool(rest)))
         result = self.freeze()
         if parts := self.parts():
             parts[0].start([*rest, *reversed(parts[1:])], once)
@@ -214,7 +227,12 @@ class group(_Composite):
     def freeze(self, _id: str | None = None) -> Any:
         return GroupResult(super().freeze(_id).id, [part.freeze() for part in self.tasks])
 
+    def awaited(self, is_followed: bool) -> Iterator[Signature]:
+        for part in self.parts():
+            yield from part.awaited(is_followed)
+
     def start(self, rest: list[Any], once: str | None) -> Any:
+        refuse_droppable(self.awaited(bool(rest)))
         result, parts, join = self.freeze(), self.parts(), once or uuid()
         for index, part in enumerate(parts):
             entry = {"join": join, "index": index, "size": len(parts)}
@@ -275,6 +293,29 @@ class chord(chain):
 
     def _add_keywords(self, kwargs: dict[str, Any]) -> None:
         self.kwargs["header"]._add_keywords(kwargs)
+
+
+def send_checked(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> AsyncResult:
+    """Sends one call, unless its callbacks would be refused when their turn came."""
+    if "link" in options or "link_error" in options:
+        refuse_droppable(_awaited_callbacks(options))
+    return send(name, args, kwargs, options)
+
+
+def refuse_droppable(awaited: Iterable[Signature]) -> None:
+    """Before anything is queued, since a refusal at a link's turn would fail the one before it."""
+    names = set()
+    for call in awaited:
+        if call.options.get("idempotency_key") is not None:
+            raise might_be_dropped(call.task, "idempotency_key")
+        names.add(call.task)
+    for name in filter(is_unique, names):
+        raise might_be_dropped(name, "unique")
+
+
+def _awaited_callbacks(options: dict[str, Any]) -> Iterator[Signature]:
+    for callback in as_list(options.get("link")) + as_list(options.get("link_error")):
+        yield from Signature.from_dict(callback).awaited(False)
 
 
 def _note_order(result: Any) -> None:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import redis
 
 from jobqueue import ConfigError, NotFound, PayloadError, Unavailable
-from jobqueue.contrib.celery import sending
+from jobqueue.contrib.celery import canvas, sending
 from jobqueue.contrib.celery.config import redis_url
 from jobqueue.contrib.celery.serialization import restored
 
@@ -143,6 +143,8 @@ def _prepare(message: dict[str, Any], queue: str) -> tuple[Any, Any]:
     rest = embedded.get("chain") or []
     if embedded.get("chord") or any(link["options"].get("chord") for link in rest):
         raise PayloadError("Celery's backend counts the members of its chord. Let Celery run it.")
+    later = canvas.chain(rest[::-1])
+    canvas.refuse_droppable(later.awaited(False))
     time_limit, soft_time_limit = headers.get("timelimit") or (None, None)
     options = {key: headers.get(key) for key in _OPTION_HEADERS} | {
         "task_id": headers["id"],

@@ -10,7 +10,7 @@ import jobqueue
 from jobqueue import ConfigError
 from jobqueue.contrib.celery import running
 from jobqueue.contrib.celery.config import check_setting
-from jobqueue.contrib.celery.parameters import completed, to_publish
+from jobqueue.contrib.celery.parameters import completed, to_publish, type_of_args
 
 _KEYED_OPTIONS = ("guards", "unique", "fair_by", "ordered_by", "partition_by")
 OUR_OPTIONS = (
@@ -46,6 +46,7 @@ def job_class_of(task: Any) -> Any:
         "__module__": type(task).__module__,
         "__qualname__": type(task).__qualname__,
         "handle": running.handle,
+        "__outermost_middleware__": [running.perform],
         "task": task,
         "job_name": task.name,
         "queue": getattr(task.queue, "name", task.queue) or task.app.conf.task_default_queue,
@@ -70,8 +71,10 @@ def _parameter_fields(task: Any, has_keys: bool) -> dict[str, Any]:
     free = [name for name in parameters.parameters if name not in taken and name[0] != "_"]
     names = free if has_keys else []
     fill = partial(completed, parameters, names, task.secret_parameters)
+    args = type_of_args(task.secret_parameters) if task.secret_parameters else list[Any]
     return {
-        "__annotations__": {"request": dict[str, Any]} | dict.fromkeys(names, Any),
+        "__annotations__": {"args": args, "request": dict[str, Any]} | dict.fromkeys(names, Any),
+        "args": [],
         "request": to_publish(parameters, with_defaults=has_keys) if do_they_matter else {},
         "fill_in_arguments": model_validator(mode="before")(lambda payload: fill(payload)),
     }

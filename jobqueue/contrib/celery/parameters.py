@@ -6,14 +6,19 @@ the default of `request`, which workers publish and no call uses.
 
 import json
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import WithJsonSchema
 
 import jobqueue
 from jobqueue.contrib.celery._state import tasks
-from jobqueue.contrib.celery.serialization import named, restored
+from jobqueue.contrib.celery.serialization import NAMED_SCHEMA, named, restored
 
 _ENTRY = "parameters"
 _COPIES = "copies"
+_ERROR_CALLBACKS = ("errbacks", "link_error")
+_ARGUMENTS_OF_AN_ERROR = 3
+"""The request, the exception and the traceback."""
 
 
 def to_publish(parameters: Signature, *, with_defaults: bool) -> dict[str, Any]:
@@ -26,13 +31,26 @@ def to_publish(parameters: Signature, *, with_defaults: bool) -> dict[str, Any]:
     return {_ENTRY: _as_json(listed)}
 
 
-def published(name: str) -> tuple[Signature, list[str]]:
-    """A task's parameters if they matter, and the fields that hold its arguments."""
+def type_of_args(secrets: dict[int, str]) -> Any:
+    """Its schema marks the secrets for a process without the app, which cannot name them."""
+    secret = {"anyOf": [NAMED_SCHEMA, {"x-secret": {}}]}
+    first = [secret if position in secrets else {} for position in range(max(secrets) + 1)]
+    schema = {"type": "array", "prefixItems": first, "items": {}}
+    return Annotated[list[Any], WithJsonSchema(schema)]
+
+
+def blank_job(name: str) -> jobqueue.Job:
+    """A job without arguments, through which to see what workers have published of a task."""
     client = jobqueue.Client()
     try:
-        blank = client.build(name, {})
-    except jobqueue.PayloadError as error:  # It has such fields, and they are required.
-        blank = client.build(name, dict.fromkeys(error.fields))
+        return client.build(name, {})
+    except jobqueue.PayloadError as error:  # It has fields for its keys, and they are required.
+        return client.build(name, dict.fromkeys(error.fields))
+
+
+def published(name: str) -> tuple[Signature, list[str]]:
+    """A task's parameters if they matter, and the fields that hold its arguments."""
+    blank = blank_job(name)
     parameters = [
         Parameter(name, kind, default=default[0] if default else Parameter.empty)
         for name, kind, *default in getattr(blank, "request", {}).get(_ENTRY, ())
@@ -94,13 +112,22 @@ def _name_secrets(secrets: dict[int, str], args: list[Any], first: int = 0) -> N
             args[index] = named(parameter, args[index])
 
 
-def name_secrets_in_signatures(data: Any) -> None:
-    """Unless it is immutable, a signature that follows a task gets one argument before its own."""
-    if isinstance(data, dict | list):
-        for part in data.values() if isinstance(data, dict) else data:
-            name_secrets_in_signatures(part)
-    if isinstance(data, dict) and data.keys() >= {"task", "args", "immutable"} and data["args"]:
-        _name_secrets(_secrets_of(str(data["task"])), data["args"], 0 if data["immutable"] else 1)
+def name_secrets_in_signatures(data: Any, is_errback: bool = False) -> None:
+    """Unless it is immutable, a signature that follows a task gets one argument before its own.
+
+    An error callback may get three instead. Only its worker can tell, so both cases are covered.
+    """
+    if isinstance(data, list):
+        for part in data:
+            name_secrets_in_signatures(part, is_errback)
+    elif isinstance(data, dict):
+        for key, part in data.items():
+            name_secrets_in_signatures(part, key in _ERROR_CALLBACKS)
+        if data.keys() >= {"task", "args", "immutable"} and data["args"]:
+            secrets = _secrets_of(str(data["task"]))
+            _name_secrets(secrets, data["args"], 0 if data["immutable"] else 1)
+            if is_errback and not data["immutable"]:
+                _name_secrets(secrets, data["args"], _ARGUMENTS_OF_AN_ERROR)
 
 
 def _secrets_of(name: str) -> Any:

@@ -25,6 +25,10 @@ class Context:
     """Whether `next_try` has other arguments or options than this one."""
     queue_replacement: Any = None
     """Set by `Task.replace`, and called once the task has returned or raised."""
+    returned: Any = None
+    """The task's result, in case a middleware does not pass it on."""
+    decision: Any = None
+    """The `Ignore` or `Retry` that the task has raised, which no middleware can undo."""
     skip: Any = None
     """The `jobqueue.Skip` with which the task has succeeded."""
     timelimit: Any = (None, None)

@@ -1,9 +1,18 @@
-"""A task's run, with its states, hooks and signals. `TaskJob` is the job that a worker sees."""
+"""A task's run, with its states, hooks and signals. `TaskJob` is the job that a worker sees.
+
+From the outside in, a run is:
+
+1. `perform`, which turns the task's end into the job's.
+2. `trace`, which stores that end, queues what follows, and calls the hooks.
+3. The app's middleware. So a failed commit is a failure, and a swallowed error a success.
+4. `handle`, which calls the task.
+"""
 
 import ctypes
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from traceback import format_exception
@@ -30,7 +39,7 @@ from jobqueue.contrib.celery.serialization import restored
 from jobqueue.contrib.celery.utils.time import to_moment
 
 _REPORTED = "_celery_reported"
-"""On an error whose state is stored and whose hooks have run. A middleware's error lacks it."""
+"""On an error whose state is stored and whose hooks have run."""
 
 _NO_RETRY_MADE = "Retry was raised, but not by this task's own retry(), so none was queued."
 
@@ -40,6 +49,7 @@ _store = patiently(backend.store)
 _after_success = patiently(continuing.after_success)
 _after_failure = patiently(continuing.after_failure)
 _is_revoked = patiently(backend.is_revoked)
+_success_of = patiently(backend.success_of)
 
 
 class ExceptionInfo:
@@ -80,24 +90,27 @@ class TaskJob(jobqueue.Job):
         return request
 
     def failed(self, error: BaseException) -> None:
-        """Ends what follows the task. Here no middleware's rollback can drop an error callback.
-
-        It also reports an end that the run itself could not, such as a crash or a time limit.
-        """
+        """Ends what follows the task, and reports an end that the run could not, as a crash."""
         request, reason = self.context(), self.attempt.reason
         is_reported = reason == "error" and _has_reported(self.task, request, error)
         if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
             error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
         elif reason in ("crash", "outcome_unknown"):
             error = WorkerLostError(str(error))
-        self.task.push_request(vars(request))
-        try:
+        with _as_current(self.task, request):
             if is_reported:
                 _after_failure(request, error, ExceptionInfo(error).traceback)
             else:
                 _fail(self.task, request, error, is_final=True)
-        finally:
-            self.task.pop_request()
+
+
+@contextmanager
+def _as_current(task: Any, request: Context) -> Iterator[None]:
+    task.push_request(vars(request))
+    try:
+        yield
+    finally:
+        task.pop_request()
 
 
 def _has_reported(task: Any, request: Context, error: BaseException) -> bool:
@@ -107,8 +120,8 @@ def _has_reported(task: Any, request: Context, error: BaseException) -> bool:
     return not _keeps_state(task, request) or _read(request.id)["status"] == states.FAILURE
 
 
-def handle(job: TaskJob) -> None:
-    """The `handle` of each subclass."""
+def perform(job: TaskJob, call_next: Callable[[], Any]) -> None:
+    """The outermost middleware of each subclass."""
     request = job.context()
     if request.expires and to_moment(request.expires) < datetime.now(UTC):
         _discard(job.task, request, "expired")
@@ -116,7 +129,7 @@ def handle(job: TaskJob) -> None:
     if _is_revoked(request.id, is_plain=not (request.retries or "id" in job.request)):
         _discard(job.task, request, "revoked")
         raise jobqueue.Skip("revoked")
-    state, value = trace(job.task, request)
+    state, value = trace(job.task, request, call_next)
     if retry := request.next_try:
         _try_again(retry, request)
     elif state == states.RETRY:
@@ -154,6 +167,11 @@ def _note_cancellation(job: jobqueue.Job) -> None:
 
 
 def _discard(task: Any, request: Context, why: str) -> None:
+    if success := _success_of(request.id, request.attempt.job_id):
+        # It came too late to stop the task, but may have kept the run from going on.
+        with _as_current(task, request):
+            _after_success(request, success["result"])
+        return
     error = TaskRevokedError(why)
     _store(request.id, states.REVOKED, error)
     request.errbacks = None
@@ -163,7 +181,9 @@ def _discard(task: Any, request: Context, why: str) -> None:
     )
 
 
-def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, Any]:
+def trace(
+    task: Any, request: Context, call: Callable[[], Any], propagate: bool = False
+) -> tuple[str, Any]:
     """Runs a task, in a worker or eagerly. Returns its state, and its result or exception."""
     token = requests.set((*requests.get(), (task, request)))
     # The state stays so if the run ends in one of jobqueue's own ways, such as a wait.
@@ -172,7 +192,7 @@ def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, An
         if signals.task_prerun.receivers:
             signals.task_prerun.send(task, task_id=request.id, task=task, args=args, kwargs=kwargs)
         try:
-            state, value = states.SUCCESS, _run(task, request)
+            state, value = states.SUCCESS, _run(task, request, call)
         except (jobqueue.Retry, jobqueue.Release):
             raise
         except jobqueue.JobTimeout:
@@ -196,31 +216,57 @@ def trace(task: Any, request: Context, propagate: bool = False) -> tuple[str, An
         return state, value
     finally:
         if signals.task_postrun.receivers:
-            call = {"task_id": request.id, "task": task, "args": args, "kwargs": kwargs}
-            signals.task_postrun.send(task, retval=value, state=state, **call)
+            details = {"task_id": request.id, "task": task, "args": args, "kwargs": kwargs}
+            signals.task_postrun.send(task, retval=value, state=state, **details)
         requests.reset(token)
 
 
-def _run(task: Any, request: Context) -> Any:
+def _run(task: Any, request: Context, call: Callable[[], Any]) -> Any:
     keeps_state = _keeps_state(task, request)
     if keeps_state and task.track_started:
         _store(request.id, states.STARTED, {"hostname": request.hostname})
     try:
-        task.before_start(request.id, request.args, request.kwargs)
-        if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
-            value = _within(limit, partial(task, *request.args, **request.kwargs))
-        else:
-            value = task(*request.args, **request.kwargs)
+        value = call()
     except jobqueue.Skip as skip:
         value, request.skip = None, skip
-    finally:
-        if request.queue_replacement:
-            patiently(request.queue_replacement)()
+    if request.decision:
+        raise request.decision
+    if value is None:
+        value = request.returned
     if keeps_state:
         _store(request.id, states.SUCCESS, value)
     if request.callbacks or request.chain:
         _after_success(request, value)
     return value
+
+
+def handle(job: TaskJob) -> Any:
+    """The `handle` of each subclass."""
+    request = job.task.request
+    if request.running_job is not job:  # A test has called it, and so no middleware has run.
+        return perform(job, job.handle)
+    return call_task(job.task, request)
+
+
+def call_task(task: Any, request: Context) -> Any:
+    # A middleware may call it again.
+    request.is_entered = False
+    request.returned = request.decision = request.next_try = None
+    try:
+        task.before_start(request.id, request.args, request.kwargs)
+        if request.attempt and (limit := request.timelimit[1] or task.soft_time_limit):
+            request.returned = _within(limit, partial(task, *request.args, **request.kwargs))
+        else:
+            request.returned = task(*request.args, **request.kwargs)
+    except Ignore as ignore:
+        request.decision = ignore  # Not raised, since a middleware would roll the work back.
+    except Retry as retry:
+        request.decision = retry
+        raise
+    finally:
+        if request.queue_replacement:
+            patiently(request.queue_replacement)()
+    return request.returned
 
 
 def _report(task: Any, request: Context, state: str, value: Any) -> None:

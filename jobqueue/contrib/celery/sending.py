@@ -87,11 +87,7 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
         if job.job_name != name:  # `build` also takes the end of a name.
             raise jobqueue.NotFound(f"No task is named {name!r}. Did you mean {job.job_name!r}?")
     if may_be_dropped(job) and not request.keys().isdisjoint(("chain", "callbacks", "retries")):
-        option = "unique" if job.unique else "idempotency_key"
-        raise ConfigError(
-            f"{name} has {option}=, so this call might be dropped, and with it a retry or the "
-            f"tasks that follow. Call it on its own, or remove {option}=."
-        )
+        raise might_be_dropped(name, "unique" if job.unique else "idempotency_key")
     once = options.get("once") and f"celery:{options['once']}"
     placement = {
         "queue": queue_of(options),
@@ -109,6 +105,22 @@ def prepare(name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> tuple
 def may_be_dropped(job: Any) -> bool:
     """Whether one of the app's keys can make it a duplicate, or give it duplicates."""
     return bool(job.unique or "has_idempotency_key" in job.request)
+
+
+def might_be_dropped(name: str, option: str) -> ConfigError:
+    return ConfigError(
+        f"{name} has {option}=, so this call might be dropped, and with it a retry or the "
+        f"tasks that follow. Call it on its own, or remove {option}=."
+    )
+
+
+def is_unique(name: str) -> bool:
+    if name in tasks:
+        return bool(tasks[name].job_class.unique)
+    try:
+        return bool(parameters.blank_job(name).unique)
+    except (jobqueue.NotFound, jobqueue.PayloadError):
+        return False  # A worker that has it may yet start.
 
 
 def dispatch(job: Any, placement: Any) -> AsyncResult:

@@ -22,6 +22,13 @@ _READERS: dict[str, Any] = {
     "named": lambda value: restored(*value.values()),
 }
 
+NAMED_SCHEMA = {
+    "type": "object",
+    "required": ["__type__"],
+    "allOf": [{"properties": {"__type__": {"const": "named"}}}],
+}
+"""The JSON Schema of what `named` returns."""
+
 
 def named(name: str, value: Any) -> Any:
     """Stores a positional argument under its parameter's name, by which secrets are masked."""

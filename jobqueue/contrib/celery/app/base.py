@@ -17,11 +17,10 @@ from jobqueue.contrib.celery import beat, signals
 from jobqueue.contrib.celery._state import apps, building, current_task, get_current_app, tasks
 from jobqueue.contrib.celery.app.control import Control
 from jobqueue.contrib.celery.app.task import Task
-from jobqueue.contrib.celery.canvas import ACCUMULATE, signature
+from jobqueue.contrib.celery.canvas import ACCUMULATE, send_checked, signature
 from jobqueue.contrib.celery.config import Config, imported
 from jobqueue.contrib.celery.job_classes import OUR_OPTIONS, check_options
 from jobqueue.contrib.celery.result import AsyncResult, GroupResult
-from jobqueue.contrib.celery.sending import send
 
 _ARGUMENTS = {"broker": "broker_url", "backend": "result_backend"}
 
@@ -98,7 +97,7 @@ class Celery:
         return task
 
     def send_task(self, name: str, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        return send(name, args or (), kwargs or {}, options)
+        return send_checked(name, args or (), kwargs or {}, options)
 
     def add_periodic_task(
         self,

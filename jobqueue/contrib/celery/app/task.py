@@ -9,14 +9,14 @@ from typing import Any
 import jobqueue
 from jobqueue.contrib.celery import backend, running, states
 from jobqueue.contrib.celery._state import building, get_current_app, requests
-from jobqueue.contrib.celery.canvas import ACCUMULATE, Signature, chain, group
+from jobqueue.contrib.celery.canvas import ACCUMULATE, Signature, chain, group, send_checked
 from jobqueue.contrib.celery.config import TASK_DEFAULTS
 from jobqueue.contrib.celery.exceptions import Ignore, MaxRetriesExceededError, Retry
 from jobqueue.contrib.celery.job_classes import job_class_of
 from jobqueue.contrib.celery.parameters import secrets_among
 from jobqueue.contrib.celery.request import Context
 from jobqueue.contrib.celery.result import AsyncResult, EagerResult
-from jobqueue.contrib.celery.sending import as_list, send
+from jobqueue.contrib.celery.sending import as_list
 from jobqueue.contrib.celery.serialization import dumps, restored
 from jobqueue.contrib.celery.utils import uuid
 
@@ -121,7 +121,7 @@ class Task:
         if self.app.conf["task_always_eager"]:
             args, kwargs = restored(json.loads(dumps([args, kwargs])))
             return self.apply(args, kwargs, **options)
-        result = send(self.name, args, kwargs, options)
+        result = send_checked(self.name, args, kwargs, options)
         result.ignored = bool(options.get("ignore_result", self.ignore_result))
         return result
 
@@ -157,7 +157,8 @@ class Task:
             called_directly=False,
         )
         propagate = self.app.conf["task_eager_propagates"] if throw is None else throw
-        state, value = running.trace(self, request, propagate)
+        call = partial(running.call_task, self, request)
+        state, value = running.trace(self, request, call, propagate)
         if state == states.RETRY and value.sig is not None:
             return value.sig.apply()
         traceback = running.ExceptionInfo(value).traceback if state == states.FAILURE else None

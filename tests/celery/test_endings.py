@@ -134,6 +134,15 @@ def test_a_success_outlasts_a_late_termination(jobs, monkeypatch, is_stopped):
     jobs.drain()
     assert (result.parent.state, result.state, result.result) == ("SUCCESS", "SUCCESS", 1)
 
+def test_a_success_outlasts_a_time_limit_in_its_hook(jobs):
+    class Slow(app.Task):
+        def on_success(self, *_):
+            raise jobqueue.JobTimeout
+
+    result = (shared_task(name="slow", base=Slow)(lambda: 1).s() | echo.s()).delay()
+    jobs.drain(allow_failures=True)
+    assert (result.parent.state, result.result) == ("SUCCESS", 1)
+
 def test_an_earlier_success_under_the_same_id_does_not_outlast_a_revocation(jobs):
     echo.apply_async([1], task_id="again"), jobs.drain()
     echo.apply_async([2], task_id="again").revoke()
@@ -157,4 +166,4 @@ def test_each_revocation_waits_until_workers_have_seen_the_flag(jobs, monkeypatc
 
 def test_middleware_and_revocations_leave_the_right_result(write, python):
     write(APP)
-    assert "15 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")
+    assert "16 passed" in python("", "-m", "pytest", "-q", "--tb=short", "app.py")

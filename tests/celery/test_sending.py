@@ -86,3 +86,30 @@ def test_a_positional_secret_of_an_error_callback_is_masked(project, write, pyth
     assert "hunter" not in repr(list(project.client.jobs()))
     project.drain()
     assert sorted(each.length for each in project.records("alerted")) == [7, 8]
+
+
+def test_a_default_that_holds_a_secret_is_not_published(project, write, python, server):
+    write("""
+        from celery import Celery
+        from tests.support.ledger import record
+        app = Celery("app")
+
+        @app.task(name="call", unique="{path}")
+        def call(path, api_key="hunter2"):
+            record("called", length=len(api_key))
+
+        @app.task(name="fetch", unique="{path}")
+        def fetch(path, headers={"Authorization": "hunter33"}):
+            record("called", length=len(headers["Authorization"]))
+    """)
+    project.drain()
+    with server.client() as redis:
+        redis.config_set("rdbcompression", "no")
+        stored = b"".join(redis.dump(key) or b"" for key in redis.scan_iter())
+        redis.config_set("rdbcompression", "yes")
+    write("from celery import Celery; app = Celery('caller')", "caller")
+    python("from caller import app; app.send_task('call', ['/']), app.send_task('fetch', ['/'])")
+    project.drain()
+
+    assert b"api_key" in stored and b"hunter" not in stored
+    assert sorted(each.length for each in project.records("called")) == [7, 8]

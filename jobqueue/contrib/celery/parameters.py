@@ -22,13 +22,22 @@ _ARGUMENTS_OF_AN_ERROR = 3
 
 
 def to_publish(parameters: Signature, *, with_defaults: bool) -> dict[str, Any]:
-    listed = [
-        [each.name, each.kind, each.default]
-        if with_defaults and each.default is not each.empty
-        else [each.name, each.kind]
-        for each in parameters.parameters.values()
-    ]
-    return {_ENTRY: _as_json(listed)}
+    listed: list[list[Any]] = []
+    for name, parameter in parameters.parameters.items():
+        listed.append([name, int(parameter.kind)])
+        if with_defaults and parameter.default is not parameter.empty:
+            default = _as_json(parameter.default)
+            listed[-1].append(None if _has_secret_name({name: default}) else default)
+    return {_ENTRY: listed}
+
+
+def _has_secret_name(data: Any) -> bool:
+    """A list of two counts as a name and its value, as headers often come."""
+    if isinstance(data, dict):
+        return any(_has_secret_name([name, value]) for name, value in data.items())
+    if not isinstance(data, list):
+        return False
+    return (len(data) == 2 and jobqueue.is_secret_name(data[0])) or any(map(_has_secret_name, data))
 
 
 def type_of_args(secrets: dict[int, str]) -> Any:

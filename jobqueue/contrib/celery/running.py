@@ -90,8 +90,10 @@ class TaskJob(jobqueue.Job):
         return request
 
     def failed(self, error: BaseException) -> None:
-        """Ends what follows the task, and reports an end that the run could not, as a crash."""
+        """Ends what follows the task. It also reports a crash or a time limit, as no run can."""
         request, reason = self.context(), self.attempt.reason
+        if reason != "error" and _complete_success(self.task, request):
+            return
         is_reported = reason == "error" and _has_reported(self.task, request, error)
         if isinstance(error, jobqueue.JobTimeout) or getattr(error, "type", "") == "JobTimeout":
             error = TimeLimitExceeded(request.timelimit[0] or self.task.time_limit)
@@ -111,6 +113,14 @@ def _as_current(task: Any, request: Context) -> Iterator[None]:
         yield
     finally:
         task.pop_request()
+
+
+def _complete_success(task: Any, request: Context) -> bool:
+    """A success that was stored before its run was cut short stands, and its chain goes on."""
+    if success := _success_of(request.id, request.attempt.job_id):
+        with _as_current(task, request):
+            _after_success(request, success["result"])
+    return success is not None
 
 
 def _has_reported(task: Any, request: Context, error: BaseException) -> bool:
@@ -167,10 +177,7 @@ def _note_cancellation(job: jobqueue.Job) -> None:
 
 
 def _discard(task: Any, request: Context, why: str) -> None:
-    if success := _success_of(request.id, request.attempt.job_id):
-        # It came too late to stop the task, but may have kept the run from going on.
-        with _as_current(task, request):
-            _after_success(request, success["result"])
+    if _complete_success(task, request):
         return
     error = TaskRevokedError(why)
     _store(request.id, states.REVOKED, error)

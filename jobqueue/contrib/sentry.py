@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import sentry_sdk
 from sentry_sdk.crons import capture_checkin
 from sentry_sdk.integrations import Integration
-from sentry_sdk.utils import event_from_exception
+from sentry_sdk.utils import current_stacktrace, event_from_exception
 
 from jobqueue.contrib.masking import masked
 from jobqueue.jobs import events
@@ -21,8 +22,14 @@ from jobqueue.model.signals import Release
 from jobqueue.schedules.ticks import SCHEDULE_ENTRY
 
 _FREE_TEXT = ("exception", "threads", "message", "logentry", "breadcrumbs", "extra")
+_FREE_TEXT_OF_A_SPAN = ("name", "description", "attributes", "data", "tags", "body")
+"""A log has the same parts. Ids are left out, since a short secret may occur in one by chance."""
+_JOB_ATTRIBUTE = "jobqueue.id"
 _TRACE_ENTRY = "sentry"
 _LONGEST_SLUG = 50
+
+_running = WeakValueDictionary[str, Job]()
+"""By id. A thread that a job starts has its Sentry scope, but not its context variables."""
 
 
 class JobqueueIntegration(Integration):
@@ -44,6 +51,17 @@ class JobqueueIntegration(Integration):
         events.on("failed", _report)
         events.on("succeeded", partial(_check_in, "ok"))
         events.on("cancelled", partial(_check_in, "error"))
+
+
+def mask_secrets(span_or_log: Any, _hint: object = None) -> Any:
+    """For `before_send_span` and `before_send_log`. An integration has no hook that sees these."""
+    job = _running.get(span_or_log["attributes"].get(_JOB_ATTRIBUTE))
+    return span_or_log if job is None else _masked_spans([span_or_log], job)[0]
+
+
+def _masked_spans(spans: list[Any], job: Job) -> list[Any]:
+    texts = [{part: span[part] for part in _FREE_TEXT_OF_A_SPAN if part in span} for span in spans]
+    return [span | text for span, text in zip(spans, masked(texts, job), strict=True)]
 
 
 def _integration() -> Any:
@@ -86,6 +104,9 @@ def _scope(job: Job) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
         scope.add_event_processor(partial(_describe, job))
+        if hasattr(scope, "set_attribute"):  # Before it came, spans were parts of an event.
+            _running[run.job_id] = job
+            scope.set_attribute(_JOB_ATTRIBUTE, run.job_id)
         trace = cast(Any, sentry_sdk).continue_trace((run.carried or {}).get(_TRACE_ENTRY, {}))
         if run.reason or not _integration():
             yield  # A failure hook joins the trace, and has no span of its own.
@@ -138,6 +159,8 @@ def _describe(job: Job, event: Any, _hint: object) -> Any:
     attempt = job.attempt
     if attempt.reason and event.get("logger") == "django.tasks":
         return None  # Django logs a task's failure as an error, which would be a second event.
+    _attach_stack(event)
+    event = _masked_event(event, job)
     facts: dict[str, Any] = {"id": attempt.job_id, "job": attempt.job_name, "queue": attempt.queue}
     if attempt.reason:
         facts["reason"] = attempt.reason.value
@@ -148,7 +171,29 @@ def _describe(job: Job, event: Any, _hint: object) -> Any:
         facts["payload"] = masked(job.model_dump(warnings=False), job)
     event.setdefault("contexts", {})["jobqueue"] = facts
     event["transaction"] = attempt.job_name
-    return event | {part: masked(event[part], job) for part in _FREE_TEXT if part in event}
+    return event
+
+
+def _attach_stack(event: Any) -> None:
+    """The SDK would give a message its stack only after the masking, and with local variables."""
+    is_message = not event.keys() & {"type", "exception", "stacktrace", "threads"}
+    if is_message and sentry_sdk.get_client().options["attach_stacktrace"]:
+        frames = [frame for frame in current_stacktrace()["frames"] if frame["module"] != __name__]
+        for frame in frames:
+            frame.pop("vars", None)
+        thread = {"stacktrace": {"frames": frames}, "crashed": False, "current": True}
+        event["threads"] = {"values": [thread]}
+
+
+def _masked_event(event: Any, job: Job) -> Any:
+    """An error, a message, or in sentry-sdk 2 a transaction with its spans."""
+    parts = (*_FREE_TEXT, "tags", "contexts")
+    copy = event | masked({part: event[part] for part in parts if part in event}, job)
+    if trace := event.get("contexts", {}).get("trace"):
+        copy["contexts"]["trace"] = _masked_spans([trace], job)[0]
+    if "spans" in event:
+        copy["spans"] = _masked_spans(event["spans"], job)
+    return copy
 
 
 def _report(job: Job, error: BaseException) -> None:

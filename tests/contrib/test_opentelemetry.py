@@ -3,6 +3,7 @@ import json
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic import TypeAdapter
 
 from jobqueue import current, task
 from jobqueue.contrib.opentelemetry import instrument
@@ -116,3 +117,18 @@ def test_a_span_tells_of_a_wait_and_shows_no_secret_that_a_signal_has_brought(jo
     _, waited, failed, *_ = spans.get_finished_spans()
     assert [event.name for event in waited.events] == ["waiting"]
     assert failed.status.description == "OSError: refused **********"
+
+
+def test_a_span_shows_no_part_of_a_secret_that_pydantic_has_shortened(jobs):
+    @task(tries=1)
+    def call(token: str):
+        TypeAdapter(int).validate_python(token)
+
+    provider, spans = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    instrument(provider)
+    call.dispatch("QZ" * 40)
+    jobs.drain(allow_failures=True)
+
+    written = "".join(span.to_json() for span in spans.get_finished_spans())
+    assert "input_value='**********...**********'" in written and "QZ" not in written

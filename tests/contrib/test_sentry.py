@@ -2,6 +2,8 @@ import gzip
 import json
 from collections import defaultdict
 
+import sentry_sdk
+
 from jobqueue.engine.transitions import dispatching
 from jobqueue.model.envelope import Envelope
 
@@ -194,3 +196,63 @@ def test_the_stack_of_a_log_line_shows_no_secret(project, service):
     sent = b"\n".join(gzip.decompress(body) for _, body, _ in service.requests).decode()
     assert "it is slow" in sent and '"typed":' in sent
     assert "s3cret" not in sent
+
+
+def test_spans_logs_and_messages_show_no_secret(project):
+    app = project.app("""
+        import threading
+        import sentry_sdk
+        from pydantic import SecretStr
+
+        class Calls(Job):
+            key: SecretStr
+
+            def handle(self):
+                self.call("GET")
+                thread = threading.Thread(target=self.call, args=["PUT"])
+                thread.start()
+                thread.join()
+
+            def call(self, method):
+                url = f"/orders?key={self.key.get_secret_value()}"
+                with sentry_sdk.start_span(name=f"{method} {url}") as span:
+                    set_data = getattr(span, "set_attribute", None) or span.set_data
+                    set_data("urls", [url])
+                sentry_sdk.set_tag("url", url)
+                sentry_sdk.set_context("call", {"url": url})
+                sentry_sdk.capture_message("called")
+                if not sentry_sdk.VERSION.startswith("2."):
+                    from sentry_sdk import logger
+
+                    logger.info("called {url}", url=url)
+    """)
+    monitoring = """
+        import sentry_sdk
+        from jobqueue.contrib import sentry
+
+        class ToFile(sentry_sdk.Transport):
+            def capture_envelope(self, envelope):
+                with open("sent", "ab") as file:
+                    file.write(envelope.serialize())
+
+        hooks = dict.fromkeys(["before_send_span", "before_send_log"], sentry.mask_secrets)
+        sentry_sdk.init(
+            "http://key@sentry.invalid/1",
+            transport=ToFile,
+            integrations=[sentry.JobqueueIntegration()],
+            auto_enabling_integrations=False,
+            traces_sample_rate=1.0,
+            attach_stacktrace=True,
+            **({} if sentry_sdk.VERSION.startswith("2.") else hooks),
+        )
+    """
+    project.write(monitoring, "monitoring")
+    app.Calls(key="s3cret").dispatch()
+
+    project.drain("monitoring")
+
+    sent = (project.folder / "sent").read_text()
+    assert "s3cret" not in sent
+    assert '"GET /orders?key=**********"' in sent and '"PUT /orders?key=**********"' in sent
+    assert '["/orders?key=**********"]' in sent and '"function":"call"' in sent
+    assert sentry_sdk.VERSION.startswith("2.") or '"called /orders?key=**********"' in sent

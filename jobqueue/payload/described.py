@@ -30,8 +30,18 @@ def _within(validator: Any, schema: Schema, data: Any, _: Schema) -> Iterator[Va
     yield from validator.descend(data, schema)
 
 
+def _properties(
+    validator: Any, fields: Schema, data: Any, schema: Schema
+) -> Iterator[ValidationError]:
+    """Other fields are refused unless the model keeps them. A misspelt one would be dropped."""
+    yield from Draft202012Validator.VALIDATORS["properties"](validator, fields, data, schema)
+    if "additionalProperties" not in schema:
+        only_these = {"properties": dict.fromkeys(fields, True), "additionalProperties": False}
+        yield from validator.descend(data, only_these)
+
+
 _Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
-    Draft202012Validator, {"x-secret": _within, "x-root": _within}
+    Draft202012Validator, {"x-secret": _within, "x-root": _within, "properties": _properties}
 )
 
 

@@ -51,7 +51,6 @@ class _Writer(GenerateJsonSchema):
             around = self.generate_inner(schema["schema"]).get("format", "text")
             return {"type": "string", "format": f"{written.get('format')} in {around}"}
         if "properties" in written:
-            written.setdefault("additionalProperties", False)  # A misspelt field would be dropped.
             for name, field in written["properties"].items():
                 if masked_by_name(default := {name: field.get("default")}) != default:
                     del field["default"]  # It has text under a name such as `api_key`.

@@ -52,9 +52,7 @@ class OldStore:
         """None if it is in any other format."""
         stored = self.call("HGET", self.keys["meta"], "format")
         if stored is None:
-            # The first dispatch writes the format, but a worker may have declared schedules.
-            is_old = self.number or self.call("EXISTS", self.keys["schedules"])
-            return OldFormat() if is_old else None
+            return OldFormat() if self.number or self._has_old_declarations() else None
         found = _OLD.fullmatch(stored.decode(errors="replace"))
         return found and OldFormat(bool(found[2]), *map(int, (found[1] or "").split("/")[1:]))
 
@@ -66,3 +64,11 @@ class OldStore:
     def close(self) -> None:
         if self.number:
             self._store.close()
+
+    def _has_old_declarations(self) -> bool:
+        """The first dispatch writes the format, but a worker may have been there before it."""
+        if self.call("EXISTS", self.keys["schedules"]):
+            return True
+        # Both formats have these keys. Only format 1 calls a guard's id `lane`.
+        hashes = (self.call("HVALS", self.keys[name]) for name in ("guard_settings", "guards"))
+        return any(b'"lane":' in record for records in hashes for record in records)

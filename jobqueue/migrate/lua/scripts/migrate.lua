@@ -16,7 +16,7 @@ local MOST_ITEMS, MOST_BYTES = 200, 1024 * 1024
 
 -- What format 2 has no use for, or the steps have only read.
 local LEFTOVER_KEYS = {
-  'delayed', 'ticks:code', 'ticks:stored', 'timetable_jobs:code', 'timetable_jobs:stored',
+  'delayed', 'timetable_jobs:code', 'timetable_jobs:stored',
   'old:step_names', 'old:forwards', 'old:forward_to', 'old:receipts', 'old:inherited',
   'worker_details',
 }
@@ -42,6 +42,8 @@ function actions.close()
     local key, aside = keys[name_of(step)], keys['old:' .. name_of(step)]
     if redis.call('EXISTS', key) == 1 then redis.call('RENAME', key, aside) end
   end
+  -- These cannot wait until the end: in format 2 they belong to apps named `code` and `stored`.
+  redis.call('UNLINK', keys['ticks:code'], keys['ticks:stored'])
   redis.call('SET', keys.queues, 'This namespace has been migrated. Upgrade jobqueue.')
   redis.call('HSET', keys.meta, 'format', request.to, 'catalog', 'migrated')
   return 1

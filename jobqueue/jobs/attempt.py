@@ -152,7 +152,7 @@ class Attempt:
         journal = self.journal()
         journal.check_checkpoint(cursor)
         store_checkpoint(Entry(partial(journal.record_checkpoint, cursor)))
-        if journal.stopping:
+        if journal.stopping and journal.is_safe_to_stop():
             raise HandedBack
 
     async def acheckpoint(self, value: Any) -> None:

@@ -136,6 +136,10 @@ class Journal:
     def check_checkpoint(self, cursor: bytes) -> None:
         """Only a job that waits can be refused one."""
 
+    def is_safe_to_stop(self) -> bool:
+        """At the checkpoint that has just been set. It is not if a wait may follow that."""
+        return True
+
     def record_checkpoint(self, cursor: bytes) -> None:
         self.cursor = cursor
 

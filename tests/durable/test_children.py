@@ -17,6 +17,7 @@ from jobqueue import (
     context,
     task,
 )
+from jobqueue.dispatch.idempotency import name_of
 from jobqueue.dispatch.signalling import OutgoingSignal
 from jobqueue.durable import mailbox
 from jobqueue.partitions import growing, routing
@@ -371,15 +372,33 @@ def test_a_waiter_too_many_fails_and_its_retry_gets_the_result(client, drain):
     assert parent.result() == 3
 
 
-def test_a_unique_job_lists_only_so_many_keys_and_the_rest_still_hold(client):
+@pytest.mark.parametrize("ending", ["success", "cancel"])
+def test_keys_beyond_those_in_a_unique_jobs_record_last_as_long_as_the_others(
+    client, drain, ending
+):
+    store, keys = client.store, [f"further {n}" for n in range(7)]
+
+    def lifetimes():
+        receipts = (store.keys.receipt(name_of(key)) for key in keys)
+        return [store.call("TTL", receipt) for receipt in receipts]
+
+    deploy(lambda attempt: None)
     first = Alone().dispatch(idempotency_key="first")
     change_record(client, first.id, names=[f"key {n}" for n in range(10_000)])
-    Alone().dispatch(idempotency_key="one more")
-
+    for key in keys:
+        assert Alone().dispatch(idempotency_key=key).id == first.id
     assert len(change_record(client, first.id)["names"]) == 10_000
-    assert client.job(idempotency_key="one more").id == first.id
-    receipts = client.store.call("KEYS", client.store.keys["receipt"] + b":*")
-    assert sum(client.store.call("TTL", key) > 23 * 3600 for key in receipts) == 1
+    assert set(lifetimes()) == {-1}
+
+    store.overrides["budget"] = 3
+    if ending == "cancel":
+        first.cancel()
+        assert -1 in lifetimes()  # One call does only so much.
+    for _ in keys:
+        drain()  # A worker's every call goes on with them.
+    assert all(23 * 3600 < left < 25 * 3600 for left in lifetimes())
+    assert client.job(idempotency_key=keys[-1]).id == first.id
+    assert not store.call("EXISTS", store.keys[f"names:{first.id}"], store.keys["timers"])
 
 
 def change_record(client, id, **fields):

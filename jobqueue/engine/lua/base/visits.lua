@@ -3,7 +3,8 @@
 -- A guard, a workflow and a queue's delayed jobs each have a name, `kind:name`. Whatever changes
 -- one of them touches that name. Before the call ends, the module that owns the kind visits it
 -- once, saves it, and returns when it wants its next visit. That time goes in the sorted set
--- `timers`, and holders/timers.lua acts on it.
+-- `timers`, and holders/timers.lua acts on it. Work that is too much for one call goes on the same
+-- way, as in keyed/naming.lua.
 
 local call = require('base.call')
 local keys = require('base.keys')
@@ -17,6 +18,7 @@ local function owner_of(kind)
   if kind == 'parked' then return require('guards.parked').visit, true end
   if kind == 'delayed' then return require('core.deadlines').visit, true end
   if kind == 'flow' then return require('workflows.progress').visit, true end
+  if kind == 'names' then return require('keyed.naming').visit, true end
   if kind == 'review' then return require('guards.review').visit, true end
   return require('guards.offers').visit, true
 end

@@ -1,9 +1,13 @@
 """Whatever only a worker can set going counts as due, or a fleet of none would never start one."""
 
-from jobqueue import CircuitBreaker, Gather, Job, RateLimit, dispatch_many
+import pytest
+
+from jobqueue import CircuitBreaker, Concurrency, Gather, Job, RateLimit, dispatch_many
 from jobqueue.engine.transitions import leases
 from jobqueue.engine.transitions.holder import Holder
 from jobqueue.engine.transitions.messages import Report
+from jobqueue.model.failure import ErrorInfo, Reason
+from jobqueue.model.outcomes import Errored
 from tests.guards.test_limits import Work, guarded
 
 
@@ -57,3 +61,25 @@ def test_a_job_that_has_to_run_alone_is_due(fleet):
     leases.recover(fleet.store, leases.Death("frozen", "it froze", {ref.id: "suspect"}))
     assert ref.status() == "waiting"
     assert due(fleet) == {("guard", "default"): 1}
+
+
+@pytest.mark.parametrize("held_up", ["nothing", "retry", "ordered_by", "guards"])
+def test_a_job_that_waits_for_the_stuck_run_of_a_killed_worker_is_due(fleet, held_up):
+    options = {"ordered_by": {"ordered_by": "all"}, "guards": {"guards": [Concurrency("one", 1)]}}
+    kind = type("Stuck", (Work,), {"__module__": __name__, **options.get(held_up, {})})
+    ref = kind(takes=99).dispatch()
+    fleet.run(1)
+    reason = None if held_up == "retry" else Reason.TIMEOUT
+    stuck = Errored(ErrorInfo("JobTimeout", ""), reason=reason, still_running=True)
+    fleet._holder.exchange(Report(decided=[(ref.id.encode(), stuck)]), 0)
+    if held_up in options:
+        fleet.client.forget(ref.id)
+        kind().dispatch()
+        fleet.another(slots=1).run(1)
+    assert (fleet.counts().waiting, due(fleet)) == (held_up != "nothing", {})
+
+    fleet.store.skew += 3601  # The lease runs out.
+    assert due(fleet) == ({} if held_up == "nothing" else {("guard", ""): 1})
+    fleet.lose()
+    fleet.drain()
+    assert due(fleet) == {}

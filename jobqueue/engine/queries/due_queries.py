@@ -26,8 +26,9 @@ def due_work(store: Store) -> dict[tuple[str, str], int]:
     delayed = {name: due_in(name) for name in names if name.startswith("delayed:")}
     offering = _queues_with_offers(store, names)
     owners = store.call("SMEMBERS", keys["schedule_owners"])
+    guards = _count_due_guards(store, names - delayed.keys(), now)
     due = {
-        ("guard", ""): _count_due_guards(store, names - delayed.keys(), now),
+        ("guard", ""): guards + _count_lost_overruns(store, now),
         ("workflow", ""): sum(name.startswith("flow:") for name in names),
         ("schedule", ""): sum(due_in(f"ticks:{owner.decode()}") for owner in owners),
     }
@@ -61,6 +62,21 @@ def _count_due_guards(store: Store, due_timers: Collection[str], now: int) -> in
     # The review brings a changed limit to the jobs that wait.
     needs_review = "review" in names and bool(store.call("EXISTS", troubled))
     return sum(score is not None for score in trouble) or int(needs_review)
+
+
+def _count_lost_overruns(store: Store, now: int) -> int:
+    """Those that jobs wait for, and whose holder has died. Only another worker can end them."""
+    keys, count = store.keys, 0
+    for _, stored in scan(store, "overruns"):
+        run = loads(stored)
+        if float(store.call("ZSCORE", keys["leases"], run["holder"]) or 0) > now:
+            continue
+        gates = filter(None, (f"overrun:{run['id']}", run.get("lock")))
+        # See `bounds` in lua/core/waits.lua.
+        count += any(
+            store.call("ZLEXCOUNT", keys["waiting"], f"[{gate}\n", f"({gate}\v") for gate in gates
+        ) or any(store.call("ZSCORE", keys["troubled_guards"], name) for name in run["guards"])
+    return count
 
 
 def due_within(store: Store, seconds: float) -> tuple[set[str] | None, bool]:

@@ -1,9 +1,11 @@
 """Making an envelope: the checks of a dispatch's arguments, and a job's stored form."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from pydantic_core import to_json
 
@@ -22,6 +24,9 @@ from jobqueue.model.durations import MAX_SECONDS, Duration, to_positive_seconds,
 from jobqueue.model.envelope import HOME, Envelope, to_priority
 from jobqueue.model.errors import ConfigError
 from jobqueue.model.names import to_queue
+from jobqueue.payload.parts import SCALARS
+
+_Job = TypeVar("_Job", bound=DefinedJob)
 
 _MOST_TRIES = 10**9
 
@@ -133,6 +138,17 @@ def make_envelope(
         definition.refuse_secrets_in_names(job)
         return sealing.sealed(store, envelope)
     return envelope
+
+
+def copy_of(job: _Job) -> _Job:
+    """For later use, by when the app may have changed the job, or a list or a dict in it."""
+    copy = job.model_copy()
+    for name, value in vars(job).items():
+        if type(value) not in SCALARS:
+            # One that cannot be copied is shared. If it cannot be stored either, the codec says so.
+            with suppress(Exception):
+                vars(copy)[name] = deepcopy(value)
+    return copy
 
 
 def direct() -> Delivery:

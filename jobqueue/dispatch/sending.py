@@ -6,7 +6,7 @@ from typing import Any
 
 from jobqueue.dispatch import coalescing, idempotency
 from jobqueue.dispatch.checkpoints import HeldCheckpoints
-from jobqueue.dispatch.envelopes import NewId, Placement, direct, make_envelope
+from jobqueue.dispatch.envelopes import NewId, Placement, copy_of, direct, make_envelope
 from jobqueue.dispatch.reading_ahead import ReadingAhead
 from jobqueue.dispatch.refs import JobRef, JobRefs, Pending, QueuedRefs
 from jobqueue.engine.connection.errors import Full, NotSent
@@ -50,9 +50,9 @@ class Outgoing:
         envelope = make_envelope(job, placement, self._max_payload, self.store, new_id=new_id)
         object.__setattr__(job, "__dispatched__", True)  # `handle` may now return it.
         if events.listeners["dispatched"]:
-            self._unannounced[envelope.id] = job.model_copy(), context.in_force()
+            self._unannounced[envelope.id] = copy_of(job), context.in_force()
         if events.listeners["dispatching"]:
-            self._unsent.append(((job.model_copy(), context.in_force()), envelope))
+            self._unsent.append(((copy_of(job), context.in_force()), envelope))
         return envelope
 
     def submit(self, *, check_first: bool = False) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
 
 from jobqueue.dispatch import producer
-from jobqueue.dispatch.envelopes import DispatchOptions, Placement, placement_of
+from jobqueue.dispatch.envelopes import DispatchOptions, Placement, copy_of, placement_of
 from jobqueue.dispatch.producer import Producer
 from jobqueue.dispatch.refs import WorkflowRef
 from jobqueue.dispatch.sending import Outgoing
@@ -125,7 +125,7 @@ class _Part(NamedTuple):
         if isinstance(self.member, Workflow):
             return self
         object.__setattr__(self.member, "__dispatched__", True)
-        return self._replace(member=self.member.model_copy())
+        return self._replace(member=copy_of(self.member))
 
 
 def _parts_of(workflow: Workflow, depth: int = 0) -> Iterator[_Part]:

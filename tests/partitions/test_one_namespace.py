@@ -380,16 +380,29 @@ def test_a_workflows_members_keep_the_context_in_which_they_were_yielded(project
     }
 
 
-def test_a_workflows_members_keep_the_values_with_which_they_were_yielded(project):
+@pytest.mark.parametrize("is_workflow", [False, True])
+def test_jobs_keep_the_values_with_which_they_were_yielded(project, is_workflow):
     @jobqueue.task
-    def note(name): ...
+    def note(name: str, seen: dict[str, list[str]]): ...
 
     def members():
-        job = note.job("")
+        job = note.job("", {"names": []})
         for job.name in "ab":
+            job.seen["names"].append(job.name)
             yield job
 
     project.client.set_partitions(2)
-    jobqueue.batch(members()).dispatch(client=project.client)
+    announced = []
 
-    assert sorted(job.payload["name"] for job in project.client.jobs()) == ["a", "b"]
+    def listener(job):
+        announced.append((job.name, "".join(job.seen["names"])))
+
+    jobqueue.on("dispatched", listener)
+    if is_workflow:
+        jobqueue.batch(members()).dispatch(client=project.client)
+    else:
+        project.client.dispatch_many(members())
+
+    payloads = (job.payload for job in project.client.jobs())
+    stored = sorted((each["name"], "".join(each["seen"]["names"])) for each in payloads)
+    assert stored == announced == [("a", "a"), ("b", "ab")]

@@ -220,10 +220,26 @@ class JobRefs(Sequence[JobRef]):
         self.pending: Pending | None = None
         self._ids = bytearray()
         self._duplicates: dict[str, str] = {}
+        self._given_out: dict[int, JobRef] | None = None
+        """While a transaction holds the jobs: the refs that the app has taken, by index."""
+
+    def hold(self, ids: Sequence[str]) -> None:
+        """A transaction has these jobs. The next `add` replaces them with what became of them."""
+        self.add(ids, {})
+        self._given_out = {}
 
     def add(self, ids: Sequence[str], duplicates: dict[str, str]) -> None:
-        self._ids += "".join(ids).encode()
         self._duplicates.update(duplicates)
+        added = "".join(ids).encode()
+        if self._given_out is None:
+            self._ids += added
+            return
+        given_out, self._given_out, self._ids = self._given_out, None, bytearray(added)
+        for index, ref in given_out.items():
+            ref.pending = self.pending
+            if ids:
+                final = self[index]
+                ref.id, ref.duplicate = final.id, final.duplicate
 
     def __len__(self) -> int:
         return len(self._ids) // ID_LENGTH
@@ -235,11 +251,12 @@ class JobRefs(Sequence[JobRef]):
     def __getitem__(self, index: int | slice) -> JobRef | list[JobRef]:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        start = range(len(self))[index] * ID_LENGTH
+        index = range(len(self))[index]
+        start = index * ID_LENGTH
         id = self._ids[start : start + ID_LENGTH].decode()
         ref = JobRef(self._duplicates.get(id, id), self._store, id in self._duplicates)
         ref.pending = self.pending
-        return ref
+        return ref if self._given_out is None else self._given_out.setdefault(index, ref)
 
 
 class QueuedRefs(JobRefs):

@@ -110,6 +110,8 @@ class Outgoing:
     def hold(self) -> None:
         """A transaction has taken it. Next comes `stored`, `leave_to_workers` or `drop`."""
         self.ref.pending = lambda _: None
+        if isinstance(self.ref, JobRefs):
+            self.ref.hold([envelope.id for envelope in self.envelopes])
 
     def leave_to_workers(self, pending: Pending) -> None:
         """It is safe in an outbox, and its ref has to ask what became of it."""
@@ -119,6 +121,8 @@ class Outgoing:
 
     def drop(self) -> None:
         self.ref.pending = None
+        if isinstance(self.ref, JobRefs):
+            self.ref.add([], {})
 
     def _send(self) -> None:
         if type(self.ref) is JobRef:

@@ -51,6 +51,29 @@ def test_a_transaction_gains_one_insert_and_its_row_goes_once_sent(project, shop
     assert (project.unfinished(), shop.rows()) == (603, 0)
 
 
+@on_every_database
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_a_bulk_dispatch_has_its_refs_before_the_commit(project, shop, monkeypatch, is_relayed):
+    first = UniqueNote().dispatch()
+    if is_relayed:
+        monkeypatch.setattr(commit._Sender, "send", lambda *_: None)  # As during an outage.
+    with shop.transaction() as session:
+        new, duplicate = refs = jobqueue.dispatch_many([Note(), UniqueNote()])
+        id = new.id
+        savepoint = session.begin_nested()
+        (dropped,) = dropped_refs = jobqueue.dispatch_many(Note() for _ in range(1))
+        assert {new.status(), duplicate.status(), dropped.status()} == {"pending"}
+        savepoint.rollback()
+    if is_relayed:
+        assert new.status() == "pending"
+        shop.relay()
+    else:
+        assert (duplicate.id, duplicate.duplicate) == (first.id, True)
+    assert [ref.status() for ref in (new, duplicate, *refs)] == ["ready"] * 4
+    assert (new.id, refs[0].id, duplicate.id) == (id, id, first.id)
+    assert (dropped.status(), len(dropped_refs)) == ("unknown", 0)
+
+
 @every_kind
 def test_a_relay_sends_what_a_dead_producer_left(project, shop, count, dispatch):
     with shop.dying_after_the_commit():

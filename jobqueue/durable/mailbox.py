@@ -60,7 +60,7 @@ class Wait:
     failed_as: str = ""
     """The reason with which the job has failed of that. Empty if the job has caught it.
 
-    A sleep or a wait for a signal has one if the job has failed because its row was unclear.
+    A wait also has one if the job has failed because its row was unclear; see waits/rows.py.
     """
     passed: int | None = None
     """Once a checkpoint has completed its row: how many steps the job had stored by then."""

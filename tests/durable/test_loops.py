@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from jobqueue import Job
+from jobqueue import Fail, Job
 from tests.durable.test_waits import Does, deploy
 
 DAY = 24 * 3600
@@ -261,3 +261,25 @@ def test_a_retry_does_not_skip_the_row_whose_step_came_twice(client, drain, resu
     name = "pay:{}"
     drain()
     assert paid == [0, 1]
+
+
+class PayRow(Job):
+    row: int
+
+    def handle(self) -> None:
+        if self.row == 2:
+            raise Fail("No funds.")
+
+
+@pytest.mark.parametrize("stop_every", [None, 1])
+def test_a_child_after_a_checkpoint_is_run_and_its_failure_is_not_missed(client, drain, stop_every):
+    @deploy
+    def handle(attempt):
+        for row in range(attempt.cursor or 0, 9):
+            attempt.checkpoint(row + 1)
+            attempt.run(f"pay:{row}", PayRow(row=row))
+
+    ref = Does().dispatch()
+    drain(stop_every=stop_every, allow_failures=True)
+    assert ref.status() == "failed" and client.checkpoint(ref.id) == "3"
+    assert "'pay:2', which has not succeeded" in error_of(client, ref)

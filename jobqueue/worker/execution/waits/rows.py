@@ -5,8 +5,8 @@ earlier rows. So a checkpoint marks the waits of its row as `passed`, and a run 
 cursor no longer counts those. A wait that comes before the cursor is read belongs to no row.
 
 A loop may also set its checkpoint first, and wait after that. Its next run then leaves that wait
-out. A sleep is over by then, but a signal would be missed, so that fails the job. And a stop at
-such a checkpoint would skip the wait altogether, so the run goes on to it.
+out. A sleep is over by then, but a signal or a child's failure would be missed, so that fails the
+job. And a stop at such a checkpoint would skip the wait altogether, so the run goes on to it.
 """
 
 import dis
@@ -37,7 +37,7 @@ class Rows:
         self._left_out = next(last, None)
         """The wait that has ended the last run, for as long as this one has not come to it."""
         self._is_first_row = True
-        self._is_resumed_past_a_sleep = False
+        self._is_resumed_past_a_wait = False
         self._checkpoint_came_first: bool | None = None
         """Whether this run came to a checkpoint before any wait. None until it comes to one."""
         self._wait_may_follow = True
@@ -72,7 +72,7 @@ class Rows:
     def reach_checkpoint(self) -> None:
         if self._checkpoint_came_first is None:
             self._checkpoint_came_first = not self._has_waited
-            self._is_resumed_past_a_sleep = bool(self._left_out and self._left_out.kind == "sleep")
+            self._is_resumed_past_a_wait = self._left_out is not None
         else:
             self._wait_may_follow = self._has_waited
         self._has_waited = False
@@ -86,13 +86,21 @@ class Rows:
                     "the row in its name or, if it is for the whole job, put it before the job "
                     "reads its cursor."
                 )
-        if (wait := self._left_out) and wait.kind == "signal":
-            self._refuse_to_leave_out(wait)
+        if wait := self._left_out:
+            self._check_left_out(wait)
 
-    def _refuse_to_leave_out(self, wait: Wait) -> None:
+    def _check_left_out(self, wait: Wait) -> None:
+        """Nothing is missed of a sleep, a child's success, or a failure that the job has seen."""
+        outcomes = (signal.outcome or {} for signal in self._box.by_key[wait.key])
+        has_succeeded = any(each.get("state") == "succeeded" for each in outcomes)
+        if wait.kind == "sleep" or has_succeeded or wait.raised:
+            return
+        harm = "which has not succeeded"
+        if wait.kind == "signal":
+            harm = "so the signal would count for a later row too"
         problem = (
-            f"The job resumes past its wait for {wait.name!r}, so the signal would count for "
-            "a later row too. Set the checkpoint after the wait."
+            f"The job resumes past its wait for {wait.name!r}, {harm}. "
+            "Set the checkpoint after the wait."
         )
         if any(each.key == wait.key for each in self._passed):
             raise Fail(problem)
@@ -104,7 +112,7 @@ class Rows:
         """Whether a later run can go on from this checkpoint without skipping a wait."""
         if not (self._checkpoint_came_first and self._wait_may_follow):
             return True
-        return not (self._is_resumed_past_a_sleep or _is_called_by_code_that_waits())
+        return not (self._is_resumed_past_a_wait or _is_called_by_code_that_waits())
 
     def end(self, steps: int) -> None:
         """A new checkpoint counts, by which the job has stored so many `steps`."""
@@ -145,10 +153,10 @@ def _is_called_by_code_that_waits() -> bool:
 
 @lru_cache(maxsize=256)
 def _has_a_wait(code: CodeType) -> bool:
-    """`attempt.sleep` is one. `time.sleep` is not, since its owner is a global."""
+    """`time.sleep` is none, since its owner is a global. Nor is `run` on anything but `attempt`."""
     return any(
-        method.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        and method.argval in _METHODS_THAT_WAIT
-        and owner.opname != "LOAD_GLOBAL"
+        (method.argval in _METHODS_THAT_WAIT and owner.opname != "LOAD_GLOBAL")
+        or (method.argval in ("run", "arun") and owner.argval == "attempt")
         for owner, method in pairwise(dis.get_instructions(code))
+        if method.opname in ("LOAD_ATTR", "LOAD_METHOD")
     )

@@ -58,10 +58,7 @@ class Wait:
     raised: int = 0
     """The number of the last signal whose failure it has raised."""
     failed_as: str = ""
-    """The reason with which the job has failed of that. Empty if the job has caught it.
-
-    A wait also has one if the job has failed because its row was unclear; see waits/rows.py.
-    """
+    """The reason with which the job has failed of that, or by resuming past it. Empty if caught."""
     passed: int | None = None
     """Once a checkpoint has completed its row: how many steps the job had stored by then."""
 

@@ -137,7 +137,7 @@ class Journal:
         """Only a job that waits can be refused one."""
 
     def is_safe_to_stop(self) -> bool:
-        """At the checkpoint that has just been set. It is not if a wait may follow that."""
+        """At the checkpoint that has just been set. It is not if a wait is expected next."""
         return True
 
     def record_checkpoint(self, cursor: bytes) -> None:

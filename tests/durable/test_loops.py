@@ -1,8 +1,6 @@
 """Loops that wait in their rows, and resume at a checkpoint."""
 
-import time
 from functools import partial
-from itertools import product
 
 import pytest
 
@@ -39,11 +37,8 @@ def test_no_row_gets_the_signal_of_an_earlier_one(client, drain):
     assert ref.status() == "succeeded"
 
 
-@pytest.mark.parametrize(
-    ("order", "stop_every"),
-    [("sleep first", None), *product(["checkpoint first", "checkpoint at the top"], [None, 1, 2])],
-)
-def test_each_row_has_its_own_sleep(client, drain, order, stop_every):
+@pytest.mark.parametrize("order", ["checkpoint first", "sleep first", "checkpoint at the top"])
+def test_each_row_has_its_own_sleep(client, drain, order):
     began, days = client.store.now(), []
 
     def charge():
@@ -62,57 +57,24 @@ def test_each_row_has_its_own_sleep(client, drain, order, stop_every):
                 attempt.checkpoint(month + 1)
 
     Does().dispatch()
-    drain(stop_every=stop_every)
+    drain()
     assert days == [0, 30, 60, 90]
 
 
-def test_a_stop_does_not_skip_a_sleep_that_the_last_run_reached_in_another_function(client, drain):
+def test_a_stop_does_not_skip_the_sleep_of_a_loop_that_sleeps_after_its_checkpoints(client, drain):
     began, days = client.store.now(), []
-
-    def rest(attempt):
-        attempt.sleep("day", "1d")
 
     @deploy
     def handle(attempt):
         for day in range(attempt.cursor or 0, 3):
             days.append(round((client.store.now() - began) / DAY))
             attempt.checkpoint(day + 1)
-            rest(attempt)
+            attempt.sleep("day", "1d")
 
     Does().dispatch()
     drain(within="1h")
     drain(stop_every=1)
     assert days == [0, 1, 2]
-
-
-@pytest.mark.parametrize(
-    ("waits", "cursors"),
-    [("never", [None, 1, 2, 3]), ("in each row", [None, 1, 2, 3]), ("at the end", [None, 2])],
-)
-def test_a_stop_is_put_off_only_while_a_wait_may_follow_the_checkpoint(drain, waits, cursors):
-    seen = []
-
-    def handle(attempt):
-        seen.append(attempt.cursor)
-        for row in range(attempt.cursor or 0, 3):
-            time.sleep(0)
-            attempt.checkpoint(row + 1)
-
-    def waiting(attempt):
-        seen.append(attempt.cursor)
-        for row in range(attempt.cursor or 0, 3):
-            if waits == "in each row":
-                attempt.wait_for(f"row {row}")
-            attempt.checkpoint(row + 1)
-        attempt.wait_for("row 0" if waits == "at the end" else "end")
-
-    deploy(handle if waits == "never" else waiting)
-    ref = Does().dispatch()
-    for name in ("row 0", "row 1", "row 2", "end"):
-        ref.signal(name)
-    drain(stop_every=1)
-    assert ref.status() == "succeeded"
-    assert seen == cursors
 
 
 @pytest.mark.parametrize("work", ["step", "run"])
@@ -138,11 +100,7 @@ def test_a_row_that_was_skipped_for_its_name_is_never_counted_as_done(
         client.retry(ref.id)
 
 
-@pytest.mark.parametrize("stop_every", [None, 1])
-@pytest.mark.parametrize("is_signalled_ahead", [False, True])
-def test_a_loop_whose_checkpoint_cuts_off_its_signal_fails_before_a_row_too_many(
-    client, drain, stop_every, is_signalled_ahead
-):
+def test_a_loop_whose_checkpoint_cuts_off_its_signal_fails(client, drain):
     rows = []
 
     @deploy
@@ -153,17 +111,16 @@ def test_a_loop_whose_checkpoint_cuts_off_its_signal_fails_before_a_row_too_many
             attempt.wait_for("go on")
 
     ref = Does().dispatch()
-    if is_signalled_ahead:
+    for _ in range(2):
+        drain()
         ref.signal("go on")
-    drain(stop_every=stop_every)
-    assert rows == ([0, 1] if is_signalled_ahead else [0])
-    ref.signal("go on")
-    drain(stop_every=stop_every, allow_failures=True)
-    assert rows == ([0, 1, 2] if is_signalled_ahead else [0, 1])
+    drain(allow_failures=True)
+    assert rows == [0, 1, 2, 3]
     assert "Set the checkpoint after the wait" in error_of(client, ref)
 
 
-def test_a_wait_after_a_loop_that_has_found_new_rows_gets_its_signal_in_a_retry(client, drain):
+@pytest.mark.parametrize("stop_every", [None, 1])
+def test_a_wait_after_a_loop_that_has_found_new_rows_gets_its_signal(client, drain, stop_every):
     rows = [1, 2]
 
     @deploy
@@ -176,10 +133,7 @@ def test_a_wait_after_a_loop_that_has_found_new_rows_gets_its_signal_in_a_retry(
     drain()
     rows += [3, 4]
     ref.signal("approval", True)
-    drain(allow_failures=True)
-    assert "just retry the job" in error_of(client, ref)
-    client.retry(ref.id)
-    drain()
+    drain(stop_every=stop_every)
     assert ref.result() is True
 
 
@@ -277,9 +231,10 @@ def test_a_child_after_a_checkpoint_is_run_and_its_failure_is_not_missed(client,
     def handle(attempt):
         for row in range(attempt.cursor or 0, 9):
             attempt.checkpoint(row + 1)
-            attempt.run(f"pay:{row}", PayRow(row=row))
+            attempt.run(f"pay:{row}", PayRow(row=row), delay="1h")
 
     ref = Does().dispatch()
+    drain(within=0)
     drain(stop_every=stop_every, allow_failures=True)
     assert ref.status() == "failed" and client.checkpoint(ref.id) == "3"
     assert "'pay:2', which has not succeeded" in error_of(client, ref)

@@ -196,13 +196,11 @@ class RunningJournal(PastJournal):
         return cursor
 
     def check_checkpoint(self, cursor: bytes) -> None:
-        if self._rows:
-            self._rows.reach_checkpoint()
-            if cursor != self.cursor:
-                self._rows.check()
+        if self._rows and cursor != self.cursor:
+            self._rows.check()
 
     def is_safe_to_stop(self) -> bool:
-        return not self._rows or self._rows.is_safe_to_stop()
+        return not (self._rows and self._rows.expects_a_wait)
 
     def record_checkpoint(self, cursor: bytes) -> None:
         if self._rows and cursor != self.cursor:

@@ -6,16 +6,12 @@ cursor no longer counts those. A wait that comes before the cursor is read belon
 
 A loop may also set its checkpoint first, and wait after that. Its next run then leaves that wait
 out. A sleep is over by then, but a signal or a child's failure would be missed, so that fails the
-job. And a stop at such a checkpoint would skip the wait altogether, so the run goes on to it.
+job.
 """
 
-import dis
-import inspect
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from itertools import pairwise
-from types import CodeType
+from functools import cached_property
 
 from jobqueue.durable.mailbox import Mailbox, Wait
 from jobqueue.engine.store import Request
@@ -23,7 +19,6 @@ from jobqueue.model.failure import Reason
 from jobqueue.model.signals import Fail
 
 _MAY_REPEAT_A_NAME = ("sleep", "signal")
-_METHODS_THAT_WAIT = ("sleep", "asleep", "wait_for", "await_for")
 
 
 class Rows:
@@ -36,14 +31,9 @@ class Rows:
         last = (wait for wait in unclaimed if wait is box.waits[-1] and wait.passed is None)
         self._left_out = next(last, None)
         """The wait that has ended the last run, for as long as this one has not come to it."""
+        self.expects_a_wait = False
+        """Whether one may follow the latest checkpoint, as one followed the last run's."""
         self._is_first_row = True
-        self._is_resumed_past_a_wait = False
-        self._checkpoint_came_first: bool | None = None
-        """Whether this run came to a checkpoint before any wait. None until it comes to one."""
-        self._wait_may_follow = True
-        """False after two checkpoints with no wait between them."""
-        self._has_waited = False
-        """Since the last checkpoint, even one that does not count yet."""
         self._waits: list[Wait] = []
         self.names: list[str] = []
         """Those of the present row's steps and children."""
@@ -57,7 +47,7 @@ class Rows:
         is_new = not earlier
         wait = new_wait() if is_new else earlier.popleft()
         if is_new and passed == 1 and self._is_first_row:
-            self._note(wait, {"failed_as": Reason.ERROR})  # A retry finds this one, if it waits.
+            self._note(wait, {})  # A retry finds this one.
             raise Fail(
                 f"The job has waited for {wait.name!r} once, before its last checkpoint. If that "
                 "wait is for the whole job, put it before the job reads its cursor. If each row "
@@ -66,16 +56,7 @@ class Rows:
         if wait is self._left_out:
             self._left_out = None
         self._waits.append(wait)
-        self._has_waited = True
         return wait
-
-    def reach_checkpoint(self) -> None:
-        if self._checkpoint_came_first is None:
-            self._checkpoint_came_first = not self._has_waited
-            self._is_resumed_past_a_wait = self._left_out is not None
-        else:
-            self._wait_may_follow = self._has_waited
-        self._has_waited = False
 
     def check(self) -> None:
         """Refuses to count a row as done that has taken another row's step or signal."""
@@ -86,33 +67,28 @@ class Rows:
                     "the row in its name or, if it is for the whole job, put it before the job "
                     "reads its cursor."
                 )
-        if wait := self._left_out:
-            self._check_left_out(wait)
+        self.expects_a_wait = self._left_out is not None
+        if self._left_out:
+            self._check_left_out(self._left_out)
 
     def _check_left_out(self, wait: Wait) -> None:
-        """Nothing is missed of a sleep, a child's success, or a failure that the job has seen."""
-        outcomes = (signal.outcome or {} for signal in self._box.by_key[wait.key])
-        has_succeeded = any(each.get("state") == "succeeded" for each in outcomes)
-        if wait.kind == "sleep" or has_succeeded or wait.raised:
-            return
-        harm = "which has not succeeded"
-        if wait.kind == "signal":
-            harm = "so the signal would count for a later row too"
-        problem = (
-            f"The job resumes past its wait for {wait.name!r}, {harm}. "
-            "Set the checkpoint after the wait."
-        )
-        if any(each.key == wait.key for each in self._passed):
-            raise Fail(problem)
-        if not wait.failed_as:
+        """The wait may also be below a loop that has found new rows, and so be still to come."""
+        if wait.kind == "signal" and any(each.key == wait.key for each in self._passed):
+            raise Fail(
+                f"The job resumes past its wait for {wait.name!r}, so the signal would count for "
+                "a later row too. Set the checkpoint after the wait."
+            )
+        if wait.kind not in _MAY_REPEAT_A_NAME and self._is_failure_unseen(wait):
             self._note(wait, {"failed_as": Reason.ERROR})  # A retry goes on.
-            raise Fail(f"{problem} If the wait is for after the loop, just retry the job.")
+            raise Fail(
+                f"The job resumes past its wait for {wait.name!r}, which has not succeeded. Set "
+                "the checkpoint after the wait. If the wait is for after the loop, retry the job."
+            )
 
-    def is_safe_to_stop(self) -> bool:
-        """Whether a later run can go on from this checkpoint without skipping a wait."""
-        if not (self._checkpoint_came_first and self._wait_may_follow):
-            return True
-        return not (self._is_resumed_past_a_wait or _is_called_by_code_that_waits())
+    def _is_failure_unseen(self, child: Wait) -> bool:
+        outcomes = (signal.outcome or {} for signal in self._box.by_key[child.key])
+        has_succeeded = any(each.get("state") == "succeeded" for each in outcomes)
+        return not (has_succeeded or child.raised or child.failed_as)
 
     def end(self, steps: int) -> None:
         """A new checkpoint counts, by which the job has stored so many `steps`."""
@@ -135,28 +111,3 @@ class Rows:
             steps, waits = max(counts), self._passed
         children = [wait.name for wait in waits if wait.kind not in _MAY_REPEAT_A_NAME]
         return {*self._box.step_names()[:steps], *children}
-
-
-def _is_called_by_code_that_waits() -> bool:
-    """Until a job has reached its first wait, only its code shows that it has one."""
-    frame, is_in_the_app = inspect.currentframe(), False
-    while frame:
-        if not frame.f_globals.get("__name__", "").startswith("jobqueue."):
-            is_in_the_app = True
-            if _has_a_wait(frame.f_code):
-                return True
-        elif is_in_the_app:
-            break  # This is what has called `handle`.
-        frame = frame.f_back
-    return False
-
-
-@lru_cache(maxsize=256)
-def _has_a_wait(code: CodeType) -> bool:
-    """`time.sleep` is none, since its owner is a global. Nor is `run` on anything but `attempt`."""
-    return any(
-        (method.argval in _METHODS_THAT_WAIT and owner.opname != "LOAD_GLOBAL")
-        or (method.argval in ("run", "arun") and owner.argval == "attempt")
-        for owner, method in pairwise(dis.get_instructions(code))
-        if method.opname in ("LOAD_ATTR", "LOAD_METHOD")
-    )

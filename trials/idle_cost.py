@@ -1,4 +1,4 @@
-"""Shows that what merely exists costs a job nothing: idle queues, guards and worker processes.
+"""Shows that what merely exists costs a job nothing: idle queues, guards, limits and processes.
 
 Each case runs the same steady stream of jobs, and compares Redis's CPU time for a job with that of
 a namespace that has one queue, one guard and one process. It exits 1 if any is over 1.2 times that.
@@ -37,12 +37,15 @@ CASES = {
     "One queue, one guard, one process": {},
     "1,000 idle queues": {"queues": 999},
     "100,000 guards, each with a parked job": {"guards": 100_000},
+    "100,000 tenants, each with a limit set": {"limits": 100_000},
     "100 idle processes on another queue": {"others": 100},
     "100 processes on the same queue": {"processes": 100},
 }
 
 
-def cpu_per_job(queues: int = 0, guards: int = 1, others: int = 0, processes: int = 1) -> float:
+def cpu_per_job(
+    queues: int = 0, guards: int = 1, limits: int = 0, others: int = 0, processes: int = 1
+) -> float:
     """In microseconds."""
     with TemporaryDirectory() as folder, RedisServer(folder) as server:
         project = Project(folder, server.url)
@@ -51,6 +54,8 @@ def cpu_per_job(queues: int = 0, guards: int = 1, others: int = 0, processes: in
             for number in range(queues):
                 app.Work(seconds=0).dispatch(queue=f"idle-{number}")
             dispatch_many(app.Guarded(tenant=n % guards) for n in range(2 * guards))
+            for number in range(limits):
+                project.client.set_limit(f"tenant:{guards + number}", "2/d")
             project.worker("--log-level", "error", "--processes", processes)
             if others:
                 project.worker("--log-level", "error", "--processes", others, "--queue", "other")

@@ -106,6 +106,11 @@ class Mailbox:
         """A child's class, and on a second line its result, if it has sent that."""
         return self._cipher.open(self.notes[b"value:%d" % signal.number])
 
+    def has_stopped_at(self, wait: Wait) -> bool:
+        """Whether one of the latest runs has ended there; see `note_stop` in lua/mailbox.lua."""
+        stops = (gate for field, gate in self.notes.items() if field.startswith(b"stop:"))
+        return self.notes[b"wait:%d" % wait.number] in stops
+
     def step_results(self) -> dict[str, str]:
         return steps_in(self._store, self.notes)
 

@@ -1,10 +1,11 @@
 """Loops that wait in their rows, and resume at a checkpoint."""
 
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
-from jobqueue import Fail, Job
+from jobqueue import Fail, Job, JobFailed
 from tests.durable.test_waits import Does, deploy
 
 DAY = 24 * 3600
@@ -238,3 +239,25 @@ def test_a_child_after_a_checkpoint_is_run_and_its_failure_is_not_missed(client,
     drain(stop_every=stop_every, allow_failures=True)
     assert ref.status() == "failed" and client.checkpoint(ref.id) == "3"
     assert "'pay:2', which has not succeeded" in error_of(client, ref)
+
+
+def test_a_run_killed_at_a_child_below_its_loop_does_its_last_rows_again(client, drain):
+    rows, store = [], client.store
+
+    @deploy
+    def handle(attempt):
+        for row in range(attempt.cursor or 0, 3):
+            rows.append(row)
+            attempt.checkpoint(row + 1)
+        with suppress(JobFailed):
+            attempt.run("pay", PayRow(row=2), delay="1h")
+
+    ref = Does().dispatch()
+    drain(within=0)
+    # What such a kill leaves: the child, but neither the run's end nor its last checkpoints.
+    notes = store.keys[f"notes:{ref.id}"]
+    assert store.call("HDEL", notes, "stop:1", "stop:1:at", "stop:1:on") == 3
+    store.call("HSET", notes, "checkpoint", '{"value":1}')
+
+    drain(allow_failures=True)
+    assert ref.status() == "succeeded" and rows == [0, 1, 2, 1, 2]

@@ -86,6 +86,8 @@ class Rows:
             )
 
     def _is_failure_unseen(self, child: Wait) -> bool:
+        if not self._box.has_stopped_at(child):
+            return False  # The run was killed, perhaps before its last checkpoints were stored.
         outcomes = (signal.outcome or {} for signal in self._box.by_key[child.key])
         has_succeeded = any(each.get("state") == "succeeded" for each in outcomes)
         return not (has_succeeded or child.raised or child.failed_as)
